@@ -1,0 +1,1 @@
+"""Why a decision fired. Pure and seeded: it takes arrays and callables."""

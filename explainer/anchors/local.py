@@ -1,0 +1,128 @@
+"""A local anchor: a rule about the model near one window, certified on fresh draws around it."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from stlwatch.explainer.anchors.anchor import Anchor, Ranges
+from stlwatch.explainer.anchors.certify import measure
+from stlwatch.explainer.anchors.formula import Lookback
+from stlwatch.explainer.anchors.ground import Ground
+from stlwatch.explainer.anchors.pool import Pool, every_lookback
+from stlwatch.explainer.anchors.propose import propose
+from stlwatch.explainer.anchors.quest import Goal, Quest
+from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, holds
+from stlwatch.explainer.anchors.search import Search
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.thresholds import inset
+from stlwatch.signals import Bools, Floats, Windows
+
+RADII = (0.25, 0.125, 0.06, 0.03, 0.5, 1.0)
+"""In the fleet's standard deviations, in the order tried."""
+POOL_DRAWS = 8192
+RECORDED_NEIGHBOURS = 2048
+MAX_BASE_RATE = 0.8
+"""Above it, the neighbourhood and not the rule does the explaining."""
+LEAST_COVERAGE = 0.02
+PATIENCE = 0.125
+"""A neighbourhood has one boundary, so a few roll-outs find it."""
+INSET_BINS = 12
+"""Real traffic meets a rule at its edge, where the misses are, so the edge is drawn back."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Neighbourhood:
+    ground: Ground
+    window: Floats
+    previous: int
+    low: Floats
+    high: Floats
+
+    def draw(self, rng: np.random.Generator, count: int) -> Floats:
+        """Half are uniform in the scope. In the rest, each signal is drawn towards the window's own value.
+
+        Each by its own share: with one share for all, a narrow band of any signal would pin down the others.
+        """
+        subject = self.ground.subject
+        raw = self.window[-subject.depth :, : len(self.low)]
+        shifts = self.low - raw[-1] + (self.high - self.low) * rng.random((count, *raw.shape))
+        # Half of an older sample's shift is the newest's, so that level and shape both vary.
+        shifts[:, :-1] = (shifts[:, :-1] + shifts[:, -1:]) / 2
+        drawn_in = np.flatnonzero(rng.random(count) < 0.5)
+        shifts[drawn_in] *= rng.random((len(drawn_in), 1, len(self.low)))
+        return subject.with_derived(raw + shifts)
+
+    def recorded(self) -> Floats:
+        ground = self.ground
+        rows = np.flatnonzero((ground.searched.previous == self.previous) | (self.previous == ANY_PREVIOUS))
+        for column in np.argsort((self.high - self.low) / (ground.spread + 1e-300)):
+            values = ground.newest[rows, column]
+            rows = rows[(values >= self.low[column]) & (values <= self.high[column])]
+        return ground.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -ground.subject.depth :]
+
+    def agrees(self, windows: Floats, decision: int) -> Bools:
+        return self.ground.subject.decide(windows, np.full(len(windows), max(0, self.previous))) == decision
+
+    def ranges(self) -> Ranges:
+        names = [signal.name for signal in self.ground.subject.signals]
+        return dict(zip(names, zip(self.low.tolist(), self.high.tolist(), strict=True), strict=True))
+
+
+def find_local(
+    ground: Ground,
+    window: Floats,
+    previous: int,
+    decision: int,
+    settings: SearchSettings,
+    rng: np.random.Generator,
+) -> tuple[Anchor | None, list[Search]]:
+    subject, searches = ground.subject, []
+    signals, depth = subject.all_signals, subject.depth
+    lookbacks = every_lookback(depth, len(signals)) if depth > 1 else [Lookback(0, 0)]
+    for radius in RADII:
+        near = _Neighbourhood(ground, window, previous, *_scope(ground, window, radius))
+        # The window one step earlier is on the other side of the boundary that the rule must find.
+        earlier = window[None, -depth - 1 : -1] if len(window) > depth else window[None, -depth:]
+        windows = np.concatenate([near.draw(rng, POOL_DRAWS), near.recorded(), earlier])
+        agrees = near.agrees(windows, decision)
+        if agrees[:POOL_DRAWS].mean() > MAX_BASE_RATE:
+            continue
+        order = rng.permutation(len(windows))
+        pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
+        classes = (agrees, np.zeros_like(agrees), ~agrees)
+        quest = Quest.of(pool, classes, Goal(0), rng, window, settings.margin * ground.spans)
+        ladder, search = propose(quest, [Goal(0)], settings, rng, PATIENCE)
+        searches.append(search)
+        if not ladder:
+            continue
+        formula = inset(quest, ladder[0], INSET_BINS)
+        if (coverage := holds(formula, signals, pool.windows).mean()) <= LEAST_COVERAGE:
+            continue
+        enough_matches = 20 / (1 - settings.certified_precision)
+        fresh = near.draw(rng, int(np.clip(enough_matches / coverage, 1024, 262_144)))
+        matched = holds(formula, signals, Windows.of(fresh))
+        measured = measure(matched, near.agrees(fresh, decision), len(fresh), settings.risk / len(RADII))
+        if measured.precision_lower >= settings.certified_precision:
+            scope = None if previous == ANY_PREVIOUS else subject.decisions[previous]
+            return Anchor(
+                decision=subject.decisions[decision],
+                previous=scope,
+                formula=str(formula),
+                ranges=near.ranges(),
+                **asdict(measured),
+            ), searches
+    return None, searches
+
+
+def _scope(ground: Ground, window: Floats, radius: float) -> tuple[Floats, Floats]:
+    """Within the recorded range, unless the window itself is outside it. The ends are rounded outwards."""
+    newest = window[-1, : len(ground.spread)]
+    reach = radius * ground.spread
+    least, most = ground.recorded_range
+    low = np.where(newest < least, newest - reach, np.maximum(newest - reach, least))
+    high = np.where(newest > most, newest + reach, np.minimum(newest + reach, most))
+    for column in np.flatnonzero(reach > 0):
+        digits = 1 - int(np.floor(np.log10(reach[column])))
+        low[column] = min(newest[column], round(float(low[column]), digits))
+        high[column] = max(newest[column], round(float(high[column]), digits))
+    return low, high

@@ -1,0 +1,55 @@
+"""Formulas from text. Users' text never reaches rtamt, which imports modules that a formula names."""
+
+import json
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, UnexpectedInput
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
+
+MAX_CHARACTERS = 4096
+GRAMMAR = r"""
+    start: "true"i | term (("and"i | "&&" | "&") term)*
+    ?term: OPERATOR "[" INT ("," | ":") INT "]" "(" comparison ")" -> temporal
+         | comparison
+         | "(" term ")"
+    comparison: (NAME | ESCAPED_STRING) RELATION SIGNED_NUMBER
+    OPERATOR.2: /(once|historically)(?=\s*\[)/i
+    RELATION: "<" | ">"
+    NAME: /[^\W\d]\w*/
+    %import common (ESCAPED_STRING, INT, SIGNED_NUMBER, WS)
+    %ignore WS
+"""
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(GRAMMAR, parser="lalr")
+
+
+@lru_cache(maxsize=1024)
+def parse_formula(text: str) -> Formula:
+    """
+    >>> str(parse_formula("rho > 3.5e3 AND historically[1:2](psi < -1.2)"))
+    'once[0,0](rho > 3500) and historically[1,2](psi < -1.2)'
+    """
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"a formula has at most {MAX_CHARACTERS:,} characters")
+    try:
+        return Formula.of(map(_term, _parser().parse(text).children))
+    except (UnexpectedInput, json.JSONDecodeError) as error:
+        raise InputError(
+            f"cannot read the formula at character {getattr(error, 'column', 1)}; write strict comparisons "
+            'joined by "and", as in: once[0,3](x > 1) and historically[1,2](y < -2.5)'
+        ) from error
+
+
+def _term(node: Any) -> Term:
+    once, lookback = True, Lookback(0, 0)
+    if node.data == "temporal":
+        operator, newest, oldest, node = node.children
+        once, lookback = str(operator).lower() == "once", Lookback(int(str(newest)), int(str(oldest)))
+    name, relation, number = map(str, node.children)
+    return Term(json.loads(name) if name.startswith('"') else name, once, lookback, relation == ">", float(number))

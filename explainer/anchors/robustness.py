@@ -1,0 +1,126 @@
+"""The batched evaluator: robustness of terms, and which of many rules hold, on many windows at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import njit
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.formula import Formula, Term
+from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
+
+MAX_RULES = 64
+"""A window's verdicts are the bits of one word."""
+ANY_PREVIOUS = -1
+TERM_LAYOUT = np.dtype(
+    [
+        ("column", "i8"),
+        ("newest", "i8"),
+        ("oldest", "i8"),
+        ("once", "i8"),
+        ("sign", "f8"),
+        ("threshold", "f8"),
+    ]
+)
+
+
+def column_of(name: str, signals: Sequence[Signal]) -> int:
+    names = [signal.name.casefold() for signal in signals]
+    if name.casefold() not in names:
+        raise InputError(f'no signal is named "{name}"; there are {", ".join(s.name for s in signals)}')
+    return names.index(name.casefold())
+
+
+def _table(terms: Sequence[Term], signals: Sequence[Signal], length: int) -> np.ndarray:
+    rows = []
+    for term in terms:
+        newest, oldest = term.lookback.newest, term.lookback.oldest
+        if oldest >= length:
+            raise InputError(f"{term} looks past a window of {length} samples; the last bound is {length - 1}")
+        sign = 1.0 if term.above else -1.0
+        rows.append((column_of(term.signal, signals), newest, oldest, term.once, sign, term.threshold))
+    return np.array(rows, TERM_LAYOUT)
+
+
+@njit(cache=True, inline="always")
+def _robustness(series: Floats, end: int, term: np.void) -> float:
+    column, sign = term["column"], term["sign"]
+    reached = sign * series[end - term["newest"], column]
+    for lag in range(term["newest"] + 1, term["oldest"] + 1):
+        value = sign * series[end - lag, column]
+        reached = max(reached, value) if term["once"] else min(reached, value)
+    return reached - sign * term["threshold"]
+
+
+@njit(cache=True)
+def _each_term(series: Floats, ends: Ints, terms: np.ndarray) -> Floats:
+    result = np.empty((len(terms), len(ends)))
+    for window in range(len(ends)):
+        for index in range(len(terms)):
+            result[index, window] = _robustness(series, ends[window], terms[index])
+    return result
+
+
+@njit(cache=True, nogil=True)
+def _verdicts(series: Floats, ends: Ints, previous: Ints, terms: np.ndarray, bounds: Ints, scopes: Ints) -> Bits:
+    verdicts = np.zeros(len(ends), np.uint64)
+    for window in range(len(ends)):
+        end, held = ends[window], np.uint64(0)
+        for rule in scopes[min(previous[window], len(scopes) - 1)]:
+            if rule < 0:
+                break
+            index = bounds[rule]
+            while index < bounds[rule + 1] and _robustness(series, end, terms[index]) > 0:
+                index += 1
+            held |= np.uint64(index == bounds[rule + 1]) << np.uint64(rule)
+        verdicts[window] = held
+    return verdicts
+
+
+def term_robustness(terms: Sequence[Term], signals: Sequence[Signal], windows: Windows) -> Floats:
+    """Each term's signed distance to its threshold, of shape (term, window)."""
+    return _each_term(windows.series, windows.ends, _table(terms, signals, windows.length))
+
+
+def holds(formula: Formula, signals: Sequence[Signal], windows: Windows) -> Bools:
+    anywhere = Screen([formula], [ANY_PREVIOUS], signals, windows.length)
+    return anywhere(windows, np.zeros(len(windows), np.int64)) != 0
+
+
+class Screen:
+    """Up to 64 formulas, each in force after one previous decision or after any."""
+
+    def __init__(
+        self, formulas: Sequence[Formula], previous: Sequence[int], signals: Sequence[Signal], length: int
+    ) -> None:
+        assert len(formulas) <= MAX_RULES
+        self._terms = _table([term for formula in formulas for term in formula.terms], signals, length)
+        self._bounds = np.cumsum([0, *(len(formula.terms) for formula in formulas)])
+        # Row p lists the rules in force after p. The last row serves every decision that no rule names.
+        self._scopes = np.full((max(previous, default=ANY_PREVIOUS) + 2, len(formulas)), -1)
+        for decision, row in enumerate(self._scopes):
+            in_force = [rule for rule, scope in enumerate(previous) if scope in (decision, ANY_PREVIOUS)]
+            row[: len(in_force)] = in_force
+
+    def __call__(self, windows: Windows, previous: Ints) -> Bits:
+        """Per window, bit i is set where formula i holds."""
+        return _verdicts(windows.series, windows.ends, previous, self._terms, self._bounds, self._scopes)
+
+
+def lowest_bit(verdicts: Bits) -> Ints:
+    """The first rule that holds on each window, or -1."""
+    below = np.bitwise_count(~verdicts & (verdicts - np.uint64(1))).astype(np.int64)
+    return np.where(verdicts == 0, -1, below)
+
+
+@njit(cache=True)
+def count_bits(verdicts: Bits, groups: Ints, group_count: int) -> Ints:
+    """How often each rule holds in each group of windows, of shape (group, 64)."""
+    counts = np.zeros((group_count, MAX_RULES), np.int64)
+    for window in range(len(verdicts)):
+        held, rule = verdicts[window], 0
+        while held:
+            counts[groups[window], rule] += np.int64(held & np.uint64(1))
+            held >>= np.uint64(1)
+            rule += 1
+    return counts

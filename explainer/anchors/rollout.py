@@ -1,0 +1,193 @@
+"""The search's inner loop: complete a conjunction by improving one literal at a time.
+
+A literal is scored by the wanted windows that it keeps, less a price for each miss. The price rises
+from sweep to sweep, and the last sweeps keep the most wanted windows that the miss rate allows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from stlwatch.explainer.anchors.pool import EDGES, Codes
+from stlwatch.signals import Bits, Floats, Ints
+
+WANTED, SPARE, MISS = range(3)
+"""Classes of windows. A spare one has the right decision: it adds precision, but is no gain."""
+EMPTY = -1
+WITHIN_RATE = -1.0
+"""In place of a price: maximise the wanted windows within the miss rate."""
+# One histogram cell counts all three classes.
+CLASS_BITS = 21
+CLASS_MASK = (1 << CLASS_BITS) - 1
+
+
+class Arena(NamedTuple):
+    """One search's view of a pool."""
+
+    codes: Codes
+    planes: Bits
+    classes: Bits
+    """Of shape (class, word), for the words from `first_word` on."""
+    first_word: int
+    word_order: Ints
+    cut_limits: Ints
+    """Per feature, the least cut for "below" and the greatest for "above" that the instance allows."""
+    miss_rate: float
+    caution: float
+    """Standard deviations by which the misses must stay under the rate, so that a narrow rule needs fewer."""
+    sample_size: int
+    """Features are compared on this many misses, and half as many of the other classes."""
+
+
+@njit(cache=True, inline="always")
+def _popcount(word: np.uint64) -> np.int64:
+    # The compiler turns this idiom into the processor's instruction.
+    word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
+    word = (word & np.uint64(0x3333333333333333)) + ((word >> np.uint64(2)) & np.uint64(0x3333333333333333))
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56))
+
+
+@njit(cache=True)
+def truth(arena: Arena, literals: Ints) -> Bits:
+    """Where all the literals hold."""
+    words = arena.classes.shape[1]
+    everywhere = ~np.uint64(0)
+    held = np.full(words, everywhere)
+    greater = np.empty(words, np.uint64)
+    for index in range(len(literals)):
+        feature, above, cut = literals[index, 0], literals[index, 1], literals[index, 2]
+        if feature == EMPTY:
+            continue
+        greater.fill(0)
+        for bit in range(8):
+            plane = arena.planes[feature, bit][arena.first_word : arena.first_word + words]
+            if (cut >> bit) & 1:
+                for word in range(words):
+                    greater[word] &= plane[word]
+            else:
+                for word in range(words):
+                    greater[word] |= plane[word]
+        flip = np.uint64(0) if above else everywhere
+        for word in range(words):
+            held[word] &= greater[word] ^ flip
+    return held
+
+
+@njit(cache=True)
+def tally(arena: Arena, held: Bits) -> Ints:
+    """Windows of each class."""
+    counts = np.zeros(3, np.int64)
+    for kind in range(3):
+        members, count = arena.classes[kind], 0
+        for word in range(len(held)):
+            count += _popcount(held[word] & members[word])
+        counts[kind] = count
+    return counts
+
+
+@njit(cache=True, inline="always")
+def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution: float, price: float) -> float:
+    """Under WITHIN_RATE it is positive just for rules within the rate, and else minus their excess."""
+    if price != WITHIN_RATE:
+        return wanted - price * misses
+    allowed = miss_rate * (wanted + spare + misses)
+    excess = misses + caution * allowed**0.5 - allowed
+    return wanted if excess <= 0 else -excess
+
+
+@njit(cache=True)
+def _histograms(arena: Arena, held: Bits, first: int, last: int, size: int) -> tuple[Ints, Ints]:
+    """Bin counts of features first..last over a sample of each class, and the samples' sizes."""
+    cells = np.zeros((last - first, EDGES + 1), np.int64)
+    taken = np.zeros(3, np.int64)
+    for kind in range(3):
+        unit, room = 1 << (CLASS_BITS * kind), size if kind == MISS else size // 2
+        for word in arena.word_order:
+            members = held[word] & arena.classes[kind, word]
+            while members:
+                rest = members & (members - np.uint64(1))
+                row = (arena.first_word + word) * 64 + _popcount((members ^ rest) - np.uint64(1))
+                codes = arena.codes[row][first:last]
+                for feature in range(len(codes)):
+                    cells[feature, codes[feature]] += unit
+                members = rest
+                taken[kind] += 1
+            if taken[kind] >= room:
+                break
+    return cells, taken
+
+
+@njit(cache=True)
+def rate_literals(arena: Arena, held: Bits, first: int, last: int, price: float, size: int) -> tuple[Floats, Ints]:
+    """For features first..last, below and above: the best merit of adding one to `held`, and its cut.
+
+    The merit is minus infinity where no cut improves on adding nothing.
+    """
+    counts = tally(arena, held)
+    cells, taken = _histograms(arena, held, first, last, size)
+    per_wanted = counts[WANTED] / max(1, taken[WANTED])
+    per_spare = counts[SPARE] / max(1, taken[SPARE])
+    per_miss = counts[MISS] / max(1, taken[MISS])
+    everything = taken[WANTED] + (taken[SPARE] << CLASS_BITS) + (taken[MISS] << 2 * CLASS_BITS)
+    rate, caution = arena.miss_rate, arena.caution
+    unchanged = merit(float(counts[WANTED]), float(counts[SPARE]), float(counts[MISS]), rate, caution, price)
+    merits = np.full((last - first, 2), -np.inf)
+    cuts = np.zeros((last - first, 2), np.int64)
+    for feature in range(last - first):
+        for above in range(2):
+            limit = arena.cut_limits[first + feature, above]
+            best, kept = unchanged + 1e-9 * abs(unchanged), everything
+            for step in range(limit + 1 if above else EDGES - limit):
+                dropped = cells[feature, step if above else EDGES - step]
+                kept -= dropped
+                # A tighter cut can only be better if it sheds a miss.
+                if dropped >> 2 * CLASS_BITS:
+                    wanted = (kept & CLASS_MASK) * per_wanted
+                    spare = (kept >> CLASS_BITS & CLASS_MASK) * per_spare
+                    value = merit(wanted, spare, (kept >> 2 * CLASS_BITS) * per_miss, rate, caution, price)
+                    if value > best and wanted > 0:
+                        best = merits[feature, above] = value
+                        cuts[feature, above] = step if above else EDGES - 1 - step
+    return merits, cuts
+
+
+@njit(cache=True)
+def _improve(arena: Arena, literals: Ints, slot: int, feature: int, above: int, price: float, boldness: float) -> None:
+    """Refills one slot, given the others: on the feature and side given or, for EMPTY, on the best."""
+    literals[slot, 0] = EMPTY
+    others = truth(arena, literals)
+    if boldness:
+        counts = tally(arena, others)
+        price = min(price, boldness * max(1, counts[WANTED]) / max(1, counts[MISS]))
+    if feature == EMPTY:
+        merits, _ = rate_literals(arena, others, np.int64(0), arena.codes.shape[1], price, arena.sample_size)
+        feature, above = divmod(merits.argmax(), 2)
+    # One feature is cheap, so its cut is set on a larger sample.
+    merits, cuts = rate_literals(arena, others, feature, feature + 1, price, 4 * arena.sample_size)
+    if merits[0, above] > -np.inf:
+        literals[slot, 0], literals[slot, 1], literals[slot, 2] = feature, above, cuts[0, above]
+
+
+@njit(cache=True, nogil=True)
+def roll_out(arena: Arena, start: Ints, fixed: int, prices: Floats, boldness: float) -> tuple[Ints, float]:
+    """One sweep over the slots per price; the first `fixed` slots only move their cuts.
+
+    While terms are still lacking, a high price picks a sliver that happens to have no miss. So unless `boldness`
+    is 0, the first sweep's price is at most that many times the one at which the rule so far breaks even.
+
+    Returns the best conjunction met on the way, with its merit within the miss rate.
+    """
+    literals, best, best_merit = start.copy(), start.copy(), -np.inf
+    for step in range(-1, len(prices) * len(literals)):
+        if step >= 0:
+            sweep, slot = step // len(literals), (step + fixed) % len(literals)
+            feature = start[slot, 0] if slot < fixed else EMPTY
+            _improve(arena, literals, slot, feature, start[slot, 1], prices[sweep], 0.0 if sweep else boldness)
+        counts = tally(arena, truth(arena, literals))
+        wanted, spare, misses = float(counts[WANTED]), float(counts[SPARE]), float(counts[MISS])
+        value = merit(wanted, spare, misses, arena.miss_rate, arena.caution, WITHIN_RATE)
+        if value > best_merit:
+            best, best_merit = literals.copy(), value
+    return best, best_merit

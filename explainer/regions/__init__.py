@@ -1,0 +1,1 @@
+"""BnBAD (Menzies, 2020): regions, contrast rules, plans and novelty."""

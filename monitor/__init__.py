@@ -1,0 +1,1 @@
+"""What happens live: the engine, its adapters and its drivers."""

@@ -1,0 +1,1 @@
+"""Kafka, traces, SQLite, worker processes and metrics."""

@@ -1,0 +1,126 @@
+"""Tables for BnBAD, from CSV: with its header marks, or with plain headers and named goals."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.regions.ranges import Column
+from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
+from stlwatch.monitor.adapters import delimited
+from stlwatch.monitor.adapters.fields import POSITION, plain_name, shown
+
+MARKS = "$<>!?"
+DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}
+MISSING = ["?", "na", "n/a", "#n/a", "nan", "null", "-"]
+LARGEST_BYTES = 1 << 30
+MOSTLY_NUMBERS = 0.9
+"""An unmarked column with more numbers than this is numeric, and its other cells are mistakes."""
+
+
+def read_table(
+    path: Path, maximise: Sequence[str] = (), minimise: Sequence[str] = (), skip: Sequence[str] = ()
+) -> Table:
+    if path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} is over {LARGEST_BYTES >> 30} GB; take a sample of its rows")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text[:64]:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
+    lines = (text if text.endswith("\n") else text + "\n").split("\n", delimited.HEADER_LINES)
+    index, separator, header = _header(lines[:-1], path)
+    cells = delimited.read_cells("\n".join(lines[index + 1 :]), separator, len(header))
+    cells = cells.with_columns(pl.col(POSITION) + index + 2)
+    if (line := cells.filter(pl.col(delimited.OVERFLOW).is_not_null())[POSITION].first()) is not None:
+        raise InputError(f"{path}:{line!r}: more cells than the header's {len(header)}; is a separator unquoted?")
+    if cells.height < 2:
+        raise InputError(f"{path} has {cells.height} rows below its header; it needs at least 2")
+
+    has_marks = any(name[:1] in ("$", "<", ">") for name in header)
+    marks = _marks(header, path, {">": maximise, "<": minimise, "?": skip})
+    texts = {name: cells[delimited.cell_column(at)] for at, name in enumerate(marks) if marks[name] != "?"}
+    sample = pl.concat([column.head(2000) for column in texts.values()] or [pl.Series(dtype=pl.String)])
+    decimal = delimited.decimal_mark(sample, str(path))
+    inputs: list[Column] = []
+    goals: list[Column] = []
+    classes: list[Column] = []
+    for name, column in texts.items():
+        mark = marks[name]
+        numeric = True if mark in ("$", "<", ">") else False if has_marks or mark == "!" else None
+        read = _column(name, column, numeric, decimal, cells[POSITION], path)
+        (goals if mark in DIRECTIONS else classes if mark == "!" else inputs).append(read)
+    try:
+        return Table(tuple(inputs), tuple(goals), tuple(DIRECTIONS[marks[goal.name]] for goal in goals), tuple(classes))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    """The first of the fullest lines, by the separator that fills most lines."""
+    candidates = [
+        (index, separator, names)
+        for index, separator, names in delimited.header_candidates(lines)
+        if sum(map(bool, names)) > 1 and not lines[index].lstrip().startswith(("# ", "#\t", "##"))
+    ]
+    if not candidates:
+        raise InputError(f"{path}: no header found; it needs columns separated by commas, semicolons or tabs")
+
+    def regularity(separator: str) -> tuple[int, bool, int]:
+        widths = [len(names) for _, used, names in candidates if used == separator] or [0]
+        width = max(set(widths), key=widths.count)
+        return widths.count(width) * bool(width), separator != ",", width
+
+    separator = max(delimited.SEPARATORS, key=regularity)
+    width = regularity(separator)[2]
+    rows = [(index, names) for index, used, names in candidates if used == separator]
+    # A saved index leaves the header's first cell empty, so that one does not count.
+    filled = [sum(map(bool, names[1:width])) for _, names in rows]
+    index, names = rows[filled.index(max(filled))]
+    return index, separator, names
+
+
+def _marks(header: list[str], path: Path, named: dict[str, Sequence[str]]) -> dict[str, str]:
+    """Each column's name and mark. A column with no name, such as a saved index, is skipped."""
+    marks: dict[str, str] = {}
+    for at, cell in enumerate(header):
+        prefix = cell[: len(cell) - len(cell.lstrip(MARKS))]
+        name = cell[len(prefix) :].strip()
+        if name in marks:
+            raise InputError(f'{path}: two columns are named "{name}"; rename one')
+        marks[name or f" {at}"] = next((mark for mark in "?<>!$" if mark in prefix), "") if name else "?"
+    by_plain, chosen = {plain_name(name): name for name in marks}, set()
+    for mark, options in named.items():
+        for given in (
+            part for option in options for part in ([option] if plain_name(option) in by_plain else option.split(","))
+        ):
+            if (found := by_plain.get(plain_name(given))) is None:
+                raise InputError(f'{path}: no column is named "{given}"; there are {", ".join(marks)}')
+            if found in chosen:
+                raise InputError(f'"{found}" is named twice among --maximise, --minimise and --skip')
+            marks[found] = mark
+            chosen.add(found)
+    return marks
+
+
+def _column(name: str, cells: pl.Series, numeric: bool | None, decimal: str, lines: pl.Series, path: Path) -> Column:
+    """`numeric` is None where the cells must tell."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numeric is not False and decimal == "." and not numbers.has_nulls() and numbers.is_finite().all():
+        return Column(name, numbers.to_numpy())
+    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    if numeric is not False:
+        numbers = delimited.to_numbers(cells, decimal)
+        wrong = (cells.is_not_null() & ~numbers.is_finite().fill_null(False)).arg_true()
+        if wrong.is_empty():
+            return Column(name, numbers.to_numpy())
+        if numeric or len(wrong) <= (1 - MOSTLY_NUMBERS) * cells.count():
+            row = wrong[0]
+            raise InputError(
+                f'{path}:{lines[row]}: "{name}" is {shown(cells[row])}, not a number; write ? for a missing one'
+            )
+    # Symbols that differ only in letter case are one symbol, under its first spelling.
+    folded = cells.str.to_lowercase()
+    firsts = folded.is_first_distinct() & cells.is_not_null()
+    codes = folded.cast(pl.Enum(folded.filter(firsts))).to_physical().cast(pl.Float64).fill_null(np.nan)
+    return Column(name, codes.to_numpy(), tuple(cells.filter(firsts)))

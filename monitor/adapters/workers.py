@@ -1,0 +1,67 @@
+"""Searches in worker processes, each with its own model and pool."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.explainer.anchors.firing import Explainer
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.adapters.baselines import load_baseline
+from stlwatch.monitor.core.firings import Firing
+from stlwatch.simulators.catalog import load_system
+
+_explainer: Explainer
+"""Set once in each worker."""
+
+
+class Workers:
+    def __init__(self, system: str, baseline_file: Path, settings: SearchSettings, count: int) -> None:
+        self._setup, self.count = (system, baseline_file, settings), count
+        self._pool = self._new_pool()
+
+    def submit(self, firing: Firing) -> Future[Explanation]:
+        """If a worker dies, the searches under way fail with BrokenProcessPool, and the next gets new workers."""
+        try:
+            return self._pool.submit(_explain, firing)
+        except BrokenProcessPool:
+            self._pool = self._new_pool()
+            return self._pool.submit(_explain, firing)
+
+    def warm_up(self) -> None:
+        for _ in range(self.count):
+            self._pool.submit(int)
+
+    def close(self) -> None:
+        # A search has nothing to save, and a worker that is still compiling could take long to finish.
+        for process in multiprocessing.active_children():
+            if process.pid in (self._pool._processes or {}):
+                process.kill()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        # Not forked: onnxruntime and the event loop have threads.
+        return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start, self._setup)
+
+
+def _start(system: str, baseline_file: Path, settings: SearchSettings) -> None:
+    global _explainer
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    _explainer = load_baseline(load_system(system), baseline_file).explainer(settings)
+    # Samples come before searches.
+    os.nice(5)
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _explain(firing: Firing) -> Explanation:
+    return firing.explain(_explainer)[0]

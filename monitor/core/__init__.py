@@ -1,0 +1,1 @@
+"""The engine and its parts. No I/O, clock or global state."""

@@ -1,0 +1,91 @@
+"""A baseline: the approved anchors, the traffic behind them, and what drift is measured against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.firing import Explainer
+from stlwatch.explainer.anchors.ground import Ground
+from stlwatch.explainer.anchors.robustness import MAX_RULES
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.regions.novelty import Regions
+from stlwatch.monitor.core.drift.calibration import Calibration
+from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.signals import Signal
+from stlwatch.simulators.system import System
+
+
+class Outline(BaseModel):
+    """What must agree between a system and a baseline."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    period: float
+    window: int
+    signals: tuple[Signal, ...]
+    derived: tuple[Signal, ...]
+    decisions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, system: System) -> "Outline":
+        return cls(**{name: getattr(system, name) for name in cls.model_fields})
+
+    def differences(self, other: "Outline") -> list[str]:
+        """The name does not count: it is a file's, which users may change."""
+        return [
+            name for name in ("signals", "decisions", "period", "window") if getattr(self, name) != getattr(other, name)
+        ]
+
+
+class LibraryRecord(BaseModel):
+    """How the anchors do together."""
+
+    covered: float
+    """Windows on which some anchor holds."""
+    precision: float
+    """Covered windows on which no anchor is wrong."""
+    firings_explained: float
+    firings_contradicted: float
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    system: Outline
+    settings: SearchSettings
+    anchors: list[Anchor] = Field(max_length=MAX_RULES)
+    """The broadest first."""
+    record: LibraryRecord
+    """On the held-out half."""
+    streams: int
+    samples: int
+    rejected_rate: float = Field(ge=0, le=1)
+    mismatch_rate: float = Field(ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    system: System
+    manifest: Manifest
+    traffic: Traffic
+    dynamics: Dynamics
+    regions: Regions
+
+    @property
+    def anchors(self) -> list[Anchor]:
+        return self.manifest.anchors
+
+    @cached_property
+    def ground(self) -> Ground:
+        return Ground(self.system, *self.traffic.halves(self.system.window))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
+
+    def explainer(self, settings: SearchSettings) -> Explainer:
+        return Explainer(self.ground, self.anchors, settings)

@@ -1,0 +1,1 @@
+"""Calibrated drift detection over a fleet."""

@@ -1,0 +1,47 @@
+"""The latest tiles, kept so that a drift event can say what they looked like."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.signals import Ints, Windows
+
+
+class History:
+    def __init__(self, length: int, size: int) -> None:
+        self._length, self._size = length, size
+        self._parts: deque[Traffic] = deque()
+        self._rows = 0
+
+    def add(self, traffic: Traffic, ends: Ints) -> None:
+        if not len(ends):
+            return
+        self._parts.append(traffic[Windows(traffic.values, ends[-self._size :], self._length).rows().ravel()])
+        self._rows += len(self._parts[-1])
+        while self._rows - len(self._parts[0]) >= self._size * self._length:
+            self._rows -= len(self._parts.popleft())
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def tiles(self) -> tuple[Traffic, Ints]:
+        """Their rows, and the row that ends each; oldest first."""
+        traffic = Traffic.chained(self._parts)
+        traffic = traffic[np.arange(len(traffic))[-self._size * self._length :]]
+        return traffic, np.arange(self._length - 1, len(traffic), self._length)
+
+    def tiles_with(self, traffic: Traffic, ends: Ints) -> tuple[Traffic, Ints]:
+        """As if these tiles had been added."""
+        longer = History(self._length, self._size)
+        longer._parts, longer._rows = self._parts.copy(), self._rows
+        longer.add(traffic, ends)
+        return longer.tiles()
+
+    def snapshot(self) -> dict[str, Any]:
+        return self.tiles()[0].arrays() if self else {}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._parts = deque([Traffic(**snapshot)] if snapshot else [])
+        self._rows = sum(map(len, self._parts))

@@ -1,0 +1,115 @@
+"""What is measured on each tile: four numbers per signal, and its place among the anchors."""
+
+import numpy as np
+from numba import njit
+
+from stlwatch.explainer.anchors.pool import unpack
+from stlwatch.monitor.core.drift.dynamics import LEAF, LEAST_UNIT, Dynamics
+from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.signals import Bits, Floats, Ints
+
+MEASURES = ("level", "step", "bias", "error")
+"""The mean; the median absolute step; the median residual of the dynamics; the median absolute residual."""
+LEVEL, STEP, BIAS, ERROR = range(len(MEASURES))
+
+
+def signal_scores(
+    traffic: Traffic, ends: Ints, length: int, dynamics: Dynamics, in_units: bool, scores: Floats
+) -> None:
+    """Fills the first columns of `scores` (tile, score), signal by signal.
+
+    For ranking, residuals are in their region's usual error, and a little noise that depends only on the
+    tile breaks ties. `in_units` gives plain values in the signals' units instead.
+    """
+    d = dynamics
+    _scores(
+        traffic.values, traffic.decisions, traffic.streams, traffic.ages, ends, length, in_units,
+        d.mean, d.deviation, d.split_signal, d.split_at, d.children, d.coefficients, d.units, scores,
+    )  # fmt: skip
+
+
+def library_scores(verdicts: Bits, right: Bits) -> Floats:
+    """Is the tile outside every anchor? If not, does one of them name another decision?"""
+    return np.column_stack([verdicts == 0, np.where(verdicts == 0, np.nan, verdicts != right)])
+
+
+def anchor_scores(verdicts: Bits, right: Bits, count: int) -> Floats:
+    """For each of `count` anchors in turn: does it hold? If so, is it wrong?"""
+    held, hit = (unpack(np.ascontiguousarray(bits)[:, None])[:, :count] for bits in (verdicts, right))
+    return np.stack([held, np.where(held, ~hit, np.nan)], axis=2).reshape(len(held), 2 * count)
+
+
+@njit(cache=True, inline="always")
+def _median(values: Floats) -> float:
+    """Reorders them. For the few values of a window, this beats a general sort."""
+    count = len(values)
+    if count == 3:
+        return max(min(values[0], values[1]), min(max(values[0], values[1]), values[2]))
+    for done in range(1, count):
+        value, at = values[done], done
+        while at and values[at - 1] > value:
+            values[at] = values[at - 1]
+            at -= 1
+        values[at] = value
+    return (values[(count - 1) // 2] + values[count // 2]) / 2 if count else 0.0
+
+
+@njit(cache=True, inline="always")
+def _noise(stream: int, age: int, value: float, score: int) -> float:
+    """Logistic, by splitmix64's mixer. Noise with a hard edge would make the least shift past it look impossible."""
+    word = np.uint64(stream) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(age * 1024 + score)
+    word ^= np.float64(value).view(np.uint64)
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    uniform = (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
+    return 0.2 * np.log(uniform / (1 - uniform))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _scores(
+    series: Floats,
+    decisions: Ints,
+    streams: Ints,
+    ages: Ints,
+    ends: Ints,
+    length: int,
+    in_units: bool,
+    mean: Floats,
+    deviation: Floats,
+    split_signal: Ints,
+    split_at: Floats,
+    children: Ints,
+    coefficients: Floats,
+    units: Floats,
+    scores: Floats,
+) -> None:
+    width = len(mean)
+    design = np.ones(1 + 2 * width)
+    per_step = np.empty((width, 4, length - 1))
+    per_deviation = 1 / deviation
+    for tile, end in enumerate(ends):
+        for step in range(length - 1):
+            row = end - length + 1 + step
+            for signal in range(width):
+                design[1 + signal] = (series[row, signal] - mean[signal]) * per_deviation[signal]
+                design[1 + width + signal] = (series[row + 1, signal] - series[row, signal]) * per_deviation[signal]
+            node = decisions[row]
+            while split_signal[node] != LEAF:
+                node = children[node] + (design[1 + split_signal[node]] > split_at[node])
+            for signal in range(width):
+                residual = design[1 + width + signal]
+                for column in range(len(design)):
+                    residual -= coefficients[node, signal, column] * design[column]
+                residual = residual * deviation[signal] if in_units else residual / units[node, signal]
+                per_step[signal, STEP, step] = abs(series[row + 1, signal] - series[row, signal])
+                per_step[signal, BIAS, step], per_step[signal, ERROR, step] = residual, abs(residual)
+        for signal in range(width):
+            total = 0.0
+            for lag in range(length):
+                total += series[end - lag, signal]
+            for measure in range(4):
+                score = total / length if measure == LEVEL else _median(per_step[signal, measure])
+                if not in_units:
+                    blur = LEAST_UNIT * deviation[signal] if measure <= STEP else 1.0
+                    score += blur * _noise(streams[end], ages[end], series[end, 0], 4 * signal + measure)
+                scores[tile, 4 * signal + measure] = score

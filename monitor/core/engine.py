@@ -1,0 +1,185 @@
+"""The engine: batches in, events out. It never searches; it reports firings, and answers come back in."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.explainer.anchors.robustness import MAX_RULES, lowest_bit
+from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.core.drift.detector import DriftDetector
+from stlwatch.monitor.core.events import DriftCleared, Event, Explained, Placed, Promoted
+from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.probation import Probation
+from stlwatch.monitor.core.settings import EngineSettings
+from stlwatch.monitor.core.status import Status, live_anchors
+from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.streams import MAX_BATCH_ROWS, Streams
+from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.monitor.core.trust import TrustWatch
+from stlwatch.signals import Windows
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What one batch gave."""
+
+    events: list[Event]
+    firings: Firings
+    drifted: list[Traffic]
+    """The samples since the fleet left the baseline, if it has: what a new baseline would be learned from."""
+
+
+class Engine:
+    def __init__(self, baseline: Baseline, settings: EngineSettings | None = None) -> None:
+        self.settings = settings = settings or EngineSettings()
+        self.baseline, self.system = baseline, baseline.system
+        self.streams = Streams(self.system)
+        self.library = Library(self.system, baseline.anchors, settings.engine)
+        self.provisional = Library(self.system, (), settings.engine)
+        self.drift = DriftDetector(baseline, self.provisional, settings.false_alarm_every)
+        self.trust = TrustWatch(baseline)
+        self._probation = Probation(self.system, baseline.manifest.settings)
+        self._joined = 0
+        self._totals: Counter[str] = Counter()
+
+    def feed(self, batch: Batch) -> Report:
+        """How the input is cut into batches makes no difference to the events."""
+        reports = [self._feed(part) for part in batch.parts(MAX_BATCH_ROWS)]
+        if len(reports) == 1:
+            return reports[0]
+        return Report(
+            [event for report in reports for event in report.events],
+            Firings.chained([report.firings for report in reports]),
+            [traffic for report in reports for traffic in report.drifted],
+        )
+
+    def answer(self, firing: Firing, explanation: Explanation) -> Explained:
+        """A fleet-wide anchor joins the monitors at once. A local one waits for traffic to bear it out."""
+        anchor = explanation.as_anchor()
+        if anchor and explanation.source == "local":
+            self._probation.admit(anchor)
+        elif anchor and explanation.source == "fleet" and not (self._is_crowded() and self._covers(firing)):
+            self._join(anchor)
+        return firing.explained_by(explanation)
+
+    def status(self) -> Status:
+        return Status(
+            system=self.system.name,
+            streams=len(self.streams),
+            drift=self.drift.status(),
+            anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
+            **{name: self._totals[name] for name in ("samples", "rejected", "windows", "covered")},
+        )
+
+    def snapshot(self) -> dict[str, Any]:
+        """Plain data and arrays. Monitors are rebuilt from it."""
+        return {
+            "totals": dict(self._totals),
+            "joined": self._joined,
+            "provisional": [asdict(anchor) for anchor in self.provisional.anchors],
+            "tallies": np.array([self.library.tallies, self.provisional.tallies]),
+            **{name: part.snapshot() for name, part in self._parts().items()},
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Into a new engine with the same baseline."""
+        for anchor in snapshot["provisional"]:
+            self._join(Anchor.of(anchor))
+        self._totals, self._joined = Counter(snapshot["totals"]), snapshot["joined"]
+        self.library.tallies, self.provisional.tallies = snapshot["tallies"].copy()
+        for name, part in self._parts().items():
+            part.restore(snapshot[name])
+
+    def carry_over(self, snapshot: dict[str, Any]) -> list[Event]:
+        """Into a new engine with another baseline: the streams go on, and the old baseline's episodes end."""
+        self.streams.restore(snapshot["streams"])
+        self.streams.forget_anchors()
+        return [DriftCleared.of(episode["id"], None) for episode in snapshot["drift"]["episodes"].values()]
+
+    def _parts(self) -> dict[str, Streams | DriftDetector | TrustWatch | Probation]:
+        return {
+            "streams": self.streams,
+            "drift": self.drift,
+            "trust": self.trust,
+            "probation": self._probation,
+        }
+
+    def _feed(self, batch: Batch) -> Report:
+        first_record = self.streams.records
+        arrivals = self.streams.advance(batch)
+        step = Step(self.system, batch, arrivals, first_record)
+        verdicts, provisional = step.screen(self.library), step.screen(self.provisional)
+        inside_before = self.streams.swap_anchors(arrivals, lowest_bit(verdicts))
+        covered = self.provisional.right(provisional, step.traffic.decisions) != 0
+        decisions, firings = step.firings(self.library, verdicts, covered)
+        reporting, differs, mismatches = step.reports()
+        rejected = np.ones(len(batch), bool)
+        rejected[arrivals.rows] = False
+        tiles = step.tiles
+        placed = [
+            *step.rejections(),
+            *decisions,
+            *mismatches,
+            *step.departures(self.library, verdicts, inside_before),
+            *self.drift.observe(tiles, verdicts[tiles.ends], provisional[tiles.ends], step.moment),
+            *self.drift.observe_rate("rejected", np.arange(len(batch)), rejected, step.moment),
+            *self.drift.observe_rate("mismatch", reporting, differs, step.moment),
+            *self.trust.observe(tiles, step.moment),
+            *self._promotions(step),
+        ]
+        self._totals.update(
+            samples=len(arrivals.rows),
+            rejected=len(arrivals.problems),
+            windows=len(step.ends),
+            covered=int(np.count_nonzero(verdicts)),
+        )
+        placed.sort(key=itemgetter(0))
+        episode = self.drift.episodes.get("baseline")
+        drifted = (
+            [step.traffic[arrivals.places[arrivals.rows >= episode.began_at_record - first_record]]] if episode else []
+        )
+        return Report(list(map(itemgetter(1), placed)), firings, drifted)
+
+    def _promotions(self, step: Step) -> list[Placed]:
+        events: list[Placed] = []
+        for anchor in self._probation.observe(step.traffic, step.ends):
+            if self._join(anchor):
+                row = int(step.arrivals.rows[-1])
+                event = Promoted(
+                    id=f"promoted:{self.system.name}:{anchor.id}",
+                    time=float(step.batch.times[row]),
+                    anchor=anchor.id,
+                    decision=anchor.decision,
+                    formula=anchor.formula,
+                    precision=anchor.precision,
+                    precision_lower=anchor.precision_lower,
+                )
+                events.append((row, event))
+        return events
+
+    def _is_crowded(self) -> bool:
+        return len(self.provisional) == MAX_RULES
+
+    def _covers(self, firing: Firing) -> bool:
+        names, event = self.system.decisions, firing.event
+        window = Windows.of(self.system.with_derived(firing.window[None]))
+        held = self.provisional.screen(window, np.array([names.index(event.previous)]))
+        return bool(self.provisional.right(held, np.array([names.index(event.decision)]))[0])
+
+    def _join(self, anchor: Anchor) -> bool:
+        """With no room the oldest gives way, unless that could end an episode: learning must not hide drift."""
+        known = any(anchor.id == other.id for other in (*self.library.anchors, *self.provisional.anchors))
+        if known or (self._is_crowded() and "provisional" in self.drift.episodes):
+            return False
+        index = self._joined % MAX_RULES
+        self.provisional.put(index, anchor)
+        self.drift.watch_anchor(index, anchor)
+        self._joined += 1
+        return True

@@ -1,0 +1,146 @@
+"""Every result is an event. An id derives from what happened, so repeated work gives the same id."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.explainer.regions.contrast import Contrast
+from stlwatch.explainer.regions.novelty import Novelty
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    type: Literal["decision"] = "decision"
+    id: str
+    stream: str
+    time: float
+    decision: str
+    previous: str
+    anchor: str | None
+    """A baseline anchor of this decision that holds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explained(Explanation):
+    type: Literal["explanation"] = "explanation"
+    id: str
+    stream: str
+    time: float
+    decision_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncovered:
+    type: Literal["uncovered"] = "uncovered"
+    id: str
+    stream: str
+    time: float
+    anchor: str
+    term: str | None
+    """The term that fails by most; None if only the anchor's scope ended."""
+    robustness: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    type: Literal["mismatch"] = "mismatch"
+    id: str
+    stream: str
+    time: float
+    decision: str
+    reported: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rejected:
+    type: Literal["rejected"] = "rejected"
+    id: str
+    stream: str | None
+    time: float | None
+    reason: str
+    where: str
+
+
+@dataclass(frozen=True, slots=True)
+class Movement:
+    """One thing that moved, from its baseline value to its value in the drifted windows."""
+
+    subject: str
+    """A signal's name, an anchor's id, or "fleet"."""
+    measure: str
+    baseline: float
+    now: float
+    unit: str
+
+
+DriftKind = Literal["level", "dynamics", "coverage", "precision", "provisional", "rejected", "mismatch"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift:
+    type: Literal["drift"] = "drift"
+    id: str
+    stream: None = None
+    time: float | None
+    kind: DriftKind
+    signals: list[str]
+    anchors: list[str]
+    summary: str
+    moved: list[Movement]
+    contrast: Contrast | None = None
+    robustness: float | None = None
+    """For a provisional anchor: its rtamt monitor's verdict on the window that raised the event."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftCleared:
+    type: Literal["drift_cleared"] = "drift_cleared"
+    id: str
+    stream: None = None
+    time: float | None
+    drift_id: str
+
+    @classmethod
+    def of(cls, drift_id: str, time: float | None) -> "DriftCleared":
+        return cls(id=f"cleared:{drift_id}", time=time, drift_id=drift_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A region has had too many novel windows to be trusted."""
+
+    type: Literal["suspect"] = "suspect"
+    id: str
+    stream: str | None
+    time: float | None
+    region: int
+    anchors: list[str]
+    summary: str
+    novelty: Novelty
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promoted:
+    """Traffic has borne out a local anchor, which is now a provisional monitor."""
+
+    type: Literal["promoted"] = "promoted"
+    id: str
+    stream: None = None
+    time: float
+    anchor: str
+    decision: str
+    formula: str
+    precision: float
+    precision_lower: float
+
+
+Event = Decision | Explained | Uncovered | Mismatch | Rejected | Drift | DriftCleared | Suspect | Promoted
+EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))
+Placed = tuple[int, Event]
+"""An event with the batch row that raised it, which sets its place in the output."""
+
+
+def check_event_type(kind: str | None) -> None:
+    if kind and kind not in EVENT_TYPES:
+        raise InputError(f'no event has the type "{kind}"; choose from {", ".join(EVENT_TYPES)}')

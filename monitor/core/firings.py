@@ -1,0 +1,54 @@
+"""Decisions that fired, with all that it takes to explain them, now or later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.explainer.anchors.firing import Explainer
+from stlwatch.explainer.anchors.search import Search
+from stlwatch.monitor.core.events import Decision, Explained
+from stlwatch.signals import Bools, Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Firing:
+    event: Decision
+    window: Floats
+    """Raw signals (time, signal), all NaN if the stream lacks a full window."""
+
+    def explain(self, explainer: Explainer) -> tuple[Explanation, list[Search]]:
+        names = explainer.ground.subject.decisions
+        return explainer.explain(self.window, names.index(self.event.previous), names.index(self.event.decision))
+
+    def explained_by(self, explanation: Explanation) -> Explained:
+        event = self.event
+        return Explained(
+            id=event.id.replace("decision", "explanation", 1),
+            stream=event.stream,
+            time=event.time,
+            decision_id=event.id,
+            **vars(explanation),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Firings:
+    events: list[Decision]
+    windows: Floats
+    full: Bools
+    covered: Bools
+    """A provisional anchor of its decision holds, so its search is the first to be shed."""
+
+    @classmethod
+    def chained(cls, parts: Sequence["Firings"]) -> "Firings":
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in ("windows", "full", "covered"))
+        return cls([event for part in parts for event in part.events], *arrays)
+
+    def __getitem__(self, index: int) -> Firing:
+        return Firing(self.events[index], self.windows[index].copy())
+
+    def uncited(self) -> list[int]:
+        """Those that ask for a search."""
+        return [index for index, event in enumerate(self.events) if event.anchor is None]

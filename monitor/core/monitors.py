@@ -1,0 +1,54 @@
+"""Anchors compiled to rtamt online monitors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import rtamt
+
+from stlwatch.explainer.anchors.formula import Formula
+from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of
+from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
+
+
+class Monitor:
+    """rtamt's text is generated from checked terms, with stand-in names: it misreads much that users write."""
+
+    def __init__(self, formula: Formula, signals: Sequence[Signal]) -> None:
+        self.depth = formula.depth
+        columns = [column_of(term.signal, signals) for term in formula.terms]
+        self._variables = [(f"v{column}", column) for column in sorted(set(columns))]
+        terms = []
+        for term, column in zip(formula.terms, columns, strict=True):
+            # rtamt is slower over ">" than over "<".
+            sides = f"v{column}", repr(float(term.threshold))
+            comparison = "({} < {})".format(*(sides[::-1] if term.above else sides))
+            operator = f"{'once' if term.once else 'historically'}[{term.lookback.newest},{term.lookback.oldest}]"
+            terms.append(f"({operator}{comparison})" if term.lookback.oldest else comparison)
+        self._rtamt = rtamt.StlDiscreteTimeOnlineSpecification()
+        for name, _ in self._variables:
+            self._rtamt.declare_var(name, "float")
+        self._rtamt.spec = " and ".join(terms) or "1 > 0"
+        self._rtamt.parse()
+        self._step = 0
+
+    def update(self, sample: Sequence[float]) -> float:
+        """The robustness, which means something once the last `depth` updates were consecutive samples."""
+        self._step += 1
+        return self._rtamt.update(self._step, [(name, sample[column]) for name, column in self._variables])
+
+    def robustness(self, window: Sequence[Sequence[float]]) -> float:
+        """The monitor's memory is `depth` samples, so one monitor serves every stream, with no reset."""
+        for sample in window[-self.depth :]:
+            robustness = self.update(sample)
+        return robustness
+
+
+def screen_with_rtamt(monitors: Sequence[Monitor], scopes: Sequence[int], windows: Windows, previous: Ints) -> Bits:
+    """What the batched screen computes, with every sample put through every monitor."""
+    samples = windows.series.tolist()
+    verdicts = np.zeros(len(windows), np.uint64)
+    for rule, (monitor, scope) in enumerate(zip(monitors, scopes, strict=True)):
+        robustness: Floats = np.fromiter(map(monitor.update, samples), float, len(samples))
+        held = (robustness[windows.ends] > 0) & ((previous == scope) | (scope == ANY_PREVIOUS))
+        verdicts |= held.astype(np.uint64) << np.uint64(rule)
+    return verdicts

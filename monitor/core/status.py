@@ -1,0 +1,58 @@
+"""The engine's view of the fleet at one moment."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
+from stlwatch.monitor.core.drift.status import DriftStatus
+from stlwatch.monitor.core.library import Library
+
+
+class AnchorListing(BaseModel):
+    id: str
+    status: Literal["certified"] = "certified"
+    kind: Kind
+    decision: str
+    previous: str | None
+    formula: str
+    ranges: Ranges | None
+    precision: float
+    precision_lower: float
+    coverage: float
+    base_rate: float
+    precision_on_change: float | None
+
+    @classmethod
+    def of(cls, anchor: Anchor) -> "AnchorListing":
+        return cls.model_validate(anchor, from_attributes=True)
+
+
+class LiveAnchor(AnchorListing):
+    provisional: bool
+    live_matches: int
+    live_precision: float | None
+
+
+class Status(BaseModel):
+    system: str
+    samples: int
+    rejected: int
+    streams: int
+    windows: int
+    """Samples that ended a full window. The verdict on any other is unknown."""
+    covered: int
+    drift: DriftStatus
+    anchors: list[LiveAnchor]
+
+
+def live_anchors(library: Library, provisional: bool) -> list[LiveAnchor]:
+    return [
+        LiveAnchor(
+            **dict(AnchorListing.of(anchor)),
+            provisional=provisional,
+            live_matches=misses + hits,
+            live_precision=hits / (misses + hits) if misses + hits else None,
+        )
+        for anchor, misses, hits in zip(library.anchors, *library.tallies.tolist(), strict=False)
+    ]

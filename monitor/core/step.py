@@ -1,0 +1,160 @@
+"""One batch on its way through the engine, and the events that its single samples raise."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from stlwatch.explainer.anchors.robustness import term_robustness
+from stlwatch.monitor.core.arrival import Moment, Tiles
+from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
+from stlwatch.monitor.core.events import Decision, Mismatch, Placed, Rejected, Uncovered
+from stlwatch.monitor.core.firings import Firings
+from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.streams import Arrivals
+from stlwatch.signals import Bits, Bools, Ints, Windows
+from stlwatch.simulators.system import System
+
+
+class Step:
+    """Arrays are per place of the traffic, unless they are called rows: those are the batch's."""
+
+    def __init__(self, system: System, batch: Batch, arrivals: Arrivals, first_record: int) -> None:
+        self.system, self.batch, self.arrivals, self._first_record = system, batch, arrivals, first_record
+        self.traffic = traffic = arrivals.traffic
+        self.row_of = np.full(len(traffic), -1)
+        self.row_of[arrivals.places] = arrivals.rows
+        self.known = traffic.is_full(system.window) & (self.row_of >= 0)
+        """New samples that end a full window. Only they get a verdict."""
+        self.ends = np.flatnonzero(self.known)
+
+    def screen(self, library: Library) -> Bits:
+        verdicts = np.zeros(len(self.traffic), np.uint64)
+        if len(library):
+            held = library.verdicts(self._windows(self.ends), self.traffic.previous[self.ends])
+            library.count(held, self.traffic.decisions[self.ends])
+            verdicts[self.ends] = held
+        return verdicts
+
+    def in_arrival_order(self, chosen: Bools) -> Ints:
+        return self.arrivals.places[chosen[self.arrivals.places]]
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        ends = self.in_arrival_order(self.known & self.traffic.ends_tile(self.system.window))
+        return Tiles(self.traffic, ends, self.row_of[ends])
+
+    def moment(self, row: int) -> Moment:
+        batch, record = self.batch, self._first_record + row
+        stream = None if batch.streams[row] == NO_STREAM else batch.names[batch.streams[row]]
+        time = float(batch.times[row])
+        if row in self.arrivals.problems:
+            return Moment(
+                f"{self.system.name}:{batch.where(row)}",
+                stream,
+                time if math.isfinite(time) else None,
+                record,
+            )
+        return Moment(self._samples(np.array([row]))[0][1], stream, time, record)
+
+    def rejections(self) -> list[Placed]:
+        events: list[Placed] = []
+        for row, reason in self.arrivals.problems.items():
+            now, where = self.moment(row), self.batch.where(row)
+            events.append(
+                (
+                    row,
+                    Rejected(id=now.id("rejected"), stream=now.stream, time=now.time, reason=reason, where=where),
+                )
+            )
+        return events
+
+    def firings(self, library: Library, verdicts: Bits, covered: Bools) -> tuple[list[Placed], Firings]:
+        traffic, names = self.traffic, self.system.decisions
+        places = self.in_arrival_order(traffic.decisions != traffic.previous)
+        decisions, rows = traffic.decisions[places], self.row_of[places]
+        ids = [*(anchor.id for anchor in library.anchors), None]
+        columns = (decisions, traffic.previous[places], library.cited(verdicts[places], decisions))
+        events = [
+            Decision(
+                id="decision:" + key,
+                stream=stream,
+                time=time,
+                decision=names[now],
+                previous=names[before],
+                anchor=ids[cited],
+            )
+            for (_, key, stream, time), now, before, cited in zip(
+                self._samples(rows), *(column.tolist() for column in columns), strict=True
+            )
+        ]
+        windows = self._windows(places).stacked()[:, :, : len(self.system.signals)]
+        windows[~self.known[places]] = np.nan
+        return list(zip(rows.tolist(), events, strict=True)), Firings(
+            events, windows, self.known[places], covered[places]
+        )
+
+    def departures(self, library: Library, verdicts: Bits, inside_before: Ints) -> list[Placed]:
+        """The screen finds who left. The anchor's rtamt monitor says by how much."""
+        left = np.flatnonzero(self.known & (verdicts == 0) & (inside_before >= 0))
+        events: list[Placed] = []
+        for index in np.unique(inside_before[left]).tolist():
+            places = left[inside_before[left] == index]
+            anchor, monitor = library.anchors[index], library.monitors[index]
+            terms, windows = anchor.condition.terms, self._windows(places)
+            texts = [str(term) for term in terms]
+            weakest = term_robustness(terms, self.system.all_signals, windows).argmin(axis=0).tolist()
+            needed = Windows(self.traffic.values, places, monitor.depth).stacked().tolist()
+            for (row, key, stream, time), window, term in zip(
+                self._samples(self.row_of[places]), needed, weakest, strict=True
+            ):
+                robustness = monitor.robustness(window)
+                failing = texts[term] if robustness <= 0 else None
+                event = Uncovered(
+                    id="uncovered:" + key,
+                    stream=stream,
+                    time=time,
+                    anchor=anchor.id,
+                    term=failing,
+                    robustness=robustness,
+                )
+                events.append((row, event))
+        return events
+
+    def reports(self) -> tuple[Ints, Bools, list[Placed]]:
+        """The rows that report a decision, whether each differs from the model's, and an event where it does."""
+        arrivals, names = self.arrivals, self.system.decisions
+        reporting = self.batch.reported[arrivals.rows] != NOT_REPORTED
+        if self.system.depth > 1:
+            reporting &= self.traffic.is_full(self.system.depth)[arrivals.places]
+        rows = arrivals.rows[reporting]
+        decided, said = self.traffic.decisions[arrivals.places[reporting]], self.batch.reported[rows]
+        differs = decided != said
+        events: list[Placed] = [
+            (
+                row,
+                Mismatch(
+                    id="mismatch:" + key,
+                    stream=stream,
+                    time=time,
+                    decision=names[ours],
+                    reported=names[theirs],
+                ),
+            )
+            for (row, key, stream, time), ours, theirs in zip(
+                self._samples(rows[differs]), decided[differs].tolist(), said[differs].tolist(), strict=True
+            )
+        ]
+        return rows, differs, events
+
+    def _windows(self, places: Ints) -> Windows:
+        return Windows(self.traffic.values, places, self.system.window)
+
+    def _samples(self, rows: Ints) -> list[tuple[int, str, str, float]]:
+        """Row, key, stream and time."""
+        system, names = self.system.name, self.batch.names
+        columns = (rows, self.batch.streams[rows], self.batch.times[rows])
+        return [
+            (row, f"{system}:{names[stream]}:{time!r}", names[stream], time)
+            for row, stream, time in zip(*(column.tolist() for column in columns), strict=True)
+        ]

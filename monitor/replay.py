@@ -1,0 +1,69 @@
+"""The engine on a recording."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.adapters.workers import Workers
+from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.core.firings import Firing, Firings
+
+Searcher = Callable[[list[Firing]], Iterable[Explanation]]
+
+
+@contextmanager
+def searcher(baseline: Baseline, baseline_file: Path, settings: SearchSettings, workers: int) -> Iterator[Searcher]:
+    """In this process for one worker. Either way, nothing is set up until the first search."""
+    if workers == 1:
+        explainer = cache(lambda: baseline.explainer(settings))
+        yield lambda firings: (firing.explain(explainer())[0] for firing in firings)
+        return
+    with closing(Workers(baseline.system.source, baseline_file, settings, workers)) as pool:
+        yield lambda firings: [future.result() for future in [pool.submit(firing) for firing in firings]]
+
+
+def replay(
+    engine: Engine, pieces: Iterable[tuple[Batch, float]], search: Searcher, most_searches: int | None
+) -> Iterator[Report]:
+    """Each piece comes with the share of the recording read so far, which paces the searches. None is all."""
+    searched: Counter[str] = Counter()
+    for batch, share in pieces:
+        report = engine.feed(batch)
+        if most_searches is None:
+            chosen = report.firings.uncited()
+        else:
+            chosen = _spread(report.firings, int(most_searches * share) - searched.total(), searched)
+        firings = [report.firings[index] for index in chosen]
+        answers = [engine.answer(*pair) for pair in zip(firings, search(firings), strict=True)]
+        yield replace(report, events=[*report.events, *answers])
+
+
+def _spread(firings: Firings, allowance: int, searched: Counter[str]) -> list[int]:
+    """The decision searched least goes next, and each one's searches are spaced evenly over its firings."""
+    if allowance <= 0:
+        return []
+    uncited = firings.uncited()
+    chosen: list[int] = []
+    # Firings with no full window cannot be explained, so they get only what is left over.
+    for full in (True, False):
+        waiting = defaultdict(list)
+        for index in uncited:
+            if firings.full[index] == full:
+                waiting[firings.events[index].decision].append(index)
+        quota: Counter[str] = Counter()
+        while len(chosen) + quota.total() < allowance and (left := [d for d in waiting if quota[d] < len(waiting[d])]):
+            decision = min(left, key=searched.__getitem__)
+            quota[decision] += 1
+            searched[decision] += 1
+        for decision, count in quota.items():
+            chosen += [waiting[decision][at] for at in np.arange(count) * len(waiting[decision]) // count]
+    return sorted(chosen)

@@ -1,0 +1,1 @@
+"""What a network computes: .nnet files, ONNX graphs and their weights."""

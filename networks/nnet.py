@@ -1,0 +1,43 @@
+"""Kyle Julian's .nnet text format for ReLU networks."""
+
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from stlwatch.errors import ModelError
+from stlwatch.signals import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """Inputs are clipped, then normalised; a ReLU follows every layer but the last."""
+
+    weights: tuple[Floats, ...]
+    """Per layer, of shape (outputs, inputs)."""
+    biases: tuple[Floats, ...]
+    input_low: Floats
+    input_high: Floats
+    input_mean: Floats
+    input_range: Floats
+    output_mean: float
+    output_range: float
+
+
+def read_nnet(path: Path) -> Network:
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    rows = (
+        np.array(line.strip().rstrip(",").split(","), dtype=np.float64)
+        for line in lines
+        if line.strip() and not line.startswith("//")
+    )
+    try:
+        _, sizes, _, low, high, means, ranges = islice(rows, 7)
+        weights, biases = [], []
+        for inputs, outputs in pairwise(sizes.astype(int)):
+            weights.append(np.array(list(islice(rows, outputs))).reshape(outputs, inputs))
+            biases.append(np.array(list(islice(rows, outputs))).reshape(outputs))
+    except ValueError as error:
+        raise ModelError(f"{path}: not a complete .nnet file ({error})") from error
+    return Network(tuple(weights), tuple(biases), low, high, means[:-1], ranges[:-1], means[-1], ranges[-1])

@@ -1,0 +1,1 @@
+"""What the world does: systems, their models and their simulated fleets."""

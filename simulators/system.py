@@ -1,0 +1,84 @@
+"""A system: signals with units, a period, a window length and a decision model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from stlwatch.signals import Floats, Ints, Signal
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    decide: Callable[[Floats, Ints], Ints]
+    """From raw signals of shape (n, depth, signal) and n previous decisions, to n decisions."""
+    depth: int = 1
+    """How many of the newest samples it reads."""
+    uses_previous: bool = True
+
+
+class Simulator(Protocol):
+    def __call__(
+        self, rng: np.random.Generator, count: int, steps: int, changes: Mapping[str, Any], onset: int
+    ) -> tuple[Floats, Ints]:
+        """True signals (stream, step, signal) and decisions (stream, step) of a closed-loop fleet.
+
+        `changes` replace the world's healthy parameters from step `onset` on.
+        """
+
+
+SensorFault = Callable[[Floats, np.random.Generator], Floats]
+"""From one signal's true values (stream, step), starting at the fault's onset, to what is reported."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    description: str
+    world: Mapping[str, Any] = field(default_factory=dict)
+    sensors: Mapping[str, SensorFault] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    name: str
+    period: float
+    """Seconds between samples."""
+    window: int
+    signals: tuple[Signal, ...]
+    decisions: tuple[str, ...]
+    """A stream starts from the first."""
+    model: Model
+    derived: tuple[Signal, ...] = ()
+    derive: Callable[[Floats], Floats] | None = None
+    """From raw signals (n, signal) to derived ones (n, derived)."""
+    simulator: Simulator | None = None
+    faults: Mapping[str, Fault] = field(default_factory=dict)
+    stream_noun: str = "stream"
+    decision_noun: str = "decision"
+    file: Path | None = None
+
+    @property
+    def source(self) -> str:
+        """What loads it again, in another process."""
+        return str(self.file or self.name)
+
+    @property
+    def all_signals(self) -> tuple[Signal, ...]:
+        return self.signals + self.derived
+
+    @property
+    def depth(self) -> int:
+        return self.model.depth
+
+    def decide(self, windows: Floats, previous: Ints) -> Ints:
+        """The model on windows (n, time, signal), with or without their derived signals."""
+        return self.model.decide(windows[:, -self.depth :, : len(self.signals)], previous)
+
+    def with_derived(self, raw: Floats) -> Floats:
+        """`raw` with the derived signals appended along its last axis."""
+        if self.derive is None:
+            return np.ascontiguousarray(raw)
+        derived = self.derive(raw.reshape(-1, len(self.signals)))
+        return np.concatenate([raw, derived.reshape(*raw.shape[:-1], len(self.derived))], axis=-1)

@@ -1,0 +1,96 @@
+"""stlwatch learn, and stlwatch anchors"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from stlwatch.cli import options
+from stlwatch.cli.printing import progress_bar, say, say_json
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from stlwatch.monitor.core.baseline import Baseline, Manifest
+
+
+def learn(
+    system: options.SystemName,
+    out: Annotated[Path, Option(help="The baseline file to write.")],
+    trace: Annotated[Path | None, Option("--from", help="A healthy recording. Without one, it simulates.")] = None,
+    column: options.Columns = None,
+    streams: Annotated[int | None, Option(help="Streams to simulate. [4000]")] = None,
+    steps: Annotated[int | None, Option(help="Samples in each. [60]")] = None,
+    noise: Annotated[float | None, Option(help="Sensor noise to simulate. [0]")] = None,
+    precision: options.Precision = None,
+    risk: options.Risk = None,
+    terms: options.Terms = None,
+    budget: options.Budget = None,
+    seed: options.Seed = None,
+) -> None:
+    """Learn a baseline: a library of anchors, and what healthy traffic looks like."""
+    from stlwatch.monitor.adapters.baselines import save_baseline
+    from stlwatch.monitor.adapters.traces import read_trace
+    from stlwatch.monitor.core.learning import BASELINE_FLEET, learn_baseline, record, record_simulation
+    from stlwatch.simulators.catalog import load_system
+
+    settings = SearchSettings.model_validate(
+        options.given(precision=precision, risk=risk, terms=terms, budget=budget, seed=seed)
+    )
+    fleet, loaded = options.given(streams=streams, steps=steps, noise=noise), load_system(system)
+    options.check_output(out, trace, loaded.file)
+    if trace is None:
+        plan = BASELINE_FLEET.model_dump() | fleet | {"seed": BASELINE_FLEET.seed + settings.seed}
+        recording = record_simulation(loaded, BASELINE_FLEET.model_validate(plan))
+    elif fleet:
+        raise InputError(f"--{next(iter(fleet))} is for a simulated fleet, so it cannot go with --from")
+    else:
+        pieces = read_trace(trace, loaded, options.pairs(column, "--column"))
+        recording = record(loaded, (batch for batch, _ in pieces))
+    with progress_bar(f"Learning a baseline of {loaded.name}") as progress:
+        baseline = learn_baseline(loaded, recording, settings, progress)
+    save_baseline(baseline, out)
+    if recording.first_problem:
+        say(f"{recording.rejected_rate:.2%} of the records were rejected; the first is {recording.first_problem}")
+    say(*baseline_lines(baseline), f"wrote {out}")
+
+
+def anchors(baseline: Annotated[Path, Argument(help="A baseline file.")], as_json: options.AsJson = False) -> None:
+    """List a baseline's anchors, the broadest first."""
+    from stlwatch.explainer.anchors.explanation import floor_percent, percent
+    from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
+    from stlwatch.monitor.adapters.baselines import read_manifest
+    from stlwatch.monitor.core.status import AnchorListing
+
+    manifest = read_manifest(baseline)
+    if as_json:
+        say_json([AnchorListing.of(anchor).model_dump() for anchor in manifest.anchors])
+        return
+    signals = manifest.system.signals + manifest.system.derived
+    for anchor in manifest.anchors:
+        on_change = anchor.precision_on_change
+        say(
+            f"{anchor.id}  {KIND_WORDS[anchor.kind]}: {describe_anchor(anchor, signals)}",
+            f"    {anchor.condition}",
+            f"    precision {percent(anchor.precision)} (at least {floor_percent(anchor.precision_lower)}), "
+            f"base rate {percent(anchor.base_rate)}, coverage {percent(anchor.coverage)}"
+            + ("" if on_change is None else f"; just after another decision, precision {percent(on_change)}"),
+        )
+    say(_library_line(manifest))
+
+
+def baseline_lines(baseline: "Baseline") -> list[str]:
+    from stlwatch.monitor.core.drift.status import own_shortfalls
+
+    lacking = own_shortfalls(baseline.calibration)
+    return [_library_line(baseline.manifest), *(f"drift is uncalibrated: {need}" for need in lacking)]
+
+
+def _library_line(manifest: "Manifest") -> str:
+    source, record = f"{manifest.samples:,} samples of {manifest.streams:,} streams", manifest.record
+    if not manifest.anchors:
+        return f"No anchor could be certified from {source}; firings will get local anchors."
+    return (
+        f"{len(manifest.anchors)} anchors, from {source}, cover {record.covered:.1%} of held-out windows at a "
+        f"precision of {record.precision:.1%}, and explain {record.firings_explained:.1%} of firings."
+    )

@@ -1,0 +1,101 @@
+"""Results as text for a terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+Fields = Mapping[str, Any]
+
+
+def say(*lines: str, to_error: bool = False) -> None:
+    """Names come from users' data, so nothing in a line may act on the terminal."""
+    for line in lines:
+        plain = CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], line)
+        print(plain, file=sys.stderr if to_error else sys.stdout, flush=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    bar = Progress(*columns, console=Console(stderr=True))
+    task = bar.add_task(label, total=1.0)
+
+    def advance(share: float) -> None:
+        # Shown only once there is progress, so that bad input gives one line and nothing else.
+        bar.start()
+        bar.update(task, completed=share)
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def explanation_lines(fields: Fields) -> list[str]:
+    lines = [fields["summary"]]
+    if fields["formula"]:
+        lines.append(f"{fields['anchor']}: {fields['formula']}")
+    lines += [f"  {each['term']} holds by {each['margin']:.4g} {each['unit']}".rstrip() for each in fields["margins"]]
+    if fields["ranges"]:
+        lines.append(
+            "  within " + ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in fields["ranges"].items())
+        )
+    return lines
+
+
+def event_lines(event: Fields) -> list[str]:
+    kind = event["type"]
+    match kind:
+        case "decision":
+            reason = f"by anchor {event['anchor']}" if event["anchor"] else "by no baseline anchor"
+            first, *rest = [f"{event['previous']} -> {event['decision']} {reason}, id {event['id']}"]
+        case "explanation":
+            first, *rest = explanation_lines(event)
+        case "uncovered":
+            cause = f"{event['term']} fails by {abs(event['robustness']):.4g}" if event["term"] else "its scope ended"
+            first, *rest = [f"left {event['anchor']}: {cause}"]
+        case "mismatch":
+            first, *rest = [f"reported {event['reported']}, but the model decides {event['decision']}"]
+        case "rejected":
+            first, *rest = [f"{event['where']}: {event['reason']}"]
+        case "drift_cleared":
+            first, *rest = [f"{event['drift_id']} is over"]
+        case "promoted":
+            first, *rest = [f"{event['anchor']} is borne out by traffic: {event['formula']}"]
+        case _:
+            first, rest = event["summary"], []
+            if formula := (event.get("contrast") or {}).get("formula"):
+                rest.append(f"contrast rule: {formula}")
+            if event["anchors"]:
+                rest.append(f"anchors affected: {', '.join(event['anchors'])}")
+    when = "" if event["time"] is None else f" t={event['time']:.15g}"
+    return [f"{kind} [{event['stream'] or 'fleet'}{when}] {first}", *(f"    {line}" for line in rest)]
+
+
+def status_lines(status: Fields) -> list[str]:
+    drift = status["drift"]
+    covered = f"{status['covered'] / status['windows']:.1%}" if status["windows"] else "none"
+    return [
+        f"{status['samples']:,} samples from {status['streams']:,} streams, {status['rejected']:,} rejected; "
+        f"{covered} of {status['windows']:,} full windows are inside an anchor",
+        f"status: {drift['state']}",
+        *(f"  {episode['summary']}" for episode in drift["episodes"]),
+        *(f"  {need}" for need in drift["lacking"]),
+    ]

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
+from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.anchors.robustness import Screen, holds, term_robustness
+from stlwatch.monitor.core.monitors import Monitor, screen_with_rtamt
+from stlwatch.signals import Signal, Windows
+from support import holds as holds_by_hand
+
+# rtamt cannot take these names.
+SIGNALS = [Signal("s"), Signal("once"), Signal("G")]
+LENGTH = 6
+numbers = st.sampled_from([-1.0, 0.0, 0.1, 1.0]) | st.floats(-1e17, 1e17)
+lookbacks = st.lists(st.integers(0, LENGTH - 1), min_size=2, max_size=2).map(lambda pair: Lookback(*sorted(pair)))
+terms = st.builds(Term, st.sampled_from([s.name for s in SIGNALS]), st.booleans(), lookbacks, st.booleans(), numbers)
+term_lists = st.lists(terms, min_size=1, max_size=5)
+series = arrays(float, (16, 3), elements=numbers)
+
+
+def sliding(values):
+    return Windows(values, np.arange(LENGTH - 1, len(values)), LENGTH)
+
+
+@given(term_lists, series)
+def test_batched_robustness_equals_rtamts(chosen, values):
+    monitor = Monitor(Formula.of(chosen + chosen), SIGNALS)
+    online = [monitor.update(sample) for sample in values.tolist()][LENGTH - 1 :]
+    assert term_robustness(chosen, SIGNALS, sliding(values)).min(axis=0).tolist() == online
+
+
+@given(st.lists(st.tuples(term_lists, st.integers(-1, 2)), max_size=6), series, st.integers(0, 99))
+def test_the_screen_gives_rtamts_verdicts(rules, values, seed):
+    formulas, scopes = [Formula.of(chosen) for chosen, _ in rules], [scope for _, scope in rules]
+    windows = sliding(values)
+    previous = np.random.default_rng(seed).integers(0, 5, len(windows))
+    expected = screen_with_rtamt([Monitor(formula, SIGNALS) for formula in formulas], scopes, windows, previous)
+    assert Screen(formulas, scopes, SIGNALS, LENGTH)(windows, previous).tolist() == expected.tolist()
+
+
+@given(term_lists, series)
+def test_dropping_implied_terms_keeps_the_meaning(chosen, values):
+    expected = holds_by_hand(" and ".join(map(str, chosen)), SIGNALS, sliding(values).stacked())
+    assert holds(Formula.of(chosen), SIGNALS, sliding(values)).tolist() == expected.tolist()
+
+
+@given(term_lists, st.text(min_size=1, max_size=8))
+def test_text_parses_back_to_the_same_formula(chosen, name):
+    formula = Formula.of([*chosen, Term(name, True, Lookback(0, 1), True, 1e-5)])
+    assert parse_formula(str(formula)) == formula
+
+
+def test_a_repeated_term_does_not_share_a_buffer():
+    monitor = Monitor(parse_formula("once[0,3](s > 1) and once[0,3](s > 1.0)"), SIGNALS)
+    assert [monitor.update([x, 0, 0]) for x in (2.0, 0.0, 0.0, 0.0, 0.0)] == [1, 1, 1, 1, -1]
+
+
+@pytest.mark.parametrize("text", ["s > 3000 and G > 1.5", "G > 1.5 and s > 3000"])
+def test_coverage_is_the_conjunctions_in_either_order(text):
+    samples = np.array([[4000, 0, 1.7], [4000, 0, 1], [4000, 0, 1.2], [2000, 0, 1.7]])
+    assert holds(parse_formula(text), SIGNALS, Windows.of(samples[:, None])).sum() == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "s >= 1", "s > 1 G > 2", "s > 1 or G > 2", "once[3,1](s > 1)", "s > \u22121", "s > 1e999", "from os import x"],
+)
+def test_text_that_rtamt_would_misread_is_refused(text):
+    with pytest.raises(InputError):
+        parse_formula(text)
