@@ -17,6 +17,7 @@ from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine, Report
 from stlwatch.monitor.core.firings import Firing, Firings
 
+ROWS_BETWEEN_SEARCHES = 16_384
 Searcher = Callable[[list[Firing]], Iterable[Explanation]]
 
 
@@ -36,25 +37,34 @@ def replay(
 ) -> Iterator[Report]:
     """Each piece comes with the share of the recording read so far, which paces the searches. None is all."""
     searched: Counter[str] = Counter()
-    for batch, share in pieces:
+    for batch, share in pieces if most_searches == 0 else _finer(pieces):
         report = engine.feed(batch)
         if most_searches is None:
             chosen = report.firings.uncited()
         else:
-            chosen = _spread(report.firings, int(most_searches * share) - searched.total(), searched)
+            chosen = _spread(report.firings, int(most_searches * share) - searched.total(), searched, last=share == 1)
         firings = [report.firings[index] for index in chosen]
         answers = [engine.answer(*pair) for pair in zip(firings, search(firings), strict=True)]
         yield replace(report, events=[*report.events, *answers])
 
 
-def _spread(firings: Firings, allowance: int, searched: Counter[str]) -> list[int]:
+def _finer(pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[Batch, float]]:
+    """So that an anchor starts watching soon after the firing that it was learned from."""
+    before = 0.0
+    for batch, share in pieces:
+        parts = batch.parts(ROWS_BETWEEN_SEARCHES)
+        yield from zip(parts, np.linspace(before, share, len(parts) + 1)[1:].tolist(), strict=True)
+        before = share
+
+
+def _spread(firings: Firings, allowance: int, searched: Counter[str], last: bool) -> list[int]:
     """The decision searched least goes next, and each one's searches are spaced evenly over its firings."""
     if allowance <= 0:
         return []
     uncited = firings.uncited()
     chosen: list[int] = []
-    # Firings with no full window cannot be explained, so they get only what is left over.
-    for full in (True, False):
+    # Firings with no full window cannot be explained, so they get only what is left over at the end.
+    for full in (True, False) if last else (True,):
         waiting = defaultdict(list)
         for index in uncited:
             if firings.full[index] == full:

@@ -13,12 +13,16 @@ from stlwatch.explainer.anchors.population import Population, Subject
 from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, holds
 from stlwatch.signals import Bools, Floats
 
+POOL_VALUES = 1 << 26
+"""Of long, wide windows, fewer are searched."""
+
 
 class Ground:
     def __init__(self, subject: Subject, searched: Population, held_out: Population) -> None:
         self.subject, self.held_out = subject, held_out
+        values_per_window = searched.windows.length * len(subject.all_signals)
         # In random order within each previous decision, so that a scope is one stretch of the pool's bits.
-        shuffled = np.random.default_rng(0).permutation(len(searched))
+        shuffled = np.random.default_rng(0).permutation(len(searched))[: POOL_VALUES // values_per_window]
         self.searched = searched[shuffled[np.argsort(searched.previous[shuffled], kind="stable")]]
         self._held_out_after = {ANY_PREVIOUS: held_out} | {
             previous: held_out[held_out.previous == previous] for previous in range(len(subject.decisions))

@@ -17,9 +17,11 @@ from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
 from stlwatch.signals import Bools, Floats, Windows
 
-RADII = (0.25, 0.125, 0.06, 0.03, 0.5, 1.0)
+RADII = (0.25, 0.125, 0.06, 0.03, 0.5, 1.0, 3.0)
 """In the fleet's standard deviations, in the order tried."""
 POOL_DRAWS = 8192
+MOST_VALUES = 1 << 23
+"""Of long, wide windows, fewer are drawn."""
 RECORDED_NEIGHBOURS = 2048
 MAX_BASE_RATE = 0.8
 """Above it, the neighbourhood and not the rule does the explaining."""
@@ -79,13 +81,15 @@ def find_local(
     subject, searches = ground.subject, []
     signals, depth = subject.all_signals, subject.depth
     lookbacks = every_lookback(depth, len(signals)) if depth > 1 else [Lookback(0, 0)]
+    most_draws = max(1024, MOST_VALUES // (depth * len(signals)))
+    pool_draws = min(POOL_DRAWS, most_draws)
     for radius in RADII:
         near = _Neighbourhood(ground, window, previous, *_scope(ground, window, radius))
         # The window one step earlier is on the other side of the boundary that the rule must find.
         earlier = window[None, -depth - 1 : -1] if len(window) > depth else window[None, -depth:]
-        windows = np.concatenate([near.draw(rng, POOL_DRAWS), near.recorded(), earlier])
+        windows = np.concatenate([near.draw(rng, pool_draws), near.recorded(), earlier])
         agrees = near.agrees(windows, decision)
-        if agrees[:POOL_DRAWS].mean() > MAX_BASE_RATE:
+        if agrees[:pool_draws].mean() > MAX_BASE_RATE:
             continue
         order = rng.permutation(len(windows))
         pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
@@ -99,7 +103,7 @@ def find_local(
         if (coverage := holds(formula, signals, pool.windows).mean()) <= LEAST_COVERAGE:
             continue
         enough_matches = 20 / (1 - settings.certified_precision)
-        fresh = near.draw(rng, int(np.clip(enough_matches / coverage, 1024, 262_144)))
+        fresh = near.draw(rng, int(np.clip(enough_matches / coverage, 1024, most_draws)))
         matched = holds(formula, signals, Windows.of(fresh))
         measured = measure(matched, near.agrees(fresh, decision), len(fresh), settings.risk / len(RADII))
         if measured.precision_lower >= settings.certified_precision:

@@ -4,11 +4,15 @@ polars reads runs of clean records at speed. Whatever it refuses or leaves blank
 record, which finds the reason, and takes records whose values are lists.
 """
 
+import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
@@ -24,8 +28,18 @@ from stlwatch.monitor.adapters.fields import (
 from stlwatch.monitor.core.batch import Batch
 
 SMALLEST_RUN = 64
-PIECES = 8
 Row = dict[str, Any]
+
+
+def count_lines(text: bytes) -> int:
+    """Several times quicker than bytes.count, and the engine's thread runs meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+@lru_cache(maxsize=64)
+def _flat_record_decoder(slots: tuple[tuple[str, str], ...]) -> msgspec.json.Decoder:
+    fields: list[Any] = [(slot, float | None, None) for slot, _ in slots]
+    return msgspec.json.Decoder(msgspec.defstruct("Flat", fields, rename=dict(slots), gc=False))
 
 
 class RecordDecoder:
@@ -37,7 +51,7 @@ class RecordDecoder:
 
     def lines(self, text: bytes, where: Callable[[int], str]) -> Batch:
         """Whole lines, each ending in a newline. Blank ones are skipped. `where` takes a line's index."""
-        frame = self._frame(text, 0)
+        frame = self._frame(text)
         self._has_streams |= frame["stream"].null_count() < frame.height
         if not self._has_streams:
             frame = frame.with_columns(stream=pl.when(pl.col(PROBLEM).is_null()).then(pl.lit(ONLY_STREAM)))
@@ -48,25 +62,25 @@ class RecordDecoder:
     ) -> Batch:
         """A message that names no stream belongs to its key's."""
         text = b"\n".join([value or b"null" for value in values]) + b"\n"
-        frame = self._frame(text, 0) if text.count(b"\n") == len(values) else None
+        frame = self._frame(text) if count_lines(text) == len(values) else None
         if frame is None or frame[POSITION].n_unique() != len(values):
             flat = [(value or b"").replace(b"\n", b" ").strip() or b"null" for value in values]
-            frame = self._frame(b"\n".join(flat) + b"\n", 0)
+            frame = self._frame(b"\n".join(flat) + b"\n")
         if frame["stream"].has_nulls():
             keys = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in frame[POSITION].to_list()]
             frame = frame.with_columns(pl.col("stream").fill_null(pl.Series(keys, dtype=pl.String)))
         return self._fields.batch(frame, where)
 
-    def _frame(self, text: bytes, first: int) -> pl.DataFrame:
-        count = text.count(b"\n")
-        frame = self._read_clean(text, count, first)
+    def _frame(self, text: bytes) -> pl.DataFrame:
+        count = count_lines(text)
+        names = self._spelling(text) if count >= SMALLEST_RUN else None
+        frame = None
+        if names:
+            frame = self._read_flat(text, names, count)
+            if frame is None:
+                frame = self._read_flat(self._blank_out_others(text, names), names, count)
         if frame is None:
-            lines = text.split(b"\n")[:count]
-            if count <= SMALLEST_RUN:
-                return self._read_each(lines, range(first, first + count))
-            size = max(SMALLEST_RUN, -(-count // PIECES))
-            pieces = (b"\n".join(lines[at : at + size]) + b"\n" for at in range(0, count, size))
-            return pl.concat(self._frame(piece, first + index * size) for index, piece in enumerate(pieces))
+            return self._read_each(text.split(b"\n")[:count], range(count))
         gappy = [
             name
             for name, nulls in zip(frame.columns, frame.null_count().row(0), strict=True)
@@ -76,26 +90,43 @@ class RecordDecoder:
             return frame
         blank = pl.any_horizontal(pl.col(name).is_null() for name in gappy)
         lines, again = text.split(b"\n"), frame.filter(blank)[POSITION].to_list()
-        parts = [frame.filter(~blank), self._read_each([lines[at - first] for at in again], again)]
+        parts = [frame.filter(~blank), self._read_each([lines[at] for at in again], again)]
         return pl.concat(parts).sort(POSITION, maintain_order=True)
 
-    def _read_clean(self, text: bytes, count: int, first: int) -> pl.DataFrame | None:
-        """None unless every line is a flat record. Fields are spelt as the first line spells them."""
-        if count < SMALLEST_RUN:
-            return None
+    def _spelling(self, text: bytes) -> dict[str, str] | None:
+        """Each field's name in the first of the opening lines that has all that is required."""
+        for line in islice(io.BytesIO(text), SMALLEST_RUN):
+            with suppress(ValueError, RecursionError):
+                found = self._match(tuple(msgspec.json.decode(line, type=dict)))
+                if not self._fields.lacking(found):
+                    return self._fields.sources | found
+        return None
+
+    def _read_flat(self, text: bytes, names: dict[str, str], count: int) -> pl.DataFrame | None:
+        """None unless every line is a flat record."""
         try:
-            opening = msgspec.json.decode(text[: text.index(b"\n")], type=dict)
-            names = self._fields.sources | self._match(tuple(opening))
             frame = pl.read_ndjson(text, schema={names[field]: kind for field, kind in self._fields.schema.items()})
-        except (pl.exceptions.PolarsError, ValueError, RecursionError):
+        except pl.exceptions.PolarsError:
             return None
         if frame.height != count:
             return None
         return frame.select(
             *(pl.selectors.by_name(names[field]).alias(field) for field in self._fields.all),
-            pl.int_range(first, first + count).alias(POSITION),
+            pl.int_range(count).alias(POSITION),
             pl.lit(None, pl.String).alias(PROBLEM),
         )
+
+    def _blank_out_others(self, text: bytes, names: dict[str, str]) -> bytes:
+        """Each line that is not a flat record becomes an empty one."""
+        slots = {f"field{at}": names[field] for at, field in enumerate(self._fields.numbers)}
+        check = _flat_record_decoder(tuple(slots.items())).decode
+        lines = text.split(b"\n")
+        for at, line in enumerate(lines[:-1]):
+            try:
+                check(line)
+            except (ValueError, RecursionError):
+                lines[at] = b"{}"
+        return b"\n".join(lines)
 
     def _read_each(self, lines: Sequence[bytes], positions: Sequence[int]) -> pl.DataFrame:
         columns: dict[str, list[Any]] = {name: [] for name in self._schema}
@@ -150,7 +181,9 @@ class RecordDecoder:
             return value if type(value) is str else msgspec.json.encode(value).decode(), None
         if type(value) is float or type(value) is int:
             return float(value) if abs(value) < 1e308 else float("inf"), None
-        if field == "time":
-            seconds = seconds_of(value) if type(value) is str else None
+        if field == "time" and type(value) is str and not value.replace(".", "").isdigit():
+            seconds = seconds_of(value)
             return seconds, None if seconds is not None else f'"time" is {shown(value)}; {TIME_ADVICE}'
-        return None, f'"{field}" is {shown(value)}, not a JSON number'
+        return None, f'"{field}" is {shown(value)}, not a JSON number' + (
+            "; numbers take no quotes" if type(value) is str else ""
+        )

@@ -26,7 +26,7 @@ def read_table(
     if path.stat().st_size > LARGEST_BYTES:
         raise InputError(f"{path} is over {LARGEST_BYTES >> 30} GB; take a sample of its rows")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text[:64]:
+    if text[:64].count("\0") > 1:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
     lines = (text if text.endswith("\n") else text + "\n").split("\n", delimited.HEADER_LINES)
     index, separator, header = _header(lines[:-1], path)
@@ -34,6 +34,9 @@ def read_table(
     cells = cells.with_columns(pl.col(POSITION) + index + 2)
     if (line := cells.filter(pl.col(delimited.OVERFLOW).is_not_null())[POSITION].first()) is not None:
         raise InputError(f"{path}:{line!r}: more cells than the header's {len(header)}; is a separator unquoted?")
+    # A row with no number at all is a note or a line of units: every goal is a number.
+    has_digit = pl.any_horizontal(pl.exclude(POSITION).str.contains(r"^[^\p{L}(\[]*\d|^\?$"))
+    cells = cells.filter(has_digit.fill_null(False))
     if cells.height < 2:
         raise InputError(f"{path} has {cells.height} rows below its header; it needs at least 2")
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -21,13 +22,13 @@ from stlwatch.monitor.adapters.fields import (
     seconds_of,
     shown,
 )
-from stlwatch.monitor.adapters.records import RecordDecoder
+from stlwatch.monitor.adapters.records import RecordDecoder, count_lines
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.simulators.system import System
 
-PIECE_BYTES = 5 << 20
+PIECE_BYTES = 10 << 20
 LONGEST_LINE_BYTES = 64 << 20
-PARQUET_ROWS = 32_768
+PARQUET_ROWS = 65_536
 Piece = tuple[Batch, float]
 """A batch, and the share of the recording read with it."""
 
@@ -47,8 +48,10 @@ def _pieces(path: Path, fields: Fields) -> Iterator[Piece]:
         opening = file.peek(4096)[:4096].removeprefix(codecs.BOM_UTF8)
         if opening.startswith(b"PAR1"):
             yield from _parquet(path, fields)
-        elif b"\0" in opening[:64]:
+        elif opening[:64].count(b"\0") > 1:
             raise InputError(f"{path} is not UTF-8 text; unpack it, or save it as JSON Lines or CSV in UTF-8")
+        elif re.match(rb"\s*\[\s*\{", opening):
+            raise InputError(f"{path} is one JSON array; put a record on each line, as jq -c '.[]' does")
         elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or opening.lstrip().startswith(b"{"):
             decoder = RecordDecoder(fields)
             for text, first, done in _whole_lines(file, path):
@@ -67,7 +70,7 @@ def _whole_lines(file: BinaryIO, path: Path) -> Iterator[tuple[bytes, int, float
     while text := file.read(PIECE_BYTES):
         rest = file.readline(LONGEST_LINE_BYTES)
         if len(rest) == LONGEST_LINE_BYTES:
-            number = line + text.count(b"\n")
+            number = line + count_lines(text)
             raise InputError(
                 f"{path}:{number}: a line is over {LONGEST_LINE_BYTES >> 20} MB; put one record on each line"
             )
@@ -78,7 +81,7 @@ def _whole_lines(file: BinaryIO, path: Path) -> Iterator[tuple[bytes, int, float
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         yield text if text.endswith(b"\n") else text + b"\n", line, min(1.0, read / size) if size else 1.0
-        line += text.count(b"\n")
+        line += count_lines(text)
 
 
 def _csv(pieces: Iterator[tuple[bytes, int, float]], path: Path, fields: Fields) -> Iterator[Piece]:

@@ -9,7 +9,8 @@ from stlwatch.explainer.regions.contrast import Contrast
 from stlwatch.explainer.regions.novelty import Novelty
 
 
-@dataclass(frozen=True, kw_only=True)
+# The two frequent events are not frozen, which would make them much slower to build.
+@dataclass(slots=True, kw_only=True)
 class Decision:
     type: Literal["decision"] = "decision"
     id: str
@@ -30,7 +31,7 @@ class Explained(Explanation):
     decision_id: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Uncovered:
     type: Literal["uncovered"] = "uncovered"
     id: str
@@ -136,7 +137,7 @@ class Promoted:
 
 
 Event = Decision | Explained | Uncovered | Mismatch | Rejected | Drift | DriftCleared | Suspect | Promoted
-EVENT_TYPES: tuple[str, ...] = tuple(kind.type for kind in get_args(Event))
+EVENT_TYPES: tuple[str, ...] = tuple(kind.__dataclass_fields__["type"].default for kind in get_args(Event))
 Placed = tuple[int, Event]
 """An event with the batch row that raised it, which sets its place in the output."""
 

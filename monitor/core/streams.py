@@ -14,7 +14,7 @@ from stlwatch.simulators.system import System
 
 IDLE_RECORDS = 2_000_000
 """A stream is forgotten once this many records have come since its last. It bounds the memory."""
-MAX_BATCH_ROWS = 32_768
+MAX_BATCH_ROWS = 65_536
 LEAP_PERIODS = 100
 """One sample this far ahead may be a bad clock, so the stream may go on from where it was."""
 NEVER = -(1 << 60)

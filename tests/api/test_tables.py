@@ -95,6 +95,7 @@ def test_advice_follows_a_planted_effect(oven):
         lambda text: text.replace(",", "\t").replace("\n", "\r\n"),
         lambda text: "\ufeffOven runs, 2026\n\n" + text.replace("\n", "\n\n", 5) + ",,\n",
         lambda text: '"' + text.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
+        lambda text: text.replace("quality\n", "quality\n[C],,(m2)\n") + "Source: the lab\n",
         lambda text: text.replace("heat,line,quality", "$heat,line,>quality"),
     ],
 )

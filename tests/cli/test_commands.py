@@ -53,6 +53,38 @@ def test_searches_are_capped_spread_and_the_same_with_two_workers(cli, drones):
     assert decisions == dict.fromkeys(drones.system.decisions, 4)
 
 
+def test_anchors_learned_early_in_a_replay_watch_the_rest(cli, drones):
+    cli(
+        "simulate",
+        "acas-xu",
+        "--streams",
+        800,
+        "--fault",
+        "rho-tenfold",
+        "--fault-from-stream",
+        500,
+        "--out",
+        "a.jsonl",
+    )
+    events = replayed(cli, "acas-xu", "a.jsonl", "--explain", 40)
+    learned = {event["anchor"] for event in events if event["type"] == "explanation"}
+    (drift,) = [event for event in events if event["type"] == "drift" and event["kind"] == "provisional"]
+    assert set(drift["anchors"]) <= learned and drift["time"] > 500
+
+
+def test_files_of_format_1_still_open(cli, tmp_path):
+    zipfile.ZipFile(ROOT / "tests" / "golden" / "format1.zip").extractall(tmp_path)
+    (baseline,) = (tmp_path / "state").glob("baseline-*")
+    for name, command in {"anchors": ("anchors", baseline), "events": ("query", "state", "--limit", 1000)}.items():
+        then, now = json.loads((tmp_path / f"{name}.json").read_text()), json.loads(cli(*command, "--json"))
+        assert all(old.items() <= new.items() for old, new in zip(then, now, strict=True))
+    status = json.loads(cli("status", "state", "--json"))
+    assert (status["samples"], status["drift"]["state"]) == (1800, "drift")
+    decision = json.loads(cli("query", "state", "--type", "decision", "--json"))[0]
+    assert json.loads(cli("explain", decision["id"], "--state", "state", "--json"))["status"] == "certified"
+    cli("accept", "--state", "state", "--out", "new")
+
+
 def test_a_stored_decision_gets_the_explanation_that_it_had_live(cli, drones):
     cli("simulate", "acas-xu", "--streams", 10, "--out", "a.jsonl")
     cli("replay", "acas-xu", "a.jsonl", "--explain", 3, "--state", "run", "--budget", 12)

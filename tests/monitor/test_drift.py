@@ -149,6 +149,14 @@ def test_one_short_recording_is_uncalibrated_and_says_what_it_lacks(transmission
         learn_baseline(transmission, record_simulation(transmission, FleetPlan(streams=1, steps=20)), QUICK)
 
 
+@pytest.mark.parametrize("plan", [{"streams": 1, "steps": 3000}, {"streams": 20, "steps": 3000}, {"streams": 60}])
+def test_streams_that_start_together_are_not_drift_against_a_few_recordings(transmission, plan):
+    few = learn_baseline(transmission, record_simulation(transmission, FleetPlan(**plan, seed=9)), QUICK)
+    for lockstep in (False, True):
+        engine, drifts = run(few, streams=2000, lockstep=lockstep)
+        assert not drifts and engine.status().drift.state == "uncalibrated"
+
+
 def test_a_trait_of_long_streams_counts_once(acas_xu):
     long = learn_baseline(acas_xu, record_simulation(acas_xu, FleetPlan(streams=20, steps=3000, seed=9)), QUICK)
     assert not any(run(long, streams=1, steps=20_000, seed=seed)[1] for seed in range(10))

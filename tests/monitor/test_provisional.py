@@ -44,6 +44,19 @@ def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, 
     assert accepted.manifest.record.firings_explained > drones.manifest.record.firings_explained
 
 
+def test_a_provisional_anchor_flags_a_fall_in_its_precision(drones, taught):
+    def restless(samples, previous):
+        return np.where(previous == 0, 1, drones.system.model.decide(samples, previous))
+
+    changed = Engine(
+        replace(drones, system=replace(drones.system, model=replace(drones.system.model, decide=restless)))
+    )
+    changed.restore(taught.snapshot())
+    drifts = of_type(changed.feed(fleet_batch(drones.system, streams=300, seed=1)).events, "drift")
+    (drift,) = [each for each in drifts if each.kind == "provisional"]
+    assert drift.moved[0].measure == "misses" and drift.moved[0].now > 3 * drift.moved[0].baseline
+
+
 def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):
     engine = Engine(cars)
     firings = engine.feed(fleet_batch(cars.system, streams=100)).firings

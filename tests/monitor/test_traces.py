@@ -59,7 +59,7 @@ SAVED = {
     "quoted": '"' + CSV.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "title and empty rows": "Fleet 7, morning\n\n" + CSV.replace("\n", "\n,,,,\n\n", 9),
     "units": CSV.replace("time,rpm,speed", "Time (s),RPM,Speed [mph]"),
-    "grouped": CSV.replace(",", ";").replace(";10", ";10").replace(";1000.", ";1,000."),
+    "grouped": CSV.replace(",", ";").replace(";1000.", ";1,000."),
     "dates": clock("%Y-%m-%d %H:%M:%S"),
     "clock": clock("%H:%M:%S.000"),
 }
@@ -131,9 +131,10 @@ def test_a_bad_row_is_named_and_the_rest_go_on(read, line, reason):
         (CSV.replace("speed", "speed [km/h]"), "is not in mph"),
         (CSV.replace("throttle", "throttle,RPM"), 'both "rpm" and "RPM"'),
         ("time;rpm;speed;throttle\n0;1,250;3;1\n", "decimal mark or group thousands"),
+        ("[" + ",\n".join(LINES) + "]", "one JSON array"),
         (CSV.encode("utf-16"), "not UTF-8"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_ambiguous_file_is_refused_with_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):

@@ -19,6 +19,8 @@ BINS = 32
 BETS = 4
 """Two on a rise, then two on a fall."""
 AMPLE_DRAWS = 2000
+STEADY_TOLERANCE = 2.0
+"""A long stream may have its own habits, so it may be in a tail this many times as often as the fleet."""
 LOOSE_TOLERANCE = 3.0
 LOOSE_FLOOR = 0.01
 LOOSE_EVENT_FLOOR = 0.3
@@ -55,15 +57,16 @@ def calibrate(values: Floats, cohorts: Cohorts, binary: bool = False) -> Odds:
             continue
         streams = 1 + np.count_nonzero(np.diff(cohorts.streams[members]))
         draws = max(float(streams), len(members) / persistence.tiles_per_draw)
+        tolerance = {LOOSE: LOOSE_TOLERANCE, cohorts.steady: STEADY_TOLERANCE}.get(cohort, 1.0)
         if binary:
             edges[cohort, 0] = 0.5
-            winnings[cohort, :2] = _event_winnings(float(values[members].mean()), draws, cohort == LOOSE)
+            winnings[cohort, :2] = _event_winnings(float(values[members].mean()), draws, tolerance, cohort == LOOSE)
         else:
             edges[cohort, :-1] = np.sort(values[members])[_edge_ranks(len(members))]
-            winnings[cohort] = _rank_winnings(len(members), round(draws), cohort == LOOSE)
-    spacings = np.full(len(cohorts), max(LANES, persistence.spacing))
+            winnings[cohort] = _rank_winnings(len(members), round(draws), tolerance, cohort == LOOSE)
+    spacings = np.full(len(cohorts), persistence.spacing(at_least=LANES))
     # The loose bets have room for some dependence, and a lone stream cannot wait for sixteen lanes to fill.
-    spacings[LOOSE] = min(FOREVER, 2 * persistence.spacing)
+    spacings[LOOSE] = min(FOREVER, 2 * persistence.spacing(at_least=1))
     return Odds(edges, winnings, np.where(winnings.max(axis=(1, 2)) >= LEAST_ODDS, spacings, 0))
 
 
@@ -85,11 +88,10 @@ def _at_most(share: Floats | float, draws: float, loose: bool) -> Floats:
 
 
 @lru_cache(maxsize=1024)
-def _rank_winnings(count: int, draws: int, loose: bool) -> Floats:
+def _rank_winnings(count: int, draws: int, tolerance: float, loose: bool) -> Floats:
     """Likelihood ratios for a normal shift: of all tiles (dense), or of a minority (sparse)."""
     beyond = _at_most((count - 1 - _edge_ranks(count)) / count, draws, loose)
-    if loose:
-        beyond = np.minimum(1.0, LOOSE_FLOOR + LOOSE_TOLERANCE * beyond)
+    beyond = np.minimum(1.0, LOOSE_FLOOR * loose + tolerance * beyond)
     tails = np.concatenate([[1.0], beyond, [0.0]])
 
     def shifted(by: float) -> Floats:
@@ -102,13 +104,11 @@ def _rank_winnings(count: int, draws: int, loose: bool) -> Floats:
     return np.log(np.hstack([rising, rising[::-1]]))
 
 
-def _event_winnings(share: float, draws: float, loose: bool) -> Floats:
+def _event_winnings(share: float, draws: float, tolerance: float, loose: bool) -> Floats:
     """Likelihood ratios for odds 4 and 20 times those of the baseline, either way; for no event, then one."""
     winnings = np.zeros((2, BETS))
     for side, seen in enumerate((share, 1 - share)):
-        chance = float(_at_most(seen, draws, loose))
-        if loose:
-            chance = min(1.0, max(LOOSE_EVENT_FLOOR, LOOSE_TOLERANCE * chance))
+        chance = min(1.0, max(LOOSE_EVENT_FLOOR * loose, tolerance * float(_at_most(seen, draws, loose))))
         for size, factor in enumerate((4.0, 20.0)):
             fair = 1 - chance + chance * factor
             winnings[:: -1 if side else 1, 2 * side + size] = np.log([1 / fair, factor / fair])

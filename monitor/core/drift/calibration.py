@@ -5,14 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
-from stlwatch.monitor.core.drift.bets import Odds, calibrate
+from stlwatch.monitor.core.drift.bets import BETS, Odds, calibrate, no_odds
 from stlwatch.monitor.core.drift.cohorts import Cohorts
 from stlwatch.monitor.core.drift.dynamics import Dynamics
-from stlwatch.monitor.core.drift.scores import MEASURES, anchor_scores, library_scores, signal_scores
+from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES, anchor_scores, library_scores, signal_scores
 from stlwatch.monitor.core.library import Library
 from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Bits, Floats, Ints, Windows
 from stlwatch.simulators.system import System
+
+STREAMS_FOR_A_TRAIT = 40
+"""With fewer, the level of a signal that is a trait of its stream can hardly be judged."""
 
 
 class Calibration:
@@ -32,6 +35,11 @@ class Calibration:
             for score, values in enumerate(by_score)
         ]
 
+        if traffic.stream_count() < STREAMS_FOR_A_TRAIT:
+            # A value that never moved in a few streams may be theirs alone.
+            for column in np.flatnonzero(np.ptp(traffic.values[:, : len(system.signals)], axis=0) == 0).tolist():
+                self.odds[column * len(MEASURES) + LEVEL] = no_odds(self.cohorts)
+
     def verdicts_on(self, traffic: Traffic, ends: Ints) -> Bits:
         return self.library.screen(Windows(traffic.values, ends, self.system.window), traffic.previous[ends])
 
@@ -50,7 +58,10 @@ class Calibration:
     def anchor_odds(self, anchor: Anchor) -> list[Odds]:
         """For its share of traffic, and for its misses."""
         scores = self.anchor_scores(anchor, self.traffic, self.ends)
-        return [calibrate(values, self.cohorts, binary=True) for values in scores.T]
+        share, misses = (calibrate(values, self.cohorts, binary=True) for values in scores.T)
+        # An anchor that does better than its certificate has not broken it.
+        misses.winnings[:, :, BETS // 2 :] = 0
+        return [share, misses]
 
     def peers(self, cohorts: Ints, count: int = 1024) -> Ints:
         """Held-out tiles, as positions in `ends`, with the same mix of ages as tiles of these cohorts."""

@@ -13,6 +13,7 @@ LOOSE = 0
 LEAST_STREAMS = 100
 LEAST_STEADY_TILES = 4000
 LEAST_STEADY_AGE = 8 * LANES
+OWN_COHORT_AGES = 256
 AGE_BAND = 1.15
 
 
@@ -22,6 +23,10 @@ class Cohorts:
     """The cohort of each tile age; the last entry serves all greater ages."""
     members: list[Ints]
     """Per cohort, the baseline tiles that calibrate it."""
+    thin: list[int]
+    """Cohorts of one young age that have few streams. Their bets are fair, but weak."""
+    steady: int | None
+    """The cohort of streams that have settled, if the baseline's are long enough to have one."""
     streams: Ints
     ages: Ints
     """Of every baseline tile, held out or not; a stream's are together and in order."""
@@ -31,22 +36,25 @@ class Cohorts:
         calibrating = np.flatnonzero(held_out)
         members = [calibrating]
         oldest = int(ages.max(initial=0))
-        by_age, start = [], 0
+        by_age: list[int] = []
+        thin = []
         # While many streams reach an age, it has a cohort of its own, or shares one with its near neighbours.
-        while start <= oldest:
-            stop = min(oldest + 1, start + 1 if start < LANES else int(start * AGE_BAND))
+        while (start := len(by_age)) <= oldest:
+            stop = min(oldest + 1, start + 1 if start < OWN_COHORT_AGES else int(start * AGE_BAND))
             band = calibrating[(ages[calibrating] >= start) & (ages[calibrating] < stop)]
-            enough = len(np.unique(streams[band])) >= LEAST_STREAMS
-            if not enough and start >= LANES:
-                break
-            by_age += [len(members) if enough else LOOSE] * (stop - start)
-            members += [band] * enough
-            start = stop
+            if len(np.unique(streams[band])) < LEAST_STREAMS:
+                if start >= LANES:
+                    break
+                thin.append(len(members))
+            by_age += [len(members)] * (stop - start)
+            members.append(band)
         # Long recordings are taken to have settled, so they also speak for streams older than themselves.
         settled = calibrating[ages[calibrating] >= max(LANES, min(start, oldest // 2))]
         steady = oldest >= LEAST_STEADY_AGE and len(settled) >= LEAST_STEADY_TILES
         by_age.append(len(members) if steady else LOOSE)
-        return cls(np.array(by_age), members + [settled] * steady, streams, ages)
+        return cls(
+            np.array(by_age), members + [settled] * steady, thin, len(members) if steady else None, streams, ages
+        )
 
     def __len__(self) -> int:
         return len(self.members)
@@ -55,9 +63,9 @@ class Cohorts:
         return self.by_age[np.minimum(ages, len(self.by_age) - 1)]
 
     def count_loose(self, ages: Ints) -> Ints:
-        """All the tiles; those judged loosely at a stream's start; and those judged loosely later on."""
-        loose, young = self.of_ages(ages) == LOOSE, ages < min(LANES, 1 + self.ages.max())
-        return np.array([len(ages), (loose & young).sum(), (loose & ~young).sum()])
+        """All the tiles; those that thin cohorts judge; and those judged loosely."""
+        counts = np.bincount(self.of_ages(ages), minlength=len(self))
+        return np.array([len(ages), counts[self.thin].sum(), counts[LOOSE]])
 
     def shortfall(self, young: bool, length: int) -> str:
         """What the baseline would need for young, or old, loosely judged tiles to be judged in full."""

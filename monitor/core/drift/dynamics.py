@@ -9,6 +9,8 @@ from stlwatch.signals import Floats, Ints
 LEAF = -1
 LEAST_ROWS_TO_SPLIT = 500
 ROWS_TO_JUDGE_A_SPLIT = 768
+SPLIT_EFFORT = 64
+"""Candidate signals times all signals."""
 MOST_ROWS = 131_072
 ROWS_PER_COEFFICIENT = 8
 RIDGE = 1e-6
@@ -70,6 +72,8 @@ def _best_split(rows: Floats, width: int, enough: int) -> tuple[int, float]:
     usable = np.flatnonzero(np.minimum(above, len(rows) - above) >= max(enough, len(rows) // 8))
     if not len(usable):
         return LEAF, 0.0
+    # The work per candidate grows with the cube of the width. The rows are in random order, so this is a fair pick.
+    usable = np.sort(usable[rows[0, 1 + usable].argsort()][: max(1, SPLIT_EFFORT // width)])
     half = min(len(rows), max(ROWS_TO_JUDGE_A_SPLIT, 2 * enough)) // 2
     sample = rows[: 2 * half]
     halves = sample[sample[:, 1 + usable].argsort(axis=0, kind="stable").T.reshape(-1, half)]

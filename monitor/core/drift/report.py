@@ -44,9 +44,13 @@ def summarise(moved: list[Movement], contrast: Contrast | None = None) -> str:
         )
 
     # The first finding on each subject; the rest mostly say the same.
-    firsts = {movement.subject: movement for movement in reversed(moved)}
-    leading = [movement for movement in moved if firsts[movement.subject] is movement][:MOVEMENTS_IN_SUMMARY]
+    firsts: dict[str, Movement] = {}
+    for movement in moved:
+        firsts.setdefault(movement.subject, movement)
+    leading = list(firsts.values())[:MOVEMENTS_IN_SUMMARY]
     summary = "; ".join(map(phrase, leading)) + " in the baseline."
+    if len(firsts) > 1 and all(movement.measure in MEASURES[BIAS:] for movement in moved):
+        summary = f"How {', '.join(firsts)} move together has changed, and any may be the cause: {summary}"
     if contrast and contrast.new_share is not None and contrast.baseline_share is not None:
         summary += (
             f" In {percent(contrast.new_share)} of the drifted windows and {percent(contrast.baseline_share)} "

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from scipy.special import logit
 
 from stlwatch.explainer.anchors.pool import unpack
 from stlwatch.monitor.core.drift.dynamics import LEAF, LEAST_UNIT, Dynamics
@@ -9,8 +10,10 @@ from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Bits, Floats, Ints
 
 MEASURES = ("level", "step", "bias", "error")
-"""The mean; the median absolute step; the median residual of the dynamics; the median absolute residual."""
+"""The mean; the mean absolute step; the median residual of the dynamics; the median absolute residual."""
 LEVEL, STEP, BIAS, ERROR = range(len(MEASURES))
+# Logistic: noise with a hard edge would make the least shift past that edge look impossible.
+NOISE = 0.2 * logit((np.arange(4096) + 0.5) / 4096)
 
 
 def signal_scores(
@@ -56,13 +59,12 @@ def _median(values: Floats) -> float:
 
 @njit(cache=True, inline="always")
 def _noise(stream: int, age: int, value: float, score: int) -> float:
-    """Logistic, by splitmix64's mixer. Noise with a hard edge would make the least shift past it look impossible."""
+    """Chosen by splitmix64's mixer."""
     word = np.uint64(stream) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(age * 1024 + score)
     word ^= np.float64(value).view(np.uint64)
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    uniform = (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
-    return 0.2 * np.log(uniform / (1 - uniform))
+    return NOISE[word >> np.uint64(52)]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -101,14 +103,18 @@ def _scores(
                 for column in range(len(design)):
                     residual -= coefficients[node, signal, column] * design[column]
                 residual = residual * deviation[signal] if in_units else residual / units[node, signal]
-                per_step[signal, STEP, step] = abs(series[row + 1, signal] - series[row, signal])
                 per_step[signal, BIAS, step], per_step[signal, ERROR, step] = residual, abs(residual)
         for signal in range(width):
-            total = 0.0
-            for lag in range(length):
-                total += series[end - lag, signal]
+            total, travel = series[end, signal], 0.0
+            for row in range(end - length + 1, end):
+                total += series[row, signal]
+                # Not a median: a polled signal stands still on most steps, even when it is healthy.
+                travel += abs(series[row + 1, signal] - series[row, signal])
             for measure in range(4):
-                score = total / length if measure == LEVEL else _median(per_step[signal, measure])
+                if measure <= STEP:
+                    score = total / length if measure == LEVEL else travel / max(1, length - 1)
+                else:
+                    score = _median(per_step[signal, measure])
                 if not in_units:
                     blur = LEAST_UNIT * deviation[signal] if measure <= STEP else 1.0
                     score += blur * _noise(streams[end], ages[end], series[end, 0], 4 * signal + measure)

@@ -4,11 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from stlwatch.monitor.core.drift.calibration import Calibration
+from stlwatch.monitor.core.drift.calibration import STREAMS_FOR_A_TRAIT, Calibration
 from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES
 
 LOOSE_SHARE_TOLERATED = 0.05
-INDEPENDENT_STREAMS_FOR_A_TRAIT = 40
 
 
 class Episode(BaseModel):
@@ -54,7 +53,7 @@ def drift_status(calibration: Calibration, episodes: list[Episode], tiles: int, 
     if unjudged:
         lacking.append(
             f"the level of {', '.join(unjudged)} changes too slowly to be judged from so little; the baseline has "
-            f"{calibration.traffic.stream_count():,} of the {INDEPENDENT_STREAMS_FOR_A_TRAIT} streams that would do"
+            f"{calibration.traffic.stream_count():,} of the {STREAMS_FOR_A_TRAIT} streams that would do"
         )
     state: Literal["drift", "uncalibrated", "no-drift"] = "uncalibrated" if lacking else "no-drift"
     return DriftStatus(

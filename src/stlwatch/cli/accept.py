@@ -16,7 +16,7 @@ def accept(
     state: Annotated[Path, Option(help="The state folder of a service or a replay.")],
     out: Annotated[Path, Option(help="The new baseline file. It must not exist yet.")],
 ) -> None:
-    """Make a new baseline from a run's provisional anchors and regions, and from its traffic if that drifted."""
+    """Make a new baseline from what a run has learned."""
     from stlwatch.monitor.adapters.baselines import save_baseline
     from stlwatch.monitor.adapters.journal import Journal
     from stlwatch.monitor.core import accepting

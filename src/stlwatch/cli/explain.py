@@ -47,7 +47,7 @@ def explain(
     log_steps: Annotated[bool, Option("--log-steps", help="Print each roll-out to standard error.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Explain a stored decision, or a published case at the paper's precision and margin."""
+    """Explain a stored decision or a published case."""
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
     if plot or dag:
         from stlwatch.explainer.anchors import pictures
@@ -121,7 +121,7 @@ def score(
     risk: options.Risk = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure the precision and coverage of a rule of your own, on a baseline's held-out traffic."""
+    """Measure the precision and coverage of your own rule."""
     from stlwatch.explainer.anchors.parse import parse_formula
     from stlwatch.explainer.anchors.scoring import score_rule
     from stlwatch.simulators.catalog import load_system

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from stlwatch.cli import options
-from stlwatch.cli.printing import progress_bar, say, say_json
+from stlwatch.cli.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 
@@ -28,7 +28,7 @@ def learn(
     budget: options.Budget = None,
     seed: options.Seed = None,
 ) -> None:
-    """Learn a baseline: a library of anchors, and what healthy traffic looks like."""
+    """Learn a baseline of anchors and healthy traffic."""
     from stlwatch.monitor.adapters.baselines import save_baseline
     from stlwatch.monitor.adapters.traces import read_trace
     from stlwatch.monitor.core.learning import BASELINE_FLEET, learn_baseline, record, record_simulation
@@ -87,10 +87,10 @@ def baseline_lines(baseline: "Baseline") -> list[str]:
 
 
 def _library_line(manifest: "Manifest") -> str:
-    source, record = f"{manifest.samples:,} samples of {manifest.streams:,} streams", manifest.record
+    source, record = f"{manifest.samples:,} samples of {counted(manifest.streams, 'stream')}", manifest.record
     if not manifest.anchors:
         return f"No anchor could be certified from {source}; firings will get local anchors."
     return (
-        f"{len(manifest.anchors)} anchors, from {source}, cover {record.covered:.1%} of held-out windows at a "
-        f"precision of {record.precision:.1%}, and explain {record.firings_explained:.1%} of firings."
+        f"{counted(len(manifest.anchors), 'anchor')} from {source}: {record.covered:.1%} of held-out windows covered, "
+        f"at a precision of {record.precision:.1%}; {record.firings_explained:.1%} of firings explained."
     )

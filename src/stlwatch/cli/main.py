@@ -45,8 +45,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except ValidationError as error:
         option, _, problem = first_problem(error).partition(": ")
         _fail(f"--{option.replace('_', '-')}: {problem}", code=2)
-    except (StlwatchError, sqlite3.Error) as error:
+    except StlwatchError as error:
         _fail(str(error))
+    except sqlite3.Error as error:
+        _fail(f"cannot use the state folder: {error}")
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     sys.exit(code or 0)

@@ -18,6 +18,10 @@ def say(*lines: str, to_error: bool = False) -> None:
         print(plain, file=sys.stderr if to_error else sys.stdout, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def say_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
@@ -93,8 +97,8 @@ def status_lines(status: Fields) -> list[str]:
     drift = status["drift"]
     covered = f"{status['covered'] / status['windows']:.1%}" if status["windows"] else "none"
     return [
-        f"{status['samples']:,} samples from {status['streams']:,} streams, {status['rejected']:,} rejected; "
-        f"{covered} of {status['windows']:,} full windows are inside an anchor",
+        f"{counted(status['samples'], 'sample')} from {counted(status['streams'], 'stream')}, "
+        f"{status['rejected']:,} rejected; {covered} of {status['windows']:,} full windows are inside an anchor",
         f"status: {drift['state']}",
         *(f"  {episode['summary']}" for episode in drift["episodes"]),
         *(f"  {need}" for need in drift["lacking"]),

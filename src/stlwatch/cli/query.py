@@ -54,7 +54,7 @@ def query(
 def status(
     source: Source = None, url: Url = None, state: options.StateFolder = None, as_json: options.AsJson = False
 ) -> None:
-    """Show whether the fleet has drifted, each anchor's live precision, and what is still trusted."""
+    """Show drift, live precision and what is still trusted."""
     from stlwatch.explainer.anchors.wording import KIND_WORDS
 
     place = _located(source, url, state)

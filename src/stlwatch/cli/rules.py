@@ -37,7 +37,7 @@ def rules(
     seed: Annotated[int, Option(min=0, help="The random seed.")] = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find a table's best and worst regions, the short rules that mark them, and advice for a row."""
+    """Find the short rules behind a table's best and worst rows."""
     from stlwatch.api import tables
 
     if row and value:

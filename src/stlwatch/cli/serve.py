@@ -40,7 +40,7 @@ def serve(
     budget: options.Budget = None,
     seed: options.Seed = None,
 ) -> None:
-    """Run the whole job on a Kafka topic, with metrics and an HTTP API."""
+    """Run the whole job on a Kafka topic."""
     import asyncio
 
     from stlwatch.monitor.adapters.kafka import Topic

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from stlwatch.cli.options import DEFAULT_TOPIC, SystemName, TopicName, check_output
-from stlwatch.cli.printing import say
+from stlwatch.cli.printing import counted, say
 from stlwatch.errors import InputError
 
 
@@ -61,4 +61,4 @@ def simulate(
 
         target = Topic(kafka, topic)
         asyncio.run(publish(target, messages(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions)), partitions))
-    say(f"wrote {streams * steps:,} samples from {streams:,} streams to {out or topic}", to_error=True)
+    say(f"wrote {streams * steps:,} samples from {counted(streams, 'stream')} to {out or topic}", to_error=True)
