@@ -1,0 +1,83 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy as np
+
+from stlwatch.cli.options import obtain_baseline
+from stlwatch.explainer.anchors.population import Population
+from stlwatch.networks.weights import cache_folder
+from stlwatch.signals import Windows
+from stlwatch.simulators.catalog import load_system
+
+ROOT = Path(__file__).parents[1]
+SYSTEMS = ("transmission", "acas-xu")
+UV = [sys.executable, "-m", "uv", "--quiet"]
+PEERS = {"alibi": ["alibi==0.9.6", "click==8.5.1", "onnxruntime==1.32.0"], "river": ["river==0.28.0"]}
+
+
+def row(*cells):
+    """A line of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def timed(work):
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def stlwatch(*arguments):
+    """Runs a command. Returns its seconds and its peak memory in MB."""
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "stlwatch", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def default_baseline(name):
+    return obtain_baseline(load_system(name), None)[0]
+
+
+def data(name):
+    return Path(os.environ["STLWATCH_DATA"], name)
+
+
+def fresh_fleet(system, streams, seed):
+    """Every full window of a fleet that no baseline has seen."""
+    values, decisions = system.simulator(np.random.default_rng(seed), streams, 60, {}, 0)
+    ends, decisions = (60 * np.arange(streams)[:, None] + np.arange(3, 60)).ravel(), decisions.ravel()
+    series = system.with_derived(values).reshape(60 * streams, -1)
+    return Population(Windows(series, ends, 4), decisions[ends], decisions[ends - 1], ends // 60)
+
+
+def run_peer(name, **arrays):
+    """Runs peers/<name>_peer.py on some arrays, in an environment of its own. Returns what it prints, as JSON."""
+    environment = cache_folder() / "peers" / name
+    subprocess.run([*UV, "venv", "--allow-existing", "--python", sys.executable, environment], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", environment, *PEERS[name]], check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "input.npz"), **arrays)
+        command = [
+            environment / "bin" / "python",
+            ROOT / "benchmarks" / "peers" / f"{name}_peer.py",
+            f"{folder}/input.npz",
+        ]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])

@@ -1,0 +1,156 @@
+"""False alarms and delays of drift detection on simulated fleets, beside river's ADWIN."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from common import SYSTEMS, default_baseline, header, row, run_peer
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.learning import learn_baseline, record_simulation
+from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
+from stlwatch.simulators.sensors import scaled
+from stlwatch.simulators.system import Fault
+
+HEALTHY_RUNS, FAULTY_RUNS = 20, 5
+SHAPES = {
+    "staggered": {"streams": 3000},
+    "lockstep": {"streams": 3000, "lockstep": True},
+    "one stream": {"streams": 1, "steps": 180_000},
+}
+BASELINES = {
+    "4,000 streams, 1 % noise": {"streams": 4000, "noise": 0.01},
+    "2,000 streams, 1 % noise": {"streams": 2000, "noise": 0.01},
+    "300 streams, 1 % noise": {"streams": 300, "noise": 0.01},
+    "20 streams of 12,000": {"streams": 20, "steps": 12_000},
+    "1 stream of 3,000, 1 % noise": {"streams": 1, "steps": 3000, "noise": 0.01},
+}
+
+
+def late(values, _):
+    return values[:, np.maximum(0, np.arange(values.shape[1]) - 1)]
+
+
+# Written after the detector's design was fixed, and never used to tune it.
+LATER_FAULTS = {
+    "transmission": {
+        "speed 3 mph high": Fault("", sensors={"speed": lambda x, _: x + 3}),
+        "rpm 5 % high": Fault("", sensors={"rpm": scaled(1.05)}),
+        "throttle a step late": Fault("", sensors={"throttle": late}),
+        "speed in steps of 5": Fault("", sensors={"speed": lambda x, _: 5 * np.round(x / 5)}),
+        "speed creeps 0.1 mph a step": Fault("", sensors={"speed": lambda x, _: x + 0.1 * np.arange(x.shape[1])}),
+        "jerky drivers": Fault("", world={"throttle_step": 0.25}),
+    },
+    "acas-xu": {
+        "theta in degrees": Fault("", sensors={"theta": scaled(180 / np.pi)}),
+        "psi's sign flipped": Fault("", sensors={"psi": scaled(-1)}),
+        "v_own in knots": Fault("", sensors={"v_own": scaled(0.5925)}),
+        "rho a step late": Fault("", sensors={"rho": late}),
+        "theta 0.1 rad off": Fault("", sensors={"theta": lambda x, _: x + 0.1}),
+        "head-on intruders only": Fault("", world={"intruder_headings": (np.pi - 0.3, np.pi + 0.3)}),
+    },
+}
+
+
+def watch(baseline, fleet):
+    """The times of drift events, and whether any region turned suspect."""
+    events = Engine(baseline).feed(Batch.of_fleet(fleet)).events
+    return [event.time for event in events if event.type == "drift"], any(event.type == "suspect" for event in events)
+
+
+def median(delays):
+    """A missed fault counts as an endless delay."""
+    found = sum(np.isfinite(delays))
+    middle = f"{np.median(delays):g}" if np.isfinite(np.median(delays)) else "missed"
+    return middle if found == len(delays) else f"{middle} ({found} of {len(delays)})"
+
+
+def delay(fleet, times):
+    return min([time - fleet.first_fault_time for time in times if time >= fleet.first_fault_time], default=np.inf)
+
+
+def false_alarms(baseline):
+    system = baseline.system
+    header(
+        f"{system.name}: healthy runs that alarm, of {HEALTHY_RUNS} (that make a region suspect)",
+        *SHAPES,
+        "First fault's delay",
+    )
+    for name, plan in {"default": None, **BASELINES}.items():
+        if plan:
+            baseline = learn_baseline(system, record_simulation(system, FleetPlan(**plan, seed=999)), SearchSettings())
+        noise, cells = (plan or {}).get("noise", 0), []
+        for shape in SHAPES.values():
+            fleets = (
+                simulate_fleet(system, FleetPlan(**shape, noise=noise, seed=seed)) for seed in range(HEALTHY_RUNS)
+            )
+            runs = [watch(baseline, fleet) for fleet in fleets]
+            cells.append(f"{sum(bool(times) for times, _ in runs)} ({sum(suspect for _, suspect in runs)})")
+        shape = (
+            {"streams": 1, "steps": 20_000, "fault_from_step": 6000} if "steps" in (plan or {}) else {"streams": 1500}
+        )
+        plans = (
+            FleetPlan(**shape, noise=noise, fault=next(iter(system.faults)), seed=seed) for seed in range(FAULTY_RUNS)
+        )
+        fleets = (simulate_fleet(system, each) for each in plans)
+        row(name, *cells, median([delay(fleet, watch(baseline, fleet)[0]) for fleet in fleets]))
+
+
+def delays(baseline):
+    system = replace(baseline.system, faults={**baseline.system.faults, **LATER_FAULTS[baseline.system.name]})
+    fleets = {
+        (fault, share, seed): simulate_fleet(
+            system, FleetPlan(streams=3000, fault=fault, fault_share=share, fault_from_stream=1500, seed=100 + seed)
+        )
+        for fault in system.faults
+        for share in (1.0, 0.1)
+        for seed in range(FAULTY_RUNS)
+    }
+    ours = {key: delay(fleet, watch(baseline, fleet)[0]) for key, fleet in fleets.items()}
+    raw = baseline.traffic.values[:, : len(system.signals)]
+    varying = raw.std(axis=0) > 0
+
+    def standardised(runs):
+        return np.array(
+            [((run.values - raw.mean(axis=0))[:, varying] / raw.std(axis=0)[varying]).astype("f4") for run in runs]
+        )
+
+    peer = run_peer(
+        "river",
+        healthy=standardised(
+            simulate_fleet(system, FleetPlan(streams=3000, seed=seed)) for seed in range(HEALTHY_RUNS)
+        ),
+        faulty=standardised(fleets.values()),
+        onsets=[fleet.times.searchsorted(fleet.first_fault_time) for fleet in fleets.values()],
+    )
+    theirs = {
+        key: np.inf if at is None else delay(fleet, [fleet.times[at]])
+        for (key, fleet), at in zip(fleets.items(), peer["alarms"], strict=True)
+    }
+
+    def line(label, faults):
+        columns = ((delays, share) for share in (1.0, 0.1) for delays in (ours, theirs))
+        row(
+            label,
+            *(
+                median([d for (fault, part, _), d in delays.items() if fault in faults and part == share])
+                for delays, share in columns
+            ),
+        )
+
+    header(f"{system.name}: median delay, s", "All faulty", "ADWIN", "A tenth faulty", "ADWIN")
+    for label, faults in (
+        ("**bundled faults**", baseline.system.faults),
+        ("**later faults**", LATER_FAULTS[system.name]),
+    ):
+        for fault in faults:
+            line(fault, [fault])
+        line(label, faults)
+    print(f"\nADWIN's delta is {peer['delta']:g}; it alarms in {peer['false_alarms']} of {HEALTHY_RUNS} healthy runs.")
+
+
+if __name__ == "__main__":
+    for name in SYSTEMS:
+        delays(default_baseline(name))
+        false_alarms(default_baseline(name))

@@ -1,0 +1,80 @@
+"""Replay of a million ACAS Xu samples by the command line, against bare inference and a per-sample loop."""
+
+import json
+import tempfile
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from common import default_baseline, fresh_fleet, header, row, stlwatch, timed
+from stlwatch.monitor.core.monitors import Monitor
+from stlwatch.networks.graphs import to_onnx
+from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.runtime import onnxruntime
+from stlwatch.networks.weights import acas_xu_files
+
+ROUNDS = 5
+LOOP_SAMPLES = 3000
+TRACES = {
+    "16,667 streams of 60, JSON Lines": ("a.jsonl", "--streams", 16_667),
+    "the same with a fault": ("b.jsonl", "--streams", 16_667, "--fault", "noisy-rho"),
+    "the same in lockstep": ("c.jsonl", "--streams", 16_667, "--lockstep"),
+    "the same in CSV": ("d.csv", "--streams", 16_667),
+    "one stream, JSON Lines": ("e.jsonl", "--streams", 1, "--steps", 1_000_020),
+}
+baseline = default_baseline("acas-xu")
+system = baseline.system
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+sessions = [onnxruntime.InferenceSession(to_onnx(read_nnet(acas_xu_files()[f"{p}_1"])), options) for p in range(1, 6)]
+
+
+def bare_rate():
+    inputs = {"input": fresh_fleet(system, 100, seed=0).windows.series[:4096, :5].astype(np.float32)}
+    return 250 * 4096 / timed(lambda: [sessions[0].run(None, inputs) for _ in range(250)])[0]
+
+
+def loop_rate(trace):
+    """What a user would write. It is spared a set of monitors per stream, which would take far longer to build."""
+    monitors = [Monitor(anchor.condition, system.all_signals) for anchor in (baseline.anchors * 2)[:30]]
+    advisories = {}
+
+    def loop(lines):
+        for line in lines:
+            record = json.loads(line)
+            raw = np.array([[record[signal.name] for signal in system.signals]])
+            scores = sessions[advisories.get(record["stream"], 0)].run(None, {"input": raw[:, :5].astype(np.float32)})
+            advisories[record["stream"]] = scores[0].argmin()
+            sample = system.with_derived(raw)[0].tolist()
+            for monitor in monitors:
+                monitor.update(sample)
+
+    with trace.open() as file:
+        return LOOP_SAMPLES / timed(lambda: loop(islice(file, LOOP_SAMPLES)))[0]
+
+
+with tempfile.TemporaryDirectory() as name:
+    folder = Path(name)
+
+    def replay(trace):
+        return stlwatch("replay", "acas-xu", folder / trace, "--explain", "none", "--events", folder / "events")
+
+    stlwatch("simulate", "acas-xu", "--streams", 10, "--out", folder / "tiny.jsonl")
+    header("Trace", "Samples a second", "Of bare onnxruntime", "Times the loop", "Peak memory")
+    limits = []
+    for label, (trace, *plan) in TRACES.items():
+        stlwatch("simulate", "acas-xu", "--out", folder / trace, *plan)
+        rounds = [
+            (*replay(trace), replay("tiny.jsonl")[0], bare_rate(), loop_rate(folder / "a.jsonl")) for _ in range(ROUNDS)
+        ]
+        seconds, memory, start_up, bare, loop = map(median, zip(*rounds, strict=True))
+        rate = (1_000_020 - 600) / (seconds - start_up)
+        limits.append((bare, loop, start_up))
+        row(label, f"{rate:,.0f}", f"1/{bare / rate:.1f}", f"{rate / loop:.0f}", f"{memory:.0f} MB")
+    print(
+        "\nBare onnxruntime: {:,.0f} a second. The loop: {:,.0f}. Start-up: {:.1f} s.".format(
+            *map(median, zip(*limits, strict=True))
+        )
+    )
