@@ -69,7 +69,8 @@ with tempfile.TemporaryDirectory() as name:
         rounds = [
             (*replay(trace), replay("tiny.jsonl")[0], bare_rate(), loop_rate(folder / "a.jsonl")) for _ in range(ROUNDS)
         ]
-        seconds, memory, start_up, bare, loop = map(median, zip(*rounds, strict=True))
+        # The best of each: start-up is subtracted, so a slow one would flatter the rate.
+        (seconds, _, start_up, _, _), (_, memory, _, bare, loop) = np.min(rounds, axis=0), np.max(rounds, axis=0)
         rate = (1_000_020 - 600) / (seconds - start_up)
         limits.append((bare, loop, start_up))
         row(label, f"{rate:,.0f}", f"1/{bare / rate:.1f}", f"{rate / loop:.0f}", f"{memory:.0f} MB")
