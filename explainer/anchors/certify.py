@@ -29,7 +29,7 @@ def clustered_floor(hits: Ints, matches: Ints, risk: float) -> float:
     share = right.sum() / sizes.sum()
     variance = len(sizes) / (len(sizes) - 1) * ((right - share * sizes) ** 2).sum() / sizes.sum() ** 2
     effective = min(sizes.sum(), share * (1 - share) / variance) if variance > 0 else sizes.sum()
-    return precision_floor(share * effective, effective, risk)
+    return precision_floor(float(share * effective), float(effective), risk)
 
 
 def measure(matched: Bools, agrees: Bools, total: int, risk: float, clusters: Ints | None = None) -> Measured:

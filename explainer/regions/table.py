@@ -114,7 +114,7 @@ class Clustering:
 
     @cached_property
     def _worst_to_best(self) -> Ints:
-        return np.lexsort((self._lead, [leaf.rank for leaf in self.leaves]))
+        return np.lexsort((self._lead, self._beats.sum(axis=1)))
 
     @property
     def best(self) -> Leaf:
