@@ -120,9 +120,9 @@ class Journal:
                     (DRIFTED_SAMPLES_KEPT,),
                 )
             db.executemany(
-                "DELETE FROM events WHERE type = ?1 AND seq <= "
-                "(SELECT seq FROM events WHERE type = ?1 ORDER BY seq DESC LIMIT 1 OFFSET ?2)",
-                [(kind, EVENTS_KEPT_PER_TYPE) for kind in EVENT_TYPES],
+                "DELETE FROM events WHERE type = :type AND seq <= "
+                "(SELECT seq FROM events WHERE type = :type ORDER BY seq DESC LIMIT 1 OFFSET :kept)",
+                [{"type": kind, "kept": EVENTS_KEPT_PER_TYPE} for kind in EVENT_TYPES],
             )
         db.execute("PRAGMA synchronous = NORMAL")
 

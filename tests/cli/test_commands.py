@@ -147,6 +147,16 @@ def test_a_baseline_of_another_model_or_format_is_refused(cli, transmission, tmp
     assert "format 2" in cli("query", "run", fails=True)
 
 
+def test_frequent_events_do_not_push_rare_ones_out_of_the_store(cli, monkeypatch):
+    monkeypatch.setattr("stlwatch.monitor.adapters.journal.EVENTS_KEPT_PER_TYPE", 10)
+    cli("simulate", "transmission", "--fault", "trailer", "--out", "a.jsonl")
+    events = replayed(cli, "transmission", "a.jsonl", "--explain", "none", "--state", "run")
+    stored = json.loads(cli("query", "run", "--limit", 1000, "--json"))[::-1]
+    for kind in ("decision", "drift"):
+        written, kept = ([event for event in each if event["type"] == kind] for each in (events, stored))
+        assert kept == written[-10:] != []
+
+
 def test_users_text_stays_text(cli, tmp_path):
     name = "'); DROP TABLE events; --\x1b[2J[bold]"
     (tmp_path / "a.jsonl").write_text(json.dumps({"stream": name, "time": 0, "rpm": 0, "speed": 99, "throttle": 0}))
