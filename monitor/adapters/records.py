@@ -37,9 +37,11 @@ def count_lines(text: bytes) -> int:
 
 
 @lru_cache(maxsize=64)
-def _flat_record_decoder(slots: tuple[tuple[str, str], ...]) -> msgspec.json.Decoder:
-    fields: list[Any] = [(slot, float | None, None) for slot, _ in slots]
-    return msgspec.json.Decoder(msgspec.defstruct("Flat", fields, rename=dict(slots), gc=False))
+def _flat_record_decoder(number_names: tuple[str, ...]) -> msgspec.json.Decoder:
+    """Users' names need not be identifiers, so the struct's fields stand in for them."""
+    stand_ins = {f"field{at}": name for at, name in enumerate(number_names)}
+    fields: list[Any] = [(stand_in, float | None, None) for stand_in in stand_ins]
+    return msgspec.json.Decoder(msgspec.defstruct("Flat", fields, rename=stand_ins, gc=False))
 
 
 class RecordDecoder:
@@ -118,8 +120,7 @@ class RecordDecoder:
 
     def _blank_out_others(self, text: bytes, names: dict[str, str]) -> bytes:
         """Each line that is not a flat record becomes an empty one."""
-        slots = {f"field{at}": names[field] for at, field in enumerate(self._fields.numbers)}
-        check = _flat_record_decoder(tuple(slots.items())).decode
+        check = _flat_record_decoder(tuple(names[field] for field in self._fields.numbers)).decode
         lines = text.split(b"\n")
         for at, line in enumerate(lines[:-1]):
             try:
@@ -184,6 +185,5 @@ class RecordDecoder:
         if field == "time" and type(value) is str and not value.replace(".", "").isdigit():
             seconds = seconds_of(value)
             return seconds, None if seconds is not None else f'"time" is {shown(value)}; {TIME_ADVICE}'
-        return None, f'"{field}" is {shown(value)}, not a JSON number' + (
-            "; numbers take no quotes" if type(value) is str else ""
-        )
+        advice = "; numbers take no quotes" if type(value) is str else ""
+        return None, f'"{field}" is {shown(value)}, not a JSON number{advice}'

@@ -51,10 +51,9 @@ class Cohorts:
         # Long recordings are taken to have settled, so they also speak for streams older than themselves.
         settled = calibrating[ages[calibrating] >= max(LANES, min(start, oldest // 2))]
         steady = oldest >= LEAST_STEADY_AGE and len(settled) >= LEAST_STEADY_TILES
-        by_age.append(len(members) if steady else LOOSE)
-        return cls(
-            np.array(by_age), members + [settled] * steady, thin, len(members) if steady else None, streams, ages
-        )
+        if not steady:
+            return cls(np.array([*by_age, LOOSE]), members, thin, None, streams, ages)
+        return cls(np.array([*by_age, len(members)]), [*members, settled], thin, len(members), streams, ages)
 
     def __len__(self) -> int:
         return len(self.members)

@@ -41,7 +41,7 @@ class DriftDetector:
         self._history = History(self._length, max(256, HISTORY_SAMPLES // self._length))
         self.episodes: dict[str, Episode] = {}
         self._counts = np.zeros(3, np.int64)
-        """Tiles in all, and those judged loosely: young, and old."""
+        """Tiles in all, those that thin cohorts judged, and those judged loosely."""
 
     def watch_anchor(self, index: int, anchor: Anchor) -> None:
         for which, odds in enumerate(self._calibration.anchor_odds(anchor)):

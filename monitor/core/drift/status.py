@@ -33,7 +33,7 @@ def own_shortfalls(calibration: Calibration) -> list[str]:
 
 
 def drift_status(calibration: Calibration, episodes: list[Episode], tiles: int, young: int, old: int) -> DriftStatus:
-    """`young` and `old` count the tiles that were judged only loosely."""
+    """`young` counts the tiles that thin cohorts judged, and `old` those of an age that the baseline lacks."""
     system, lacking = calibration.system, []
     if not tiles:
         lacking.append(f"no stream has had {system.window} samples in a row yet")
