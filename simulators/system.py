@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stlwatch.signals import Floats, Ints, Signal
+from stlwatch.signals import Bits, Floats, Ints, Signal
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,18 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
+class Guard:
+    """A system's own check of each decision."""
+
+    requirement: str
+    outcomes: tuple[str, ...]
+    """One of them is "violation"."""
+    judge: Callable[[Floats, Ints, Ints], tuple[Ints, Bits]]
+    """From raw signals (n, signal), previous decisions and decisions, to each one's outcome and, as a bit per
+    decision, the allowed ones that would have passed."""
+
+
+@dataclass(frozen=True, slots=True)
 class System:
     name: str
     period: float
@@ -55,6 +67,11 @@ class System:
     """From raw signals (n, signal) to derived ones (n, derived)."""
     simulator: Simulator | None = None
     faults: Mapping[str, Fault] = field(default_factory=dict)
+    requirements: Mapping[str, str] = field(default_factory=dict)
+    """The user's own STL, by name."""
+    guard: Guard | None = None
+    model_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Per signal, the values that the model was made for."""
     stream_noun: str = "stream"
     decision_noun: str = "decision"
     file: Path | None = None

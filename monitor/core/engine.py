@@ -66,7 +66,7 @@ class Engine:
         if anchor and explanation.source == "local":
             self._probation.admit(anchor)
         elif anchor and explanation.source == "fleet" and not (self._is_crowded() and self._covers(firing)):
-            self._join(anchor)
+            self.join(anchor)
         return firing.explained_by(explanation)
 
     def status(self) -> Status:
@@ -91,7 +91,7 @@ class Engine:
     def restore(self, snapshot: dict[str, Any]) -> None:
         """Into a new engine with the same baseline."""
         for anchor in snapshot["provisional"]:
-            self._join(Anchor.of(anchor))
+            self.join(Anchor.of(anchor))
         self._totals, self._joined = Counter(snapshot["totals"]), snapshot["joined"]
         self.library.tallies, self.provisional.tallies = snapshot["tallies"].copy()
         for name, part in self._parts().items():
@@ -150,7 +150,7 @@ class Engine:
     def _promotions(self, step: Step) -> list[Placed]:
         events: list[Placed] = []
         for anchor in self._probation.observe(step.traffic, step.ends):
-            if self._join(anchor):
+            if self.join(anchor):
                 row = int(step.arrivals.rows[-1])
                 event = Promoted(
                     id=f"promoted:{self.system.name}:{anchor.id}",
@@ -173,7 +173,7 @@ class Engine:
         held = self.provisional.screen(window, np.array([names.index(event.previous)]))
         return bool(self.provisional.right(held, np.array([names.index(event.decision)]))[0])
 
-    def _join(self, anchor: Anchor) -> bool:
+    def join(self, anchor: Anchor) -> bool:
         """With no room the oldest gives way, unless that could end an episode: learning must not hide drift."""
         known = any(anchor.id == other.id for other in (*self.library.anchors, *self.provisional.anchors))
         if known or (self._is_crowded() and "provisional" in self.drift.episodes):

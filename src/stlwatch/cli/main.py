@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
+import importlib
+import importlib.util
 import os
 import sqlite3
 import sys
@@ -8,7 +10,6 @@ from typing import NoReturn
 import typer
 from pydantic import ValidationError
 
-from stlwatch.cli import accept, demo, explain, learn, query, replay, rules, serve, simulate
 from stlwatch.cli.printing import say
 from stlwatch.errors import StlwatchError, first_problem
 
@@ -17,21 +18,25 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
 )
-for command in (
-    demo.demo,
-    simulate.simulate,
-    learn.learn,
-    learn.anchors,
-    replay.replay,
-    serve.serve,
-    query.query,
-    query.status,
-    explain.explain,
-    explain.score,
-    accept.accept,
-    rules.rules,
-):
-    app.command()(command)
+COMMANDS = {
+    "demo": ["demo"],
+    "init": ["init"],
+    "simulate": ["simulate"],
+    "learn": ["learn", "anchors"],
+    "replay": ["replay"],
+    "check": ["check"],
+    "serve": ["serve"],
+    "query": ["query", "status"],
+    "explain": ["explain", "score"],
+    "accept": ["accept"],
+    "rules": ["rules"],
+    "verify": ["verify"],
+    "attribute": ["attribute", "rank"],
+}
+for module, names in COMMANDS.items():
+    if importlib.util.find_spec(f"stlwatch.cli.{module}"):
+        for name in names:
+            app.command()(getattr(importlib.import_module(f"stlwatch.cli.{module}"), name))
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
