@@ -106,7 +106,7 @@ def _acas_xu() -> Case:
         flying = np.arange(len(rho))
         for step in range(longest):
             history[flying, step], ends[flying] = state[:, :3], step
-            stays = acas_xu.model.decide(state[:, None], np.full(len(state), strong_right)) == strong_right
+            stays = acas_xu.decide(state[:, None], np.full(len(state), strong_right)) == strong_right
             left[flying[~stays]] = True
             flying, state = flying[stays], fly(state[stays], TURN_RATES[strong_right])
         kept = np.flatnonzero(ends >= length - 1)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from stlwatch.errors import ModelError
 from stlwatch.signals import Bits, Floats, Ints, Signal
 
 
@@ -17,6 +18,8 @@ class Model:
     depth: int = 1
     """How many of the newest samples it reads."""
     uses_previous: bool = True
+    scores: Callable[[Floats, Ints], Floats] | None = None
+    """From the same arguments as `decide`, to a score of shape (n, decision). Higher is more favoured."""
 
 
 class Simulator(Protocol):
@@ -61,7 +64,8 @@ class System:
     signals: tuple[Signal, ...]
     decisions: tuple[str, ...]
     """A stream starts from the first."""
-    model: Model
+    model: Model | None
+    """With none, each sample's recorded decision is the decision."""
     derived: tuple[Signal, ...] = ()
     derive: Callable[[Floats], Floats] | None = None
     """From raw signals (n, signal) to derived ones (n, derived)."""
@@ -87,10 +91,17 @@ class System:
 
     @property
     def depth(self) -> int:
-        return self.model.depth
+        """How many samples a decision rests on. With no model, it may be the whole window."""
+        return self.model.depth if self.model else self.window
+
+    @property
+    def has_model(self) -> bool:
+        return self.model is not None
 
     def decide(self, windows: Floats, previous: Ints) -> Ints:
         """The model on windows (n, time, signal), with or without their derived signals."""
+        if self.model is None:
+            raise ModelError(f"{self.name} has only recorded decisions, and this needs its model; add a [model]")
         return self.model.decide(windows[:, -self.depth :, : len(self.signals)], previous)
 
     def with_derived(self, raw: Floats) -> Floats:

@@ -102,10 +102,12 @@ def not_needed(decision: str, base_rate: float, floor: float) -> Explanation:
     )
 
 
-def missed(decision: str, base_rate: float, settings: SearchSettings) -> Explanation:
+def missed(
+    decision: str, base_rate: float, settings: SearchSettings, remedy: str = "raise the budget or the term limit,"
+) -> Explanation:
     summary = (
         f"No anchor for {decision} was certified at {percent(settings.certified_precision)}; "
-        "raise the budget or the term limit, or lower the target precision."
+        f"{remedy} or lower the target precision."
     )
     return Explanation(status="missed", decision=decision, summary=summary, base_rate=base_rate)
 

@@ -55,6 +55,8 @@ class Explainer:
             searches.append(search)
             if anchor:
                 return certified(anchor, "fleet", window, self._signals), searches
+        if not self.ground.subject.has_model:
+            return missed(name, plain.base_rate, settings, "record more traffic, give the model,"), searches
         anchor, local_searches = find_local(self.ground, window, previous, decision, settings, rng)
         outcome = (
             certified(anchor, "local", window, self._signals) if anchor else missed(name, plain.base_rate, settings)

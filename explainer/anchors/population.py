@@ -23,6 +23,10 @@ class Subject(Protocol):
     def depth(self) -> int:
         """How many of a window's newest samples the model reads."""
 
+    @property
+    def has_model(self) -> bool:
+        """Without one, `decide` cannot be called, and only recorded traffic can bear a rule out."""
+
     def decide(self, windows: Floats, previous: Ints) -> Ints: ...
 
     def with_derived(self, raw: Floats) -> Floats: ...

@@ -67,6 +67,12 @@ def load_baseline(system: System, path: Path) -> Baseline:
         baseline = Baseline(system, manifest, traffic, Dynamics(**stored["dynamics"]), regions)
     except archive.UNREADABLE as error:
         raise InputError(f"{path} is damaged ({error}); learn it again") from error
+    if system.has_model:
+        _check_model(system, traffic, path)
+    return baseline
+
+
+def _check_model(system: System, traffic: Traffic, path: Path) -> None:
     ends = np.flatnonzero(traffic.is_full(system.window))
     ends = ends[:: max(1, len(ends) // CHECKED_DECISIONS)]
     decided = system.decide(Windows(traffic.values, ends, system.depth).stacked(), traffic.previous[ends])
@@ -75,7 +81,6 @@ def load_baseline(system: System, path: Path) -> Baseline:
             f"{path} was learned with another model: this one decides {share:.1%} of its windows differently, "
             "so its anchors' certificates no longer hold; learn a new baseline"
         )
-    return baseline
 
 
 def default_baseline_path(system: System) -> Path:

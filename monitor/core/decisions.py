@@ -16,7 +16,8 @@ MODEL_INPUT_CELLS = 1 << 22
 def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
     """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far."""
     decisions, step = traffic.decisions, 0
-    if system.model.uses_previous and len(counts) >= WIDE:
+    uses_previous = system.model is not None and system.model.uses_previous
+    if uses_previous and system.depth == 1 and len(counts) >= WIDE:
         order = np.argsort(-counts, kind="stable")
         firsts, counts = firsts[order], counts[order]
         step = int(counts[WIDE - 1])
@@ -26,12 +27,13 @@ def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints) ->
     left = np.maximum(0, counts - step)
     rows = np.repeat(firsts + step - (np.cumsum(left) - left), left) + np.arange(left.sum())
     if len(rows):
-        _follow(decisions, rows, _after_each_decision(system, traffic, rows))
+        _follow(
+            decisions, rows, _after_each_decision(system, traffic, rows, len(system.decisions) if uses_previous else 1)
+        )
 
 
-def _after_each_decision(system: System, traffic: Traffic, rows: Ints) -> Ints:
+def _after_each_decision(system: System, traffic: Traffic, rows: Ints, options: int) -> Ints:
     """Of shape (previous decision, row); one line serves a model that ignores the previous decision."""
-    options = len(system.decisions) if system.model.uses_previous else 1
     table = np.full((options, len(rows)), STANDS)
     readable = np.flatnonzero(traffic.is_full(system.depth)[rows])
     size = max(1, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))

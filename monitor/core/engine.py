@@ -1,6 +1,7 @@
 """The engine: batches in, events out. It never searches; it reports firings, and answers come back in."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from operator import itemgetter
 from typing import Any
@@ -13,8 +14,9 @@ from stlwatch.explainer.anchors.robustness import MAX_RULES, lowest_bit
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.drift.detector import DriftDetector
-from stlwatch.monitor.core.events import DriftCleared, Event, Explained, Placed, Promoted
+from stlwatch.monitor.core.events import CAUSES, DriftCleared, Event, Explained, Placed, Promoted
 from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.core.guarding import GuardWatch, RangeWatch
 from stlwatch.monitor.core.library import Library
 from stlwatch.monitor.core.probation import Probation
 from stlwatch.monitor.core.settings import EngineSettings
@@ -23,7 +25,9 @@ from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams import MAX_BATCH_ROWS, Streams
 from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.monitor.core.trust import TrustWatch
-from stlwatch.signals import Windows
+from stlwatch.signals import Bits, Bools, Ints, Windows
+
+TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,8 @@ class Engine:
         self.provisional = Library(self.system, (), settings.engine)
         self.drift = DriftDetector(baseline, self.provisional, settings.false_alarm_every)
         self.trust = TrustWatch(baseline)
+        self._guard = GuardWatch(self.system.guard, self.streams) if self.system.guard else None
+        self._ranges = RangeWatch(self.system)
         self._probation = Probation(self.system, baseline.manifest.settings)
         self._joined = 0
         self._totals: Counter[str] = Counter()
@@ -70,12 +76,15 @@ class Engine:
         return firing.explained_by(explanation)
 
     def status(self) -> Status:
+        counts: dict[str, Any] = {name: self._totals[name] for name in TOTALS}
+        for name, labels in self._labels().items():
+            counts[name] = {label: self._totals[f"{name}:{label}"] for label in labels}
         return Status(
             system=self.system.name,
             streams=len(self.streams),
             drift=self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
-            **{name: self._totals[name] for name in ("samples", "rejected", "windows", "covered")},
+            **counts,
         )
 
     def snapshot(self) -> dict[str, Any]:
@@ -103,6 +112,30 @@ class Engine:
         self.streams.forget_anchors()
         return [DriftCleared.of(episode["id"], None) for episode in snapshot["drift"]["episodes"].values()]
 
+    def _labels(self) -> dict[str, Sequence[str]]:
+        """What each of the status's tallies is counted by."""
+        return {
+            "rejections": CAUSES,
+            "decisions": self.system.decisions,
+            "out_of_range": self._ranges.names,
+            "guard": self.system.guard.outcomes if self.system.guard else (),
+        }
+
+    def _tally(self, name: str, counts: Ints) -> None:
+        for label, count in zip(self._labels()[name], counts.tolist(), strict=False):
+            self._totals[f"{name}:{label}"] += count
+
+    def _firings(self, step: Step, verdicts: Bits, covered: Bools) -> tuple[list[Placed], Firings]:
+        decisions = step.decisions(self.library, verdicts)
+        self._tally("decisions", np.bincount(step.traffic.decisions[step.fired]))
+        if self._ranges.names:
+            self._tally("out_of_range", self._ranges.observe(step, decisions))
+        if self._guard is None:
+            return step.firings(decisions, covered, step.fired[:0], [])
+        outcomes, refused, violations = self._guard.observe(step, decisions)
+        self._tally("guard", outcomes)
+        return step.firings(decisions, covered, refused, violations)
+
     def _parts(self) -> dict[str, Streams | DriftDetector | TrustWatch | Probation]:
         return {
             "streams": self.streams,
@@ -118,7 +151,7 @@ class Engine:
         verdicts, provisional = step.screen(self.library), step.screen(self.provisional)
         inside_before = self.streams.swap_anchors(arrivals, lowest_bit(verdicts))
         covered = self.provisional.right(provisional, step.traffic.decisions) != 0
-        decisions, firings = step.firings(self.library, verdicts, covered)
+        decisions, firings = self._firings(step, verdicts, covered)
         reporting, differs, mismatches = step.reports()
         rejected = np.ones(len(batch), bool)
         rejected[arrivals.rows] = False
@@ -139,7 +172,10 @@ class Engine:
             rejected=len(arrivals.problems),
             windows=len(step.ends),
             covered=int(np.count_nonzero(verdicts)),
+            gaps=arrivals.gaps,
+            clock_steps=arrivals.clock_steps,
         )
+        self._totals.update(f"rejections:{cause}" for cause in arrivals.causes.values())
         placed.sort(key=itemgetter(0))
         episode = self.drift.episodes.get("baseline")
         drifted = (

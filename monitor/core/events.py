@@ -1,6 +1,6 @@
 """Every result is an event. An id derives from what happened, so repeated work gives the same id."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from stlwatch.errors import InputError
@@ -20,6 +20,10 @@ class Decision:
     previous: str
     anchor: str | None
     """A baseline anchor of this decision that holds."""
+    verdict: str | None = None
+    """The outcome of the system's guard, if it has one."""
+    out_of_range: list[str] = field(default_factory=list)
+    """The signals that lie outside what the model was made for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +58,47 @@ class Mismatch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Violation:
+    """A stream has begun to fail a requirement."""
+
+    type: Literal["violation"] = "violation"
+    id: str
+    stream: str
+    time: float
+    requirement: str
+    robustness: float | None
+    summary: str
+    failed_at: float
+    """The sample that fails. It is before `time` if the requirement looks ahead."""
+    decision: str | None = None
+    previous: str | None = None
+    alternatives: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardViolation(Violation):
+    """The system's own guard has refused a decision. `alternatives` would have passed."""
+
+    robustness: None = None
+    decision: str
+    previous: str
+
+    @property
+    def anchor(self) -> None:
+        """It cites none, so it always asks for an explanation."""
+
+
+Cause = Literal["undecodable", "value", "no-decision", "repeated", "late", "too-soon"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rejected:
     type: Literal["rejected"] = "rejected"
     id: str
     stream: str | None
     time: float | None
+    cause: Cause
     reason: str
     where: str
 
@@ -136,7 +176,7 @@ class Promoted:
     precision_lower: float
 
 
-Event = Decision | Explained | Uncovered | Mismatch | Rejected | Drift | DriftCleared | Suspect | Promoted
+Event = Decision | Explained | Uncovered | Mismatch | Violation | Rejected | Drift | DriftCleared | Suspect | Promoted
 EVENT_TYPES: tuple[str, ...] = tuple(kind.__dataclass_fields__["type"].default for kind in get_args(Event))
 Placed = tuple[int, Event]
 """An event with the batch row that raised it, which sets its place in the output."""

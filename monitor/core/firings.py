@@ -1,22 +1,31 @@
-"""Decisions that fired, with all that it takes to explain them, now or later."""
+"""Decisions that fired or that a guard refused, with all that it takes to explain them, now or later."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.search import Search
-from stlwatch.monitor.core.events import Decision, Explained
+from stlwatch.monitor.core.events import Decision, Explained, GuardViolation
 from stlwatch.signals import Bools, Floats
 
 
 @dataclass(frozen=True, slots=True)
 class Firing:
-    event: Decision
+    event: Decision | GuardViolation
     window: Floats
     """Raw signals (time, signal), all NaN if the stream lacks a full window."""
+
+    @classmethod
+    def of(cls, event: Mapping[str, Any], window: Floats) -> "Firing":
+        """From a stored event's fields."""
+        if event["type"] == "decision":
+            return cls(msgspec.convert(event, Decision), window)
+        return cls(msgspec.convert(event, GuardViolation), window)
 
     def explain(self, explainer: Explainer) -> tuple[Explanation, list[Search]]:
         names = explainer.ground.subject.decisions
@@ -25,7 +34,7 @@ class Firing:
     def explained_by(self, explanation: Explanation) -> Explained:
         event = self.event
         return Explained(
-            id=event.id.replace("decision", "explanation", 1),
+            id="explanation:" + event.id.removeprefix("decision:"),
             stream=event.stream,
             time=event.time,
             decision_id=event.id,
@@ -35,7 +44,7 @@ class Firing:
 
 @dataclass(frozen=True, slots=True)
 class Firings:
-    events: list[Decision]
+    events: list[Decision | GuardViolation]
     windows: Floats
     full: Bools
     covered: Bools

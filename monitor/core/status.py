@@ -42,6 +42,18 @@ class Status(BaseModel):
     windows: int
     """Samples that ended a full window. The verdict on any other is unknown."""
     covered: int
+    gaps: int = 0
+    """Times that a stream skipped a sample or more."""
+    clock_steps: int = 0
+    """Times that a stream's clock went back."""
+    rejections: dict[str, int] = {}
+    """By cause."""
+    decisions: dict[str, int] = {}
+    """Firings, by decision."""
+    out_of_range: dict[str, int] = {}
+    """Samples outside what the model was made for, by signal."""
+    guard: dict[str, int] = {}
+    """Samples, by the guard's outcome."""
     drift: DriftStatus
     anchors: list[LiveAnchor]
 

@@ -8,7 +8,7 @@ import numpy as np
 from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.monitor.core.arrival import Moment, Tiles
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
-from stlwatch.monitor.core.events import Decision, Mismatch, Placed, Rejected, Uncovered
+from stlwatch.monitor.core.events import Decision, GuardViolation, Mismatch, Placed, Rejected, Uncovered
 from stlwatch.monitor.core.firings import Firings
 from stlwatch.monitor.core.library import Library
 from stlwatch.monitor.core.streams import Arrivals
@@ -55,7 +55,7 @@ class Step:
                 time if math.isfinite(time) else None,
                 record,
             )
-        return Moment(self._samples(np.array([row]))[0][1], stream, time, record)
+        return Moment(self.samples(np.array([row]))[0][1], stream, time, record)
 
     def rejections(self) -> list[Placed]:
         events: list[Placed] = []
@@ -64,18 +64,29 @@ class Step:
             events.append(
                 (
                     row,
-                    Rejected(id=now.id("rejected"), stream=now.stream, time=now.time, reason=reason, where=where),
+                    Rejected(
+                        id=now.id("rejected"),
+                        stream=now.stream,
+                        time=now.time,
+                        cause=self.arrivals.causes[row],
+                        reason=reason,
+                        where=where,
+                    ),
                 )
             )
         return events
 
-    def firings(self, library: Library, verdicts: Bits, covered: Bools) -> tuple[list[Placed], Firings]:
-        traffic, names = self.traffic, self.system.decisions
-        places = self.in_arrival_order(traffic.decisions != traffic.previous)
+    @cached_property
+    def fired(self) -> Ints:
+        return self.in_arrival_order(self.traffic.decisions != self.traffic.previous)
+
+    def decisions(self, library: Library, verdicts: Bits) -> list[Decision]:
+        """An event for each place in `fired`."""
+        traffic, names, places = self.traffic, self.system.decisions, self.fired
         decisions, rows = traffic.decisions[places], self.row_of[places]
         ids = [*(anchor.id for anchor in library.anchors), None]
         columns = (decisions, traffic.previous[places], library.cited(verdicts[places], decisions))
-        events = [
+        return [
             Decision(
                 id="decision:" + key,
                 stream=stream,
@@ -85,14 +96,24 @@ class Step:
                 anchor=ids[cited],
             )
             for (_, key, stream, time), now, before, cited in zip(
-                self._samples(rows), *(column.tolist() for column in columns), strict=True
+                self.samples(rows), *(column.tolist() for column in columns), strict=True
             )
         ]
+
+    def firings(
+        self, decisions: list[Decision], covered: Bools, refused: Ints, violations: list[GuardViolation]
+    ) -> tuple[list[Placed], Firings]:
+        """`violations` are those of the places in `refused`. No provisional anchor lets their searches be shed."""
+        events: list[Decision | GuardViolation] = [*decisions, *violations]
+        places, covered = self.fired, covered[self.fired]
+        if violations:
+            places, covered = np.append(places, refused), np.append(covered, np.zeros(len(refused), bool))
+            order = np.argsort(self.row_of[places], kind="stable")
+            events, places, covered = [events[at] for at in order.tolist()], places[order], covered[order]
         windows = self._windows(places).stacked()[:, :, : len(self.system.signals)]
-        windows[~self.known[places]] = np.nan
-        return list(zip(rows.tolist(), events, strict=True)), Firings(
-            events, windows, self.known[places], covered[places]
-        )
+        full = self.known[places]
+        windows[~full] = np.nan
+        return list(zip(self.row_of[places].tolist(), events, strict=True)), Firings(events, windows, full, covered)
 
     def departures(self, library: Library, verdicts: Bits, inside_before: Ints) -> list[Placed]:
         """The screen finds who left. The anchor's rtamt monitor says by how much."""
@@ -106,7 +127,7 @@ class Step:
             weakest = term_robustness(terms, self.system.all_signals, windows).argmin(axis=0).tolist()
             needed = Windows(self.traffic.values, places, monitor.depth).stacked().tolist()
             for (row, key, stream, time), window, term in zip(
-                self._samples(self.row_of[places]), needed, weakest, strict=True
+                self.samples(self.row_of[places]), needed, weakest, strict=True
             ):
                 robustness = monitor.robustness(window)
                 failing = texts[term] if robustness <= 0 else None
@@ -125,7 +146,7 @@ class Step:
         """The rows that report a decision, whether each differs from the model's, and an event where it does."""
         arrivals, names = self.arrivals, self.system.decisions
         reporting = self.batch.reported[arrivals.rows] != NOT_REPORTED
-        if self.system.depth > 1:
+        if self.system.has_model and self.system.depth > 1:
             reporting &= self.traffic.is_full(self.system.depth)[arrivals.places]
         rows = arrivals.rows[reporting]
         decided, said = self.traffic.decisions[arrivals.places[reporting]], self.batch.reported[rows]
@@ -142,7 +163,7 @@ class Step:
                 ),
             )
             for (row, key, stream, time), ours, theirs in zip(
-                self._samples(rows[differs]), decided[differs].tolist(), said[differs].tolist(), strict=True
+                self.samples(rows[differs]), decided[differs].tolist(), said[differs].tolist(), strict=True
             )
         ]
         return rows, differs, events
@@ -150,7 +171,7 @@ class Step:
     def _windows(self, places: Ints) -> Windows:
         return Windows(self.traffic.values, places, self.system.window)
 
-    def _samples(self, rows: Ints) -> list[tuple[int, str, str, float]]:
+    def samples(self, rows: Ints) -> list[tuple[int, str, str, float]]:
         """Row, key, stream and time."""
         system, names = self.system.name, self.batch.names
         columns = (rows, self.batch.streams[rows], self.batch.times[rows])

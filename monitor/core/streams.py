@@ -8,8 +8,10 @@ from numba import njit
 
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.decisions import decide_runs
+from stlwatch.monitor.core.events import Cause
+from stlwatch.monitor.core.rejecting import too_early, unusable
 from stlwatch.monitor.core.traffic import Traffic
-from stlwatch.signals import LARGEST_VALUE, Bools, Floats, Ints, number_text
+from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.simulators.system import System
 
 IDLE_RECORDS = 2_000_000
@@ -22,6 +24,7 @@ NO_ANCHOR = -1
 SKIPPED = -1
 TIME, BEFORE_LEAP = range(2)
 NUMBER, AGE, SEEN, ANCHOR = range(4)
+CARRIED = ("values", "ages", "decisions")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,9 @@ class Arrivals:
     """Where each is in `traffic`."""
     problems: dict[int, str]
     """Why each other row was rejected."""
+    causes: dict[int, Cause]
+    gaps: int
+    clock_steps: int
     slots: Ints
     firsts: Ints
     lasts: Ints
@@ -44,44 +50,69 @@ class Arrivals:
         """Without the carried rows, in order of arrival."""
         return self.traffic[self.places]
 
+    def swap(self, kept: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Given a value per place, that of the sample before. `kept` has each slot's last, and is updated."""
+        before = np.empty_like(values)
+        before[1:] = values[:-1]
+        before[self.firsts] = kept[self.slots]
+        kept[self.slots] = values[self.lasts]
+        return before
+
 
 class Streams:
     def __init__(self, system: System) -> None:
         self.system, self.records = system, 0
         self._slots: dict[str, int] = {}
         self._carried = max(1, system.window - 1)
+        self._blanks = {
+            "clocks": np.zeros(2),
+            "counts": np.full(4, NEVER),
+            "behind": np.zeros((), bool),
+            "values": np.zeros((self._carried, len(system.all_signals))),
+            "ages": np.full(self._carried, NEVER),
+            "decisions": np.zeros(self._carried, np.int64),
+        }
         self._state = self._blank(0)
         self._swept = 0
 
     def __len__(self) -> int:
         return len(self._slots)
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        """What `keep` added, with a row per slot. It is valid until the next `advance`."""
+        return self._state[name]
+
+    def keep(self, name: str, blank: np.ndarray) -> None:
+        """Adds to each stream's state, so that it is stored, moved and forgotten with the stream."""
+        self._blanks[name] = blank
+        self._state[name] = self._blank(len(self._state["clocks"]))[name]
+
     def advance(self, batch: Batch) -> Arrivals:
         """At most MAX_BATCH_ROWS rows at a time."""
         self._forget_idle()
-        problems = self._unusable(batch) | dict(batch.problems)
+        problems = unusable(self.system, batch)
         usable = np.ones(len(batch), bool)
         usable[list(problems)] = False
         present = np.flatnonzero(np.bincount(batch.streams[usable], minlength=len(batch.names)))
         slot_of = np.zeros(len(batch.names) + 1, np.int64)
         slot_of[present] = self._slots_for([batch.names[stream] for stream in present.tolist()])
         state = self._state
-        ages, before = _admit(
+        ages, before, gaps, clock_steps = _admit(
             slot_of[batch.streams], batch.times, usable, self.system.period, self.records,
-            state["clocks"], state["counts"], state["ages"], state["decisions"],
+            state["clocks"], state["counts"], state["behind"], state["ages"], state["decisions"],
         )  # fmt: skip
         self.records += len(batch)
         for row in np.flatnonzero(usable & (ages == SKIPPED)).tolist():
-            problems[row] = self._too_early(batch.times[row], before[row])
+            problems[row] = too_early(self.system, batch.times[row], before[row])
         rows = np.flatnonzero(ages != SKIPPED)
-        return self._lay_out(batch, rows, ages[rows], slot_of, problems)
+        traffic, places, *runs = self._lay_out(batch, rows, ages[rows], slot_of)
+        reasons = {row: reason for row, (_, reason) in problems.items()}
+        causes = {row: cause for row, (cause, _) in problems.items()}
+        return Arrivals(traffic, rows, places, reasons, causes, gaps, clock_steps, *runs)
 
     def swap_anchors(self, arrivals: Arrivals, inside: Ints) -> Ints:
         """Given the anchor that each place of the traffic is in, the one that its stream was in before."""
-        before = np.roll(inside, 1)
-        before[arrivals.firsts] = self._state["counts"][arrivals.slots, ANCHOR]
-        self._state["counts"][arrivals.slots, ANCHOR] = inside[arrivals.lasts]
-        return before
+        return arrivals.swap(self._state["counts"][:, ANCHOR], inside)
 
     def forget_anchors(self) -> None:
         self._state["counts"][:, ANCHOR] = NO_ANCHOR
@@ -91,30 +122,18 @@ class Streams:
         return {"names": list(self._slots), "records": self.records, "arrays": arrays}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
+        """What the snapshot lacks starts blank. Of carried samples, the newest that fit are taken."""
         self._slots = {name: slot for slot, name in enumerate(snapshot["names"])}
-        self.records = snapshot["records"]
-        self._state = {name: array.copy() for name, array in snapshot["arrays"].items()}
+        self.records, self._state = snapshot["records"], self._blank(len(self._slots))
+        for name in self._state.keys() & snapshot["arrays"].keys():
+            ours, stored = self._state[name], snapshot["arrays"][name]
+            if name in CARRIED:
+                ours, stored = ours[:, -stored.shape[1] :], stored[:, -self._carried :]
+            if name == "values" and stored.shape[2] != ours.shape[2]:
+                stored = self.system.with_derived(stored[:, :, : len(self.system.signals)])
+            ours[:] = stored
 
-    def _unusable(self, batch: Batch) -> dict[int, str]:
-        problems = {}
-        if not np.abs(batch.values).max(initial=0) <= LARGEST_VALUE:
-            for row, column in np.argwhere(~(np.abs(batch.values) <= LARGEST_VALUE))[::-1].tolist():
-                name = self.system.signals[column].name
-                problems[row] = f'"{name}" is {batch.values[row, column]}; it must be finite, within ±3e38'
-        for row in np.flatnonzero(~np.isfinite(batch.times)).tolist():
-            problems[row] = f'"time" is {batch.times[row]}; it must be a finite number of seconds'
-        return problems
-
-    def _too_early(self, time: float, before: float) -> str:
-        if time <= before:
-            return (
-                f"time {number_text(time)} is not after the stream's last, {number_text(before)}: a repeat, "
-                "a late sample, or a new run that needs a new stream name"
-            )
-        period = number_text(self.system.period)
-        return f"only {time - before:.3g} s after the stream's last sample; resample to the period of {period} s"
-
-    def _lay_out(self, batch: Batch, rows: Ints, ages: Ints, slot_of: Ints, problems: dict[int, str]) -> Arrivals:
+    def _lay_out(self, batch: Batch, rows: Ints, ages: Ints, slot_of: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
         carried, state, streams = self._carried, self._state, batch.streams[rows]
         counts = np.bincount(streams, minlength=len(slot_of))
         firsts = np.cumsum(counts + carried * (counts > 0)) - counts
@@ -126,30 +145,24 @@ class Streams:
             (firsts + counts)[:, None] + np.arange(-carried, 0),
         )
 
-        columns = {
-            name: np.empty((size, *state[name].shape[2:]), state[name].dtype)
-            for name in ("values", "ages", "decisions")
-        }
+        columns = {name: np.empty((size, *state[name].shape[2:]), state[name].dtype) for name in CARRIED}
         for name, column in columns.items():
             column[old] = state[name].take(slots, axis=0)
         raw = batch.values if len(rows) == len(batch) else batch.values.take(rows, axis=0)
         columns["values"][places], columns["ages"][places] = self.system.with_derived(raw), ages
         numbers = np.repeat(state["counts"][slots, NUMBER], counts + carried)
         traffic = Traffic(previous=np.zeros(size, np.int64), streams=numbers, **columns)
-        decide_runs(self.system, traffic, firsts, counts)
+        if self.system.has_model:
+            decide_runs(self.system, traffic, firsts, counts)
+        else:
+            traffic.decisions[places] = batch.reported[rows]
         traffic.previous[1:] = traffic.decisions[:-1]
         for name, column in columns.items():
             state[name][slots] = column.take(kept, axis=0)
-        return Arrivals(traffic, rows, places, problems, slots, firsts, firsts + counts - 1)
+        return traffic, places, slots, firsts, firsts + counts - 1
 
     def _blank(self, count: int) -> dict[str, np.ndarray]:
-        return {
-            "clocks": np.zeros((count, 2)),
-            "counts": np.full((count, 4), NEVER),
-            "values": np.zeros((count, self._carried, len(self.system.all_signals))),
-            "ages": np.full((count, self._carried), NEVER),
-            "decisions": np.zeros((count, self._carried), np.int64),
-        }
+        return {name: np.full((count, *blank.shape), blank) for name, blank in self._blanks.items()}
 
     def _slots_for(self, names: list[str]) -> list[int]:
         known = self._slots
@@ -179,10 +192,12 @@ def _admit(
     records: int,
     clocks: Floats,
     counts: Ints,
+    behind: Bools,
     carried_ages: Ints,
     carried_decisions: Ints,
-) -> tuple[Ints, Floats]:
-    """Each row's age, or SKIPPED; and its stream's time before it."""
+) -> tuple[Ints, Floats, int, int]:
+    """Each row's age, or SKIPPED; its stream's time before it; and how many gaps and steps back there were."""
+    gaps = steps_back = 0
     ages, before = np.full(len(slots), SKIPPED), np.empty(len(slots))
     for row, slot in enumerate(slots):
         if not usable[row]:
@@ -195,15 +210,21 @@ def _admit(
             carried_decisions[slot].fill(0)
             clocks[slot, BEFORE_LEAP] = -np.inf
         elif periods >= 0.5:
+            gaps += periods >= 1.5
             counts[slot, AGE] += int(periods + 0.5) if periods <= LEAP_PERIODS else 2
             clocks[slot, BEFORE_LEAP] = before[row] if periods > LEAP_PERIODS else np.inf
         elif periods < -LEAP_PERIODS / 2 and time >= clocks[slot, BEFORE_LEAP] + period / 2:
+            steps_back += 1
             counts[slot, AGE] += 2
             clocks[slot, BEFORE_LEAP] = np.inf
         else:
+            if periods < 0 and not behind[slot]:
+                steps_back += 1
+                behind[slot] = True
             continue
+        behind[slot] = False
         clocks[slot, TIME], counts[slot, SEEN], ages[row] = time, records + row, counts[slot, AGE]
-    return ages, before
+    return ages, before, gaps, steps_back
 
 
 @njit(cache=True)

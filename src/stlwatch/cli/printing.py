@@ -9,6 +9,12 @@ from typing import Any
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 Fields = Mapping[str, Any]
+TALLY_TITLES = {
+    "rejections": "rejected, by cause",
+    "decisions": "firings, by decision",
+    "out_of_range": "samples outside the model's range",
+    "guard": "samples, by the guard's outcome",
+}
 
 
 def say(*lines: str, to_error: bool = False) -> None:
@@ -69,7 +75,12 @@ def event_lines(event: Fields) -> list[str]:
     match kind:
         case "decision":
             reason = f"by anchor {event['anchor']}" if event["anchor"] else "by no baseline anchor"
-            first, *rest = [f"{event['previous']} -> {event['decision']} {reason}, id {event['id']}"]
+            verdict = f" ({event['verdict']})" if event.get("verdict") else ""
+            first, *rest = [f"{event['previous']} -> {event['decision']}{verdict} {reason}, id {event['id']}"]
+            if event.get("out_of_range"):
+                rest.append(f"outside the model's range: {', '.join(event['out_of_range'])}")
+        case "violation":
+            first, *rest = [event["summary"] + (f", id {event['id']}" if event["decision"] else "")]
         case "explanation":
             first, *rest = explanation_lines(event)
         case "uncovered":
@@ -93,12 +104,23 @@ def event_lines(event: Fields) -> list[str]:
     return [f"{kind} [{event['stream'] or 'fleet'}{when}] {first}", *(f"    {line}" for line in rest)]
 
 
+def _count_lines(status: Fields) -> Iterator[str]:
+    """Only what is not zero."""
+    nouns = {"gaps": "gap", "clock_steps": "backward clock step"}
+    if timing := [counted(status[name], noun) for name, noun in nouns.items() if status.get(name)]:
+        yield f"timing: {', '.join(timing)}"
+    for name, title in TALLY_TITLES.items():
+        if counts := [f"{label} {count:,}" for label, count in status.get(name, {}).items() if count]:
+            yield f"{title}: {', '.join(counts)}"
+
+
 def status_lines(status: Fields) -> list[str]:
     drift = status["drift"]
     covered = f"{status['covered'] / status['windows']:.1%}" if status["windows"] else "none"
     return [
         f"{counted(status['samples'], 'sample')} from {counted(status['streams'], 'stream')}, "
         f"{status['rejected']:,} rejected; {covered} of {status['windows']:,} full windows are inside an anchor",
+        *_count_lines(status),
         f"status: {drift['state']}",
         *(f"  {episode['summary']}" for episode in drift["episodes"]),
         *(f"  {need}" for need in drift["lacking"]),
