@@ -106,6 +106,11 @@ class Screen:
         """Per window, bit i is set where formula i holds."""
         return _verdicts(windows.series, windows.ends, previous, self._terms, self._bounds, self._scopes)
 
+    def weakest_terms(self, rule: int, windows: Windows) -> Ints:
+        """Per window, which of one formula's terms has the least robustness."""
+        terms = self._terms[self._bounds[rule] : self._bounds[rule + 1]]
+        return _each_term(windows.series, windows.ends, terms).argmin(axis=0)
+
 
 def lowest_bit(verdicts: Bits) -> Ints:
     """The first rule that holds on each window, or -1."""

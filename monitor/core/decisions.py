@@ -17,13 +17,16 @@ def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints) ->
     """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far."""
     decisions, step = traffic.decisions, 0
     uses_previous = system.model is not None and system.model.uses_previous
-    if uses_previous and system.depth == 1 and len(counts) >= WIDE:
+    brief = 0 < counts.max(initial=0) < len(system.decisions)
+    if uses_previous and system.depth == 1 and (brief or len(counts) >= WIDE):
         order = np.argsort(-counts, kind="stable")
         firsts, counts = firsts[order], counts[order]
-        step = int(counts[WIDE - 1])
+        step = int(counts[0 if brief else WIDE - 1])
         for offset, active in enumerate(np.searchsorted(-counts, -np.arange(step)).tolist()):
             rows = firsts[:active] + offset
             decisions[rows] = system.decide(traffic.values.take(rows, axis=0)[:, None], decisions[rows - 1])
+        if brief:
+            return
     left = np.maximum(0, counts - step)
     rows = np.repeat(firsts + step - (np.cumsum(left) - left), left) + np.arange(left.sum())
     if len(rows):

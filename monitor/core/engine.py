@@ -1,7 +1,7 @@
 """The engine: batches in, events out. It never searches; it reports firings, and answers come back in."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from operator import itemgetter
 from typing import Any
@@ -18,7 +18,10 @@ from stlwatch.monitor.core.events import CAUSES, DriftCleared, Event, Explained,
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.core.guarding import GuardWatch, RangeWatch
 from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.mismatches import MismatchWatch
 from stlwatch.monitor.core.probation import Probation
+from stlwatch.monitor.core.requirements import violations
+from stlwatch.monitor.core.requirements.watch import VERDICTS, RequirementWatch
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.status import Status, live_anchors
 from stlwatch.monitor.core.step import Step
@@ -50,7 +53,12 @@ class Engine:
         self.drift = DriftDetector(baseline, self.provisional, settings.false_alarm_every)
         self.trust = TrustWatch(baseline)
         self._guard = GuardWatch(self.system.guard, self.streams) if self.system.guard else None
+        self._mismatches = MismatchWatch(self.streams)
         self._ranges = RangeWatch(self.system)
+        self._requirements = [
+            RequirementWatch(name, requirement, self.streams, settings.engine)
+            for name, requirement in violations.read_requirements(self.system).items()
+        ]
         self._probation = Probation(self.system, baseline.manifest.settings)
         self._joined = 0
         self._totals: Counter[str] = Counter()
@@ -76,15 +84,18 @@ class Engine:
         return firing.explained_by(explanation)
 
     def status(self) -> Status:
-        counts: dict[str, Any] = {name: self._totals[name] for name in TOTALS}
-        for name, labels in self._labels().items():
-            counts[name] = {label: self._totals[f"{name}:{label}"] for label in labels}
+        system, guard = self.system, self.system.guard
         return Status(
             system=self.system.name,
             streams=len(self.streams),
             drift=self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
-            **counts,
+            rejections=self._tallied("rejections", CAUSES),
+            decisions=self._tallied("decisions", system.decisions),
+            out_of_range=self._tallied("out_of_range", self._ranges.names),
+            guard=self._tallied("guard", guard.outcomes if guard else ()),
+            requirements={name: self._tallied(f"requirements:{name}", VERDICTS) for name in system.requirements},
+            **{name: self._totals[name] for name in TOTALS},
         )
 
     def snapshot(self) -> dict[str, Any]:
@@ -112,29 +123,23 @@ class Engine:
         self.streams.forget_anchors()
         return [DriftCleared.of(episode["id"], None) for episode in snapshot["drift"]["episodes"].values()]
 
-    def _labels(self) -> dict[str, Sequence[str]]:
-        """What each of the status's tallies is counted by."""
-        return {
-            "rejections": CAUSES,
-            "decisions": self.system.decisions,
-            "out_of_range": self._ranges.names,
-            "guard": self.system.guard.outcomes if self.system.guard else (),
-        }
-
-    def _tally(self, name: str, counts: Ints) -> None:
-        for label, count in zip(self._labels()[name], counts.tolist(), strict=False):
+    def _tally(self, name: str, labels: Sequence[str], counts: Ints) -> None:
+        for label, count in zip(labels, counts.tolist(), strict=False):
             self._totals[f"{name}:{label}"] += count
+
+    def _tallied(self, name: str, labels: Sequence[str]) -> dict[str, int]:
+        return {label: self._totals[f"{name}:{label}"] for label in labels}
 
     def _firings(self, step: Step, verdicts: Bits, covered: Bools) -> tuple[list[Placed], Firings]:
         decisions = step.decisions(self.library, verdicts)
-        self._tally("decisions", np.bincount(step.traffic.decisions[step.fired]))
+        self._tally("decisions", self.system.decisions, np.bincount(step.traffic.decisions[step.fired]))
         if self._ranges.names:
-            self._tally("out_of_range", self._ranges.observe(step, decisions))
+            self._tally("out_of_range", self._ranges.names, self._ranges.observe(step, decisions))
         if self._guard is None:
             return step.firings(decisions, covered, step.fired[:0], [])
-        outcomes, refused, violations = self._guard.observe(step, decisions)
-        self._tally("guard", outcomes)
-        return step.firings(decisions, covered, refused, violations)
+        outcomes, refused, refusals = self._guard.observe(step, decisions)
+        self._tally("guard", self._guard.outcomes, outcomes)
+        return step.firings(decisions, covered, refused, refusals)
 
     def _parts(self) -> dict[str, Streams | DriftDetector | TrustWatch | Probation]:
         return {
@@ -152,7 +157,7 @@ class Engine:
         inside_before = self.streams.swap_anchors(arrivals, lowest_bit(verdicts))
         covered = self.provisional.right(provisional, step.traffic.decisions) != 0
         decisions, firings = self._firings(step, verdicts, covered)
-        reporting, differs, mismatches = step.reports()
+        reporting, differs, mismatches = self._mismatches.observe(step)
         rejected = np.ones(len(batch), bool)
         rejected[arrivals.rows] = False
         tiles = step.tiles
@@ -160,6 +165,7 @@ class Engine:
             *step.rejections(),
             *decisions,
             *mismatches,
+            *self._violations(step),
             *step.departures(self.library, verdicts, inside_before),
             *self.drift.observe(tiles, verdicts[tiles.ends], provisional[tiles.ends], step.moment),
             *self.drift.observe_rate("rejected", np.arange(len(batch)), rejected, step.moment),
@@ -182,6 +188,12 @@ class Engine:
             [step.traffic[arrivals.places[arrivals.rows >= episode.began_at_record - first_record]]] if episode else []
         )
         return Report(list(map(itemgetter(1), placed)), firings, drifted)
+
+    def _violations(self, step: Step) -> Iterator[Placed]:
+        for watch in self._requirements:
+            counts, events = violations.observe(watch, step)
+            self._tally(f"requirements:{watch.name}", VERDICTS, counts)
+            yield from events
 
     def _promotions(self, step: Step) -> list[Placed]:
         events: list[Placed] = []

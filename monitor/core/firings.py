@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.search import Search
@@ -25,6 +26,8 @@ class Firing:
         """From a stored event's fields."""
         if event["type"] == "decision":
             return cls(msgspec.convert(event, Decision), window)
+        if event.get("decision") is None:
+            raise InputError(f'"{event["id"]}" is about a requirement, not a decision, so it has no explanation')
         return cls(msgspec.convert(event, GuardViolation), window)
 
     def explain(self, explainer: Explainer) -> tuple[Explanation, list[Search]]:

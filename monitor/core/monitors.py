@@ -14,7 +14,7 @@ class Monitor:
     """rtamt's text is generated from checked terms, with stand-in names: it misreads much that users write."""
 
     def __init__(self, formula: Formula, signals: Sequence[Signal]) -> None:
-        self.depth = formula.depth
+        self.depth, self.terms = formula.depth, [str(term) for term in formula.terms]
         columns = [column_of(term.signal, signals) for term in formula.terms]
         self._variables = [(f"v{column}", column) for column in sorted(set(columns))]
         terms = []

@@ -13,7 +13,7 @@ Problem = tuple[Cause, str]
 def unusable(system: System, batch: Batch) -> dict[int, Problem]:
     """The rows that no stream can take, whatever came before them."""
     problems: dict[int, Problem] = {}
-    if not system.has_model:
+    if system.decisions and not system.has_model:
         reason = f'no value for "decision"; {system.name} has no model, so each sample must record its decision'
         problems = dict.fromkeys(np.flatnonzero(batch.reported == NOT_REPORTED).tolist(), ("no-decision", reason))
     if not np.abs(batch.values).max(initial=0) <= LARGEST_VALUE:

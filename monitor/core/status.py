@@ -54,6 +54,8 @@ class Status(BaseModel):
     """Samples outside what the model was made for, by signal."""
     guard: dict[str, int] = {}
     """Samples, by the guard's outcome."""
+    requirements: dict[str, dict[str, int]] = {}
+    """Per requirement, the samples on which it holds, fails or is unknown."""
     drift: DriftStatus
     anchors: list[LiveAnchor]
 

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.monitor.core.arrival import Moment, Tiles
-from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
-from stlwatch.monitor.core.events import Decision, GuardViolation, Mismatch, Placed, Rejected, Uncovered
+from stlwatch.monitor.core.batch import NO_STREAM, Batch
+from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected, Uncovered
 from stlwatch.monitor.core.firings import Firings
 from stlwatch.monitor.core.library import Library
 from stlwatch.monitor.core.streams import Arrivals
@@ -119,18 +118,16 @@ class Step:
         """The screen finds who left. The anchor's rtamt monitor says by how much."""
         left = np.flatnonzero(self.known & (verdicts == 0) & (inside_before >= 0))
         events: list[Placed] = []
-        for index in np.unique(inside_before[left]).tolist():
+        for index in set(inside_before[left].tolist()):
             places = left[inside_before[left] == index]
             anchor, monitor = library.anchors[index], library.monitors[index]
-            terms, windows = anchor.condition.terms, self._windows(places)
-            texts = [str(term) for term in terms]
-            weakest = term_robustness(terms, self.system.all_signals, windows).argmin(axis=0).tolist()
+            weakest = library.screen.weakest_terms(index, self._windows(places)).tolist()
             needed = Windows(self.traffic.values, places, monitor.depth).stacked().tolist()
             for (row, key, stream, time), window, term in zip(
                 self.samples(self.row_of[places]), needed, weakest, strict=True
             ):
                 robustness = monitor.robustness(window)
-                failing = texts[term] if robustness <= 0 else None
+                failing = monitor.terms[term] if robustness <= 0 else None
                 event = Uncovered(
                     id="uncovered:" + key,
                     stream=stream,
@@ -141,32 +138,6 @@ class Step:
                 )
                 events.append((row, event))
         return events
-
-    def reports(self) -> tuple[Ints, Bools, list[Placed]]:
-        """The rows that report a decision, whether each differs from the model's, and an event where it does."""
-        arrivals, names = self.arrivals, self.system.decisions
-        reporting = self.batch.reported[arrivals.rows] != NOT_REPORTED
-        if self.system.has_model and self.system.depth > 1:
-            reporting &= self.traffic.is_full(self.system.depth)[arrivals.places]
-        rows = arrivals.rows[reporting]
-        decided, said = self.traffic.decisions[arrivals.places[reporting]], self.batch.reported[rows]
-        differs = decided != said
-        events: list[Placed] = [
-            (
-                row,
-                Mismatch(
-                    id="mismatch:" + key,
-                    stream=stream,
-                    time=time,
-                    decision=names[ours],
-                    reported=names[theirs],
-                ),
-            )
-            for (row, key, stream, time), ours, theirs in zip(
-                self.samples(rows[differs]), decided[differs].tolist(), said[differs].tolist(), strict=True
-            )
-        ]
-        return rows, differs, events
 
     def _windows(self, places: Ints) -> Windows:
         return Windows(self.traffic.values, places, self.system.window)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.decisions import decide_runs
 from stlwatch.monitor.core.events import Cause
+from stlwatch.monitor.core.layout import carry, deal, fill
 from stlwatch.monitor.core.rejecting import too_early, unusable
 from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Bools, Floats, Ints
@@ -17,6 +19,7 @@ from stlwatch.simulators.system import System
 IDLE_RECORDS = 2_000_000
 """A stream is forgotten once this many records have come since its last. It bounds the memory."""
 MAX_BATCH_ROWS = 65_536
+MAX_KEPT_BYTES = 2 << 30
 LEAP_PERIODS = 100
 """One sample this far ahead may be a bad clock, so the stream may go on from where it was."""
 NEVER = -(1 << 60)
@@ -73,7 +76,7 @@ class Streams:
             "decisions": np.zeros(self._carried, np.int64),
         }
         self._state = self._blank(0)
-        self._swept = 0
+        self._swept = self._kept_bytes = 0
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -84,7 +87,7 @@ class Streams:
 
     def keep(self, name: str, blank: np.ndarray) -> None:
         """Adds to each stream's state, so that it is stored, moved and forgotten with the stream."""
-        self._blanks[name] = blank
+        self._blanks[name], self._kept_bytes = blank, self._kept_bytes + blank.nbytes
         self._state[name] = self._blank(len(self._state["clocks"]))[name]
 
     def advance(self, batch: Batch) -> Arrivals:
@@ -134,32 +137,20 @@ class Streams:
             ours[:] = stored
 
     def _lay_out(self, batch: Batch, rows: Ints, ages: Ints, slot_of: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
-        carried, state, streams = self._carried, self._state, batch.streams[rows]
-        counts = np.bincount(streams, minlength=len(slot_of))
-        firsts = np.cumsum(counts + carried * (counts > 0)) - counts
-        places = _deal(streams, firsts.copy())
-        slots, firsts, counts = (array[counts > 0] for array in (slot_of, firsts, counts))
-        size = len(rows) + carried * len(slots)
-        old, kept = (
-            firsts[:, None] + np.arange(-carried, 0),
-            (firsts + counts)[:, None] + np.arange(-carried, 0),
-        )
-
-        columns = {name: np.empty((size, *state[name].shape[2:]), state[name].dtype) for name in CARRIED}
-        for name, column in columns.items():
-            column[old] = state[name].take(slots, axis=0)
         raw = batch.values if len(rows) == len(batch) else batch.values.take(rows, axis=0)
-        columns["values"][places], columns["ages"][places] = self.system.with_derived(raw), ages
-        numbers = np.repeat(state["counts"][slots, NUMBER], counts + carried)
-        traffic = Traffic(previous=np.zeros(size, np.int64), streams=numbers, **columns)
+        kept = tuple(self._state[name] for name in CARRIED)
+        places, slots, firsts, counts = deal(batch.streams[rows], slot_of, self._carried)
+        values, all_ages, decisions = fill(self.system.with_derived(raw), ages, places, slots, firsts, *kept)
+        numbers = self._state["counts"][slots, NUMBER].repeat(counts + self._carried)
+        traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, all_ages)
         if self.system.has_model:
             decide_runs(self.system, traffic, firsts, counts)
         else:
-            traffic.decisions[places] = batch.reported[rows]
-        traffic.previous[1:] = traffic.decisions[:-1]
-        for name, column in columns.items():
-            state[name][slots] = column.take(kept, axis=0)
-        return traffic, places, slots, firsts, firsts + counts - 1
+            decisions[places] = batch.reported[rows]
+        traffic.previous[1:] = decisions[:-1]
+        lasts = firsts + counts - 1
+        carry(values, all_ages, decisions, slots, lasts, *kept)
+        return traffic, places, slots, firsts, lasts
 
     def _blank(self, count: int) -> dict[str, np.ndarray]:
         return {name: np.full((count, *blank.shape), blank) for name, blank in self._blanks.items()}
@@ -168,7 +159,13 @@ class Streams:
         known = self._slots
         slots = [known.setdefault(name, len(known)) for name in names]
         if len(known) > (room := len(self._state["clocks"])):
-            more = self._blank(2 * len(known) - room)
+            most = MAX_KEPT_BYTES // max(1, self._kept_bytes)
+            if len(known) > most:
+                raise InputError(
+                    f"the requirements keep {self._kept_bytes:,} bytes a stream, and {len(known):,} streams pass "
+                    f"the limit of {MAX_KEPT_BYTES >> 30} GB; shorten their bounds, or split the streams up"
+                )
+            more = self._blank(min(most, 2 * len(known)) - room)
             self._state = {name: np.concatenate([array, more[name]]) for name, array in self._state.items()}
         return slots
 
@@ -225,12 +222,3 @@ def _admit(
         behind[slot] = False
         clocks[slot, TIME], counts[slot, SEEN], ages[row] = time, records + row, counts[slot, AGE]
     return ages, before, gaps, steps_back
-
-
-@njit(cache=True)
-def _deal(streams: Ints, next_places: Ints) -> Ints:
-    places = np.empty_like(streams)
-    for row, stream in enumerate(streams):
-        places[row] = next_places[stream]
-        next_places[stream] += 1
-    return places

@@ -119,3 +119,20 @@ def test_a_snapshot_of_another_depth_or_an_older_release_restores(transmission, 
     new.restore(snapshot)
     traffic = new.advance(batch_of(*map(car, range(4, 7)))).traffic
     assert traffic.ages[traffic.is_full(after)].tolist() == full
+
+
+def test_a_gap_or_a_late_start_raises_no_false_mismatch(baseline):
+    whole = fleet_batch(baseline.system, True, streams=100)
+    kept = np.random.default_rng(0).random(len(whole)) < 0.6
+    columns = {name: getattr(whole, name)[kept] for name in ("streams", "times", "values", "reported")}
+    batch = replace(whole, **columns)
+    assert (Streams(baseline.system).advance(batch).accepted().decisions != batch.reported).sum() > 10
+    engine = Engine(baseline)
+    assert not [event for part in batch.parts(97) for event in of_type(engine.feed(part).events, "mismatch")]
+
+
+def test_each_wrong_report_is_a_mismatch_even_after_a_gap(cars):
+    batch = batch_of(car(0), car(1), car(2), car(3), car(9), car(10))
+    batch.reported[:] = [0, 2, 0, NOT_REPORTED, 3, 0]
+    events = of_type(Engine(cars).feed(batch).events, "mismatch")
+    assert [(event.time, event.decision, event.reported) for event in events] == [(1, "1", "3"), (9, "1", "4")]

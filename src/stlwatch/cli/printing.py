@@ -109,8 +109,10 @@ def _count_lines(status: Fields) -> Iterator[str]:
     nouns = {"gaps": "gap", "clock_steps": "backward clock step"}
     if timing := [counted(status[name], noun) for name, noun in nouns.items() if status.get(name)]:
         yield f"timing: {', '.join(timing)}"
-    for name, title in TALLY_TITLES.items():
-        if counts := [f"{label} {count:,}" for label, count in status.get(name, {}).items() if count]:
+    tallies = {title: status.get(name, {}) for name, title in TALLY_TITLES.items()}
+    tallies |= {f'samples, by "{name}"': verdicts for name, verdicts in status.get("requirements", {}).items()}
+    for title, tally in tallies.items():
+        if counts := [f"{label} {count:,}" for label, count in tally.items() if count]:
             yield f"{title}: {', '.join(counts)}"
 
 

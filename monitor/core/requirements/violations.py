@@ -1,0 +1,56 @@
+"""A system's requirements in the engine."""
+
+import textwrap
+
+import numpy as np
+
+from stlwatch.errors import InputError
+from stlwatch.monitor.core.events import Placed, Violation
+from stlwatch.monitor.core.requirements.meaning import Requirement
+from stlwatch.monitor.core.requirements.watch import RequirementWatch
+from stlwatch.monitor.core.step import Step
+from stlwatch.signals import Ints
+from stlwatch.simulators.system import System
+
+MAX_REQUIREMENTS = 1000
+SHOWN_CHARACTERS = 160
+
+
+def read_requirements(system: System) -> dict[str, Requirement]:
+    if len(system.requirements) > MAX_REQUIREMENTS:
+        raise InputError(
+            f"{system.source} has {len(system.requirements):,} requirements, and the limit is {MAX_REQUIREMENTS:,}"
+        )
+    requirements = {}
+    for name, formula in system.requirements.items():
+        try:
+            requirements[name] = Requirement.of(formula, system)
+        except InputError as error:
+            raise InputError(f'{system.source}: requirement "{name}": {error}') from error
+    return requirements
+
+
+def observe(watch: RequirementWatch, step: Step) -> tuple[Ints, list[Placed]]:
+    """How many samples got each of VERDICTS, and an event wherever a stream begins to fail."""
+    verdicts = watch.judge(step.batch, step.arrivals)
+    holds, fails = np.count_nonzero(verdicts.signed > 0), np.count_nonzero(verdicts.signed < 0)
+    counts = np.array([holds, fails, len(step.arrivals.rows) - holds - fails])
+    places, robustness = watch.violations(step.arrivals, verdicts)
+    if not len(places):
+        return counts, []
+    formula = textwrap.shorten(watch.requirement.formula, SHOWN_CHARACTERS, placeholder=" ...")
+    delay = watch.requirement.root.horizon * step.system.period
+    events: list[Placed] = []
+    for (row, key, stream, time), value in zip(step.samples(step.row_of[places]), robustness.tolist(), strict=True):
+        failed_at = round(time - delay, 9) if delay else time
+        event = Violation(
+            id=f"violation:{key}:{watch.name}",
+            stream=stream,
+            time=time,
+            requirement=watch.name,
+            robustness=value,
+            summary=f'"{watch.name}" fails at {failed_at:.15g} s, with robustness {value:.4g}: {formula}',
+            failed_at=failed_at,
+        )
+        events.append((row, event))
+    return counts, events
