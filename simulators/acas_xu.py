@@ -22,6 +22,14 @@ TAUS = np.array([0.0, 1, 5, 10, 20, 40, 60, 80, 100])
 TAU_MIDPOINTS = (TAUS[1:] + TAUS[:-1]) / 2
 LEAST_RANGE_FT = 5.0
 ENCOUNTER_STEPS = 60
+MODEL_RANGES = {
+    "rho": (0.0, 60760.0),
+    "theta": (-3.141593, 3.141593),
+    "psi": (-3.141593, 3.141593),
+    "v_own": (100.0, 1200.0),
+    "v_int": (0.0, 1200.0),
+}
+"""From the networks' files, which clip their inputs to these."""
 
 
 class Networks:
@@ -174,6 +182,7 @@ def system() -> System:
             "sluggish-turns": Fault("turns are flown at half the advised rate", world={"turn_response": 0.5}),
             "fast-intruders": Fault("intruders fly at 450 to 900 ft/s", world={"intruder_speeds": (450, 900)}),
         },
+        model_ranges=MODEL_RANGES,
         stream_noun="drone",
         decision_noun="advisory",
     )

@@ -1,23 +1,29 @@
-"""The fields of a sample, whatever the format: which name is which, and the step from a frame to a batch."""
+"""The fields of a sample, whatever the format: which name is which, and the step from columns to a batch."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime, time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
+from stlwatch.monitor.adapters.times import scale_epochs
+from stlwatch.monitor.adapters.units import Conversion, conversion, split_unit
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
+from stlwatch.signals import Floats, Ints
 from stlwatch.simulators.system import System
 
 ONLY_STREAM = "main"
 LONGEST_STREAM_NAME = 256
 # A frame's own columns. No signal can have these names, since a name is stripped of spaces.
 POSITION, PROBLEM = " position", " problem"
-WITH_UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*)[\])]")
-SECONDS = {"s", "sec", "secs", "seconds"}
-TIME_ADVICE = "give seconds, or a time such as 2027-01-31T08:15:00.5 or 08:15:00.5"
+TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "time_s", "seconds", "t")
+"""The first of these that a trace has is its time."""
+TIME_FORMAT = re.compile(r"(?i)utc|gmt|local|iso|hh|yy|epoch|unix")
+Columns = Mapping[str, pl.Series]
+Where = Callable[[int], str]
 
 
 def shown(value: object) -> str:
@@ -29,111 +35,178 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def seconds_of(text: str) -> float | None:
-    """An ISO 8601 date, in UTC unless it says otherwise, or a time of day."""
-    text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text.strip())
-    try:
-        if re.match(r"\d\d?:", text):
-            clock = time.fromisoformat(text if text[2] == ":" else "0" + text)
-            return 3600 * clock.hour + 60 * clock.minute + clock.second + clock.microsecond / 1e6
-        moment = datetime.fromisoformat(text)
-    except (ValueError, IndexError):
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def first_named(options: Iterable[str], labels: Sequence[str]) -> str | None:
+    """The label with the first of these plain names, whatever its unit."""
+    by_name = {plain_name(split_unit(label)[0]): label for label in reversed(labels)}
+    return next((by_name[option] for option in options if option in by_name), None)
 
 
 class Fields:
     def __init__(self, system: System, renamed: Mapping[str, str] | None = None) -> None:
-        """`renamed` gives, for some fields, the name that they have in the input."""
+        """`renamed` gives, for some fields, the name that they have in the input, and perhaps their unit there."""
         self.system = system
-        self.numbers = ["time", *(signal.name for signal in system.signals)]
+        self.signals = [signal.name for signal in system.signals]
+        self.numbers = ["time", *self.signals]
         self.defaults = {signal.name: signal.default for signal in system.signals if signal.default is not None}
         self.required = [name for name in self.numbers if name not in self.defaults]
+        self.needs_decision = system.model is None and bool(system.decisions)
         self.all = ["stream", *self.numbers, "decision"]
         self.schema = {name: pl.Float64 if name in self.numbers else pl.String for name in self.all}
-        self.sources = {name: name for name in self.all}
-        by_plain = {plain_name(name): name for name in self.all}
-        for field, source in (renamed or {}).items():
-            if plain_name(field) not in by_plain:
-                raise InputError(f'--column names "{field}"; {system.name} has {", ".join(self.all)}')
-            self.sources[by_plain[plain_name(field)]] = source
-        self._field_of = {plain_name(source): field for field, source in self.sources.items() if source == field}
-        self._field_of |= {plain_name(source): field for field, source in self.sources.items() if source != field}
-        self._units = {"time": SECONDS} | {
-            signal.name: {signal.unit.casefold()} for signal in system.signals if signal.unit
-        }
+        self.renamed: dict[str, str] = {}
+        by_name = {plain_name(name): name for name in self.all} | {name: name for name in self.all}
+        for given, source in (renamed or {}).items():
+            if (field := by_name.get(given) or by_name.get(plain_name(given))) is None:
+                raise InputError(f'--column names "{given}"; {system.name} has {", ".join(self.all)}')
+            self.renamed[field] = source
+        self.sources = {name: name for name in self.all} | self.renamed
+        self._units = {"time": "s"} | {signal.name: signal.unit for signal in system.signals}
+        self._states_units = any(signal.unit for signal in system.signals)
+        plain = Counter(plain_name(source) for source in set(self.sources.values()))
+        self._alike = {field for field, source in self.sources.items() if plain[plain_name(source)] > 1}
+        self.converted: dict[str, str] = {}
+        """The conversions that were asked for so far, in words."""
 
-    def match(self, names: Iterable[str]) -> dict[str, str]:
-        """Each field's name among `names`. Letter case is free, and the right unit may follow in brackets."""
+    def match(self, labels: Iterable[str]) -> dict[str, str]:
+        """Each field's label among `labels`. Letter case is free, and a unit may follow in brackets."""
+        labels = list(labels)
+        whole: dict[str, list[str]] = {}
+        bare: dict[str, list[str]] = {}
+        for label in labels:
+            whole.setdefault(plain_name(label), []).append(label)
+            bare.setdefault(plain_name(split_unit(label)[0]), []).append(label)
         found: dict[str, str] = {}
-        for name in names:
-            field = self._field_of.get(plain_name(name))
-            if field is None and (parts := WITH_UNIT.fullmatch(name.strip())):
-                field, unit = self._field_of.get(plain_name(parts[1])), parts[2].strip().casefold()
-                if field in self._units and unit not in self._units[field]:
-                    raise InputError(
-                        f'"{name}" is not in {min(self._units[field], key=len)}; convert it, or take it as it '
-                        f'is with --column "{field}={name}"'
-                    )
-            if field in found:
-                raise InputError(f'both "{found[field]}" and "{name}" name {field}; remove or rename one')
-            if field is not None:
-                found[field] = name
+
+        def take(field: str, options: Iterable[str]) -> None:
+            free = [label for label in options if field in self.renamed or label not in found.values()]
+            if field in found or not free:
+                return
+            if len(free) > 1:
+                raise InputError(f'both "{free[0]}" and "{free[1]}" name {field}; remove or rename one')
+            found[field] = free[0]
+
+        for fields in (self.renamed, [field for field in self.all if field not in self.renamed]):
+            for field in fields:
+                source = self.sources[field]
+                options = whole.get(plain_name(source), ())
+                take(field, [label for label in options if field not in self._alike or label.strip() == source])
+            for field in fields:
+                take(field, bare.get(plain_name(self.sources[field]), ()) if field not in self._alike else ())
+        for field, source in self.renamed.items():
+            name = plain_name(split_unit(source)[0])
+            take(field, whole.get(name, ()))
+            # So that "T [°C]" finds a header whose degree sign is garbled.
+            take(field, [label for label in bare.get(name, ()) if split_unit(label)[1] == split_unit(source)[1]])
+        for name in TIME_NAMES if "time" not in self.renamed else ():
+            take("time", bare.get(name, ()))
+        return found
+
+    def conversion(self, field: str, label: str, unit: str = "") -> Conversion | None:
+        """From the unit in --column, or else `unit`, or else the label's, to the system's."""
+        if field not in self._units:
+            return None
+        # Brackets that belong to the signal's own name state nothing.
+        given, labelled = (
+            "" if plain_name(text) == plain_name(field) else split_unit(text)[1]
+            for text in (self.sources[field], label)
+        )
+        stated = unit or labelled if plain_name(self.sources[field]) == plain_name(label) else given or unit or labelled
+        wanted = self._units[field]
+        if not wanted and not (self._states_units and stated == "%"):
+            return None
+        if field == "time" and TIME_FORMAT.search(stated):
+            return None
+        try:
+            found = conversion(stated, wanted or "1")
+        except InputError as error:
+            raise InputError(
+                f'"{label}": {error}; say which unit its numbers have, as in --column "{field}={label} [{wanted}]"'
+            ) from error
+        if found:
+            self.converted[field] = f"{field} from {stated} to {wanted or 'a fraction'}"
         return found
 
     def lacking(self, found: Mapping[str, str]) -> list[str]:
         """Required fields, and those that the user named, which are not among `found`."""
-        return [
-            name for name in self.all if name not in found and (name in self.required or self.sources[name] != name)
-        ]
+        needed = [*self.required, *self.renamed, *["decision"] * self.needs_decision]
+        return [name for name in self.all if name not in found and name in needed]
+
+    def no_column(self, place: str, lacking: Sequence[str], labels: Sequence[str], noun: str = "column") -> InputError:
+        missing = ", ".join(f'"{self.sources[name]}"' for name in lacking)
+        present = ", ".join(f'"{label[:60]}"' for label in labels[:30] if label) + (", ..." * (len(labels) > 30))
+        return InputError(
+            f"{place}: no {noun} is named {missing}; rename one, or map it with --column {lacking[0]}=NAME"
+            + (f". It has {present}" if present else "")
+        )
 
     def no_value(self, name: str) -> str:
         return f'no value for "{self.sources[name]}"; {self.system.name} needs {", ".join(self.required)}'
 
-    def batch(self, frame: pl.DataFrame, where: Callable[[int], str]) -> Batch:
-        """`frame` has every field, null where absent; POSITION, which `where` describes; and PROBLEM."""
-        problems = dict(frame.select(pl.int_range(pl.len()), PROBLEM).drop_nulls().iter_rows())
+    def readings(
+        self, columns: Columns, positions: Ints, problems: dict[int, str], where: Where, values: Floats | None = None
+    ) -> Batch:
+        """A batch with NaN for each value that is absent. `where` describes a position."""
+        count = len(positions)
+        times = columns["time"].to_numpy(writable=True)
+        scale_epochs(times)
+        for row in np.flatnonzero(np.isnan(times)).tolist():
+            problems.setdefault(row, self.no_value("time"))
+        if values is None:
+            values = np.empty((count, len(self.signals)))
+            for at, name in enumerate(self.signals):
+                values[:, at] = columns[name].to_numpy() if name in columns else np.nan
+        names, streams = _streams(columns.get("stream"), count, problems)
+        reported = self._reported(columns.get("decision"), count, problems)
+        return Batch(names, streams, times, values, reported, placer(positions, where), problems)
 
-        def flag(failed: pl.Series, reason: Callable[[int], str]) -> None:
-            for row in failed.arg_true().to_list():
-                problems.setdefault(row, reason(row))
+    def completed(self, batch: Batch) -> Batch:
+        """An absent value takes its signal's default, or is its row's problem."""
+        absent = np.isnan(batch.values)
+        if not absent.any():
+            return batch
+        problems = dict(batch.problems)
+        for at, name in enumerate(self.signals):
+            if name in self.defaults:
+                batch.values[absent[:, at], at] = self.defaults[name]
+            else:
+                problems = dict.fromkeys(np.flatnonzero(absent[:, at]).tolist(), self.no_value(name)) | problems
+        return replace(batch, problems=problems)
 
-        for name in self.required:
-            if frame[name].has_nulls():
-                flag(frame[name].is_null(), lambda _, name=name: self.no_value(name))  # type: ignore[misc]
-        streams = frame["stream"]
-        too_long = streams.str.len_chars() > LONGEST_STREAM_NAME
-        flag(too_long, lambda _: f'"stream" is longer than {LONGEST_STREAM_NAME} characters')
-        flag(streams.is_null(), lambda _: 'no value for "stream", though other records have one')
-        streams = streams.set(too_long.fill_null(False), None)
-        names = streams.drop_nulls().unique(maintain_order=True)
-        codes = streams.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(NO_STREAM)
+    def _reported(self, said: pl.Series | None, count: int, problems: dict[int, str]) -> Ints:
+        decisions = self.system.decisions
+        if said is None or said.null_count() == count or not decisions:
+            return np.full(count, NOT_REPORTED)
+        index = {decision.casefold(): at for at, decision in enumerate(decisions)} | {"": NOT_REPORTED}
+        meanings = {
+            text: index.get(plain := text.strip().casefold(), index.get(re.sub(r"[.,]0+$", "", plain)))
+            for text in said.drop_nulls().unique().to_list()
+        }
+        known = said.replace_strict(meanings, return_dtype=pl.Int64)
+        for row in (known.is_null() & said.is_not_null()).arg_true().to_list():
+            problems.setdefault(row, f'"decision" is {shown(said[row])}, none of {", ".join(decisions)}')
+        return known.fill_null(NOT_REPORTED).to_numpy(writable=True)
 
-        reported = np.full(frame.height, NOT_REPORTED)
-        if (said := frame["decision"]).null_count() < frame.height:
-            index = {decision.casefold(): at for at, decision in enumerate(self.system.decisions)} | {"": NOT_REPORTED}
-            meanings = {
-                text: index.get(plain := text.strip().casefold(), index.get(plain.removesuffix(".0")))
-                for text in said.drop_nulls().unique().to_list()
-            }
-            known = said.replace_strict(meanings, return_dtype=pl.Int64)
-            options = ", ".join(self.system.decisions)
-            flag(
-                known.is_null() & said.is_not_null(),
-                lambda row: f'"decision" is {shown(said[row])}, none of {options}',
-            )
-            reported = known.fill_null(NOT_REPORTED).to_numpy(writable=True)
 
-        signals = [pl.col(name).fill_null(self.defaults.get(name, np.nan)) for name in self.numbers[1:]]
-        positions = frame[POSITION].to_numpy()
+def placer(positions: Ints, where: Where) -> Where:
+    """Describes a row. The rows that share a position, as a record of lists gives, are numbered."""
 
-        def place(row: int) -> str:
-            first, last = (
-                positions.searchsorted(positions[row]),
-                positions.searchsorted(positions[row], "right"),
-            )
-            return where(int(positions[row])) + (f"[{row - first}]" if last - first > 1 else "")
+    def place(row: int) -> str:
+        first, last = positions.searchsorted(positions[row]), positions.searchsorted(positions[row], "right")
+        return where(int(positions[row])) + (f"[{row - first}]" if last - first > 1 else "")
 
-        values = frame.select(signals).to_numpy(order="c", writable=True)
-        times = frame["time"].to_numpy(writable=True)
-        return Batch(names.to_list(), codes.to_numpy(writable=True), times, values, reported, place, problems)
+    return place
+
+
+def _streams(streams: pl.Series | None, count: int, problems: dict[int, str]) -> tuple[list[str], Ints]:
+    if streams is None:
+        return [ONLY_STREAM], np.zeros(count, np.int64)
+    names = streams.drop_nulls().unique(maintain_order=True)
+    names = names.filter(names.str.len_chars() <= LONGEST_STREAM_NAME)
+    codes = streams.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int64)
+    for row in codes.is_null().arg_true().to_list():
+        problems.setdefault(
+            row,
+            'no value for "stream", though other records have one'
+            if streams[row] is None
+            else f'"stream" is longer than {LONGEST_STREAM_NAME} characters',
+        )
+    return names.to_list(), codes.fill_null(NO_STREAM).to_numpy(writable=True)

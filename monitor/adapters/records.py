@@ -1,14 +1,15 @@
 """JSON records to batches, for Kafka and JSON Lines alike.
 
 polars reads runs of clean records at speed. Whatever it refuses or leaves blank is read again record by
-record, which finds the reason, and takes records whose values are lists.
+record, which finds the reason.
 """
 
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import islice
+from operator import or_
 from typing import Any
 
 import msgspec
@@ -16,24 +17,19 @@ import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.adapters.fields import (
-    ONLY_STREAM,
-    POSITION,
-    PROBLEM,
-    TIME_ADVICE,
-    Fields,
-    seconds_of,
-    shown,
-)
+from stlwatch.monitor.adapters.columnar import read_columnar
+from stlwatch.monitor.adapters.fields import ONLY_STREAM, POSITION, PROBLEM, Fields, Where, shown
+from stlwatch.monitor.adapters.files import count_lines
+from stlwatch.monitor.adapters.times import TIME_ADVICE, seconds_of, seconds_of_each
+from stlwatch.monitor.adapters.units import Conversion
 from stlwatch.monitor.core.batch import Batch
+from stlwatch.signals import Ints
 
 SMALLEST_RUN = 64
 Row = dict[str, Any]
-
-
-def count_lines(text: bytes) -> int:
-    """Several times quicker than bytes.count, and the engine's thread runs meanwhile."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+Key = Callable[[int], bytes | None]
+Decoded = tuple[dict[str, pl.Series], Ints, dict[int, str]]
+"""Each field's column, each row's record, and the problems by row."""
 
 
 @lru_cache(maxsize=64)
@@ -49,78 +45,119 @@ class RecordDecoder:
         self._fields = fields
         self._schema = {**fields.schema, POSITION: pl.Int64, PROBLEM: pl.String}
         self._match = lru_cache(maxsize=64)(fields.match)
+        self._conversion = lru_cache(maxsize=256)(fields.conversion)
         self._has_streams = False
 
-    def lines(self, text: bytes, where: Callable[[int], str]) -> Batch:
-        """Whole lines, each ending in a newline. Blank ones are skipped. `where` takes a line's index."""
-        frame = self._frame(text)
-        self._has_streams |= frame["stream"].null_count() < frame.height
+    def lines(self, text: bytes, where: Where) -> Batch:
+        """Readings from whole lines. Blank ones are skipped. `where` takes a line's index."""
+        decoded = self._columnar(text.split(b"\n")[:-1]) if b"[" in text[: text.find(b"\n")] else None
+        columns, positions, problems = decoded or self._decoded(self._frame(text))
+        streams = columns.get("stream", pl.repeat(None, len(positions), dtype=pl.String, eager=True))
+        self._has_streams |= streams.null_count() < len(streams)
         if not self._has_streams:
-            frame = frame.with_columns(stream=pl.when(pl.col(PROBLEM).is_null()).then(pl.lit(ONLY_STREAM)))
-        return self._fields.batch(frame, where)
+            streams = streams.fill_null(ONLY_STREAM).scatter(list(problems), None)
+        return self._fields.readings(columns | {"stream": streams}, positions, problems, where)
 
-    def messages(
-        self, values: Sequence[bytes | None], key: Callable[[int], bytes | None], where: Callable[[int], str]
-    ) -> Batch:
+    def messages(self, values: Sequence[bytes | None], key: Key, where: Where) -> Batch:
         """A message that names no stream belongs to its key's."""
+        return self._fields.completed(self.message_readings(values, key, where))
+
+    def message_readings(self, values: Sequence[bytes | None], key: Key, where: Where) -> Batch:
+        decoded = self._columnar(values) if values and b"[" in (values[0] or b"") else None
+        columns, positions, problems = decoded or self._decoded(self._message_frame(values))
+        streams = columns.get("stream")
+        if streams is None or streams.has_nulls():
+            names = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in range(len(values))]
+            keys = pl.Series(names, dtype=pl.String).gather(positions)
+            columns["stream"] = keys if streams is None else streams.zip_with(streams.is_not_null(), keys)
+        return self._fields.readings(columns, positions, problems, where)
+
+    def _columnar(self, records: Sequence[bytes | None]) -> Decoded | None:
+        with suppress(InputError):
+            if read := read_columnar(records, self._fields, self._match):
+                return *read, {}
+        return None
+
+    def _decoded(self, frame: pl.DataFrame) -> Decoded:
+        columns = frame.to_dict()
+        reasons = columns[PROBLEM]
+        problems = (
+            dict(zip(reasons.is_not_null().arg_true(), reasons.drop_nulls(), strict=True)) if reasons.count() else {}
+        )
+        return columns, columns[POSITION].to_numpy(), problems
+
+    def _message_frame(self, values: Sequence[bytes | None]) -> pl.DataFrame:
         text = b"\n".join([value or b"null" for value in values]) + b"\n"
         frame = self._frame(text) if count_lines(text) == len(values) else None
         if frame is None or frame[POSITION].n_unique() != len(values):
             flat = [(value or b"").replace(b"\n", b" ").strip() or b"null" for value in values]
             frame = self._frame(b"\n".join(flat) + b"\n")
-        if frame["stream"].has_nulls():
-            keys = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in frame[POSITION].to_list()]
-            frame = frame.with_columns(pl.col("stream").fill_null(pl.Series(keys, dtype=pl.String)))
-        return self._fields.batch(frame, where)
+        return frame
 
     def _frame(self, text: bytes) -> pl.DataFrame:
         count = count_lines(text)
-        names = self._spelling(text) if count >= SMALLEST_RUN else None
+        spelling = self._spelling(text) if count >= SMALLEST_RUN else None
         frame = None
-        if names:
-            frame = self._read_flat(text, names, count)
+        if spelling:
+            frame = self._read_flat(text, *spelling, count)
             if frame is None:
-                frame = self._read_flat(self._blank_out_others(text, names), names, count)
+                frame = self._read_flat(self._blank_out_others(text, *spelling), *spelling, count)
         if frame is None:
             return self._read_each(text.split(b"\n")[:count], range(count))
         gappy = [
-            name
-            for name, nulls in zip(frame.columns, frame.null_count().row(0), strict=True)
-            if nulls and (nulls < count or name in self._fields.required)
+            column.is_null()
+            for column, nulls in zip(frame, frame.null_count().row(0), strict=True)
+            if nulls and (nulls < count or column.name in self._fields.required)
         ]
         if not gappy:
             return frame
-        blank = pl.any_horizontal(pl.col(name).is_null() for name in gappy)
-        lines, again = text.split(b"\n"), frame.filter(blank)[POSITION].to_list()
+        blank = reduce(or_, gappy)
+        lines, again = text.split(b"\n"), frame[POSITION].filter(blank).to_list()
         parts = [frame.filter(~blank), self._read_each([lines[at] for at in again], again)]
         return pl.concat(parts).sort(POSITION, maintain_order=True)
 
-    def _spelling(self, text: bytes) -> dict[str, str] | None:
-        """Each field's name in the first of the opening lines that has all that is required."""
+    def _spelling(self, text: bytes) -> tuple[dict[str, str], bool] | None:
+        """Of the first opening line with all that is required: each field's name, and whether its time is text."""
         for line in islice(io.BytesIO(text), SMALLEST_RUN):
             with suppress(ValueError, RecursionError):
-                found = self._match(tuple(msgspec.json.decode(line, type=dict)))
+                record = msgspec.json.decode(line, type=dict)
+                found = self._match(tuple(record))
                 if not self._fields.lacking(found):
-                    return self._fields.sources | found
+                    for field, name in found.items():
+                        self._conversion(field, name)
+                    return found, type(record[found["time"]]) is str
         return None
 
-    def _read_flat(self, text: bytes, names: dict[str, str], count: int) -> pl.DataFrame | None:
+    def _read_flat(self, text: bytes, found: dict[str, str], dated: bool, count: int) -> pl.DataFrame | None:
         """None unless every line is a flat record."""
+        # A name that another field took is not looked for again.
+        names = {field: name for field, name in self._fields.sources.items() if name not in found.values()} | found
+        kinds = self._fields.schema | ({"time": pl.String} if dated else {})
         try:
-            frame = pl.read_ndjson(text, schema={names[field]: kind for field, kind in self._fields.schema.items()})
+            read = pl.read_ndjson(text, schema={name: kinds[field] for field, name in names.items()}).to_dict()
         except pl.exceptions.PolarsError:
             return None
-        if frame.height != count:
+        if len(read[names["time"]]) != count:
             return None
-        return frame.select(
-            *(pl.selectors.by_name(names[field]).alias(field) for field in self._fields.all),
-            pl.int_range(count).alias(POSITION),
-            pl.lit(None, pl.String).alias(PROBLEM),
-        )
+        columns = {}
+        for field, kind in self._schema.items():
+            if field == POSITION:
+                columns[field] = pl.Series(np.arange(count))
+            elif field not in names:
+                columns[field] = pl.Series(dtype=kind).clear(count)
+            elif field == "time" and dated:
+                times = read[names[field]]
+                columns[field] = seconds_of_each(times.set(times.str.contains(r"^[\d.]*$").fill_null(False), None))
+            elif convert := self._conversion(field, names[field]):
+                columns[field] = pl.Series(convert(read[names[field]].to_numpy()), nan_to_null=True)
+            else:
+                columns[field] = read[names[field]].cast(kind, strict=False)
+        return pl.DataFrame(columns)
 
-    def _blank_out_others(self, text: bytes, names: dict[str, str]) -> bytes:
+    def _blank_out_others(self, text: bytes, found: dict[str, str], dated: bool) -> bytes:
         """Each line that is not a flat record becomes an empty one."""
-        check = _flat_record_decoder(tuple(names[field] for field in self._fields.numbers)).decode
+        names = self._fields.sources | found
+        check = _flat_record_decoder(tuple({names[field] for field in self._fields.numbers[dated:]})).decode
         lines = text.split(b"\n")
         for at, line in enumerate(lines[:-1]):
             try:
@@ -146,7 +183,9 @@ class RecordDecoder:
             record = msgspec.json.decode(line)
             if type(record) is not dict:
                 raise InputError(f"{'an empty record' if record is None else shown(record)} is not a JSON object")
-            row = {field: record[name] for field, name in self._match(tuple(record)).items()}
+            found = self._match(tuple(record))
+            row = {field: record[name] for field, name in found.items()}
+            conversions = {field: self._conversion(field, name) for field, name in found.items()}
         except InputError as error:
             return {PROBLEM: str(error)}
         except RecursionError:
@@ -164,24 +203,26 @@ class RecordDecoder:
         for field, value in row.items():
             many = type(value) is list
             wanted = {float} if field in self._fields.numbers else {str}
-            if set(map(type, value if many else [value])) == wanted:
+            convert = conversions[field]
+            if not convert and set(map(type, value if many else [value])) == wanted:
                 continue
             cleaned = []
             for at, item in enumerate(value if many else [value]):
-                item, problem = self._cleaned(field, item)
+                item, problem = self._cleaned(field, item, convert)
                 cleaned.append(item)
                 for sample in ([at] if many else range(len(problems))) if problem else ():
                     problems[sample] = problems[sample] or problem
             row[field] = cleaned if many else cleaned[0]
         return row | {PROBLEM: problems}
 
-    def _cleaned(self, field: str, value: object) -> tuple[object, str | None]:
+    def _cleaned(self, field: str, value: object, convert: Conversion | None) -> tuple[object, str | None]:
         if value is None:
             return None, None
         if field not in self._fields.numbers:
             return value if type(value) is str else msgspec.json.encode(value).decode(), None
         if type(value) is float or type(value) is int:
-            return float(value) if abs(value) < 1e308 else float("inf"), None
+            number = float(value) if abs(value) < 1e308 else float("inf")
+            return convert(number) if convert else number, None
         if field == "time" and type(value) is str and not value.replace(".", "").isdigit():
             seconds = seconds_of(value)
             return seconds, None if seconds is not None else f'"time" is {shown(value)}; {TIME_ADVICE}'

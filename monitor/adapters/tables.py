@@ -1,5 +1,6 @@
 """Tables for BnBAD, from CSV: with its header marks, or with plain headers and named goals."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,32 +12,31 @@ from stlwatch.explainer.regions.ranges import Column
 from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
 from stlwatch.monitor.adapters import delimited
 from stlwatch.monitor.adapters.fields import POSITION, plain_name, shown
+from stlwatch.monitor.adapters.files import opened
 
 MARKS = "$<>!?"
 DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}
-MISSING = ["?", "na", "n/a", "#n/a", "nan", "null", "-"]
 LARGEST_BYTES = 1 << 30
 MOSTLY_NUMBERS = 0.9
 """An unmarked column with more numbers than this is numeric, and its other cells are mistakes."""
 
 
+class SkippedRowsWarning(UserWarning):
+    pass
+
+
 def read_table(
     path: Path, maximise: Sequence[str] = (), minimise: Sequence[str] = (), skip: Sequence[str] = ()
 ) -> Table:
-    if path.stat().st_size > LARGEST_BYTES:
-        raise InputError(f"{path} is over {LARGEST_BYTES >> 30} GB; take a sample of its rows")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if text[:64].count("\0") > 1:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
-    lines = (text if text.endswith("\n") else text + "\n").split("\n", delimited.HEADER_LINES)
-    index, separator, header = _header(lines[:-1], path)
-    cells = delimited.read_cells("\n".join(lines[index + 1 :]), separator, len(header))
+    lines = _text(path).split(b"\n", delimited.HEADER_LINES)
+    if not (found := delimited.likeliest_header([line.decode(errors="replace") for line in lines[:-1]])):
+        raise InputError(f"{path}: {delimited.NO_HEADER}")
+    index, separator, header = found
+    cells = delimited.read_cells(b"\n".join(lines[index + 1 :]), separator, len(header))
     cells = cells.with_columns(pl.col(POSITION) + index + 2)
     if (line := cells.filter(pl.col(delimited.OVERFLOW).is_not_null())[POSITION].first()) is not None:
         raise InputError(f"{path}:{line!r}: more cells than the header's {len(header)}; is a separator unquoted?")
-    # A row with no number at all is a note or a line of units: every goal is a number.
-    has_digit = pl.any_horizontal(pl.exclude(POSITION).str.contains(r"^[^\p{L}(\[]*\d|^\?$"))
-    cells = cells.filter(has_digit.fill_null(False))
+    cells = _without_notes(cells, header, path)
     if cells.height < 2:
         raise InputError(f"{path} has {cells.height} rows below its header; it needs at least 2")
 
@@ -59,28 +59,36 @@ def read_table(
         raise InputError(f"{path}: {error}") from error
 
 
-def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    """The first of the fullest lines, by the separator that fills most lines."""
-    candidates = [
-        (index, separator, names)
-        for index, separator, names in delimited.header_candidates(lines)
-        if sum(map(bool, names)) > 1 and not lines[index].lstrip().startswith(("# ", "#\t", "##"))
-    ]
-    if not candidates:
-        raise InputError(f"{path}: no header found; it needs columns separated by commas, semicolons or tabs")
+def _text(path: Path) -> bytes:
+    text = bytearray()
+    with opened(path) as file:
+        for lines in file.lines():
+            text += lines.text
+            if len(text) > LARGEST_BYTES:
+                raise InputError(f"{path} is over {LARGEST_BYTES >> 30} GB; take a sample of its rows")
+    return bytes(text)
 
-    def regularity(separator: str) -> tuple[int, bool, int]:
-        widths = [len(names) for _, used, names in candidates if used == separator] or [0]
-        width = max(set(widths), key=widths.count)
-        return widths.count(width) * bool(width), separator != ",", width
 
-    separator = max(delimited.SEPARATORS, key=regularity)
-    width = regularity(separator)[2]
-    rows = [(index, names) for index, used, names in candidates if used == separator]
-    # A saved index leaves the header's first cell empty, so that one does not count.
-    filled = [sum(map(bool, names[1:width])) for _, names in rows]
-    index, names = rows[filled.index(max(filled))]
-    return index, separator, names
+def _without_notes(cells: pl.DataFrame, header: list[str], path: Path) -> pl.DataFrame:
+    """Every goal is a number, so a row with none is a note: around the data, with one cell, or the header again."""
+    each = pl.exclude(POSITION)
+    is_value = each.str.contains(r"^[^\p{L}(\[]*\d")
+    numbered = cells.select(pl.any_horizontal(is_value).fill_null(False)).to_series()
+    if numbered.all():
+        return cells
+    lines = cells[POSITION].filter(numbered)
+    inside = pl.col(POSITION).is_between(*lines.gather([0, -1])) if len(lines) else pl.lit(False)
+    is_data = pl.any_horizontal(each.str.to_lowercase().is_in(delimited.MISSING)) & inside
+    is_data |= pl.any_horizontal(each == "?")
+    is_data |= (
+        inside & (pl.sum_horizontal(each.is_not_null()) > 1) & ~pl.all_horizontal(each.is_in(header).fill_null(True))
+    )
+    kept = numbered | cells.select(is_data.fill_null(False)).to_series()
+    if notes := cells[POSITION].filter(~kept).to_list():
+        listed = ", ".join(map(str, notes[:10])) + (f" and {len(notes) - 10:,} more" if len(notes) > 10 else "")
+        message = f"{path}: left out line{'s' * (len(notes) > 1)} {listed}, with no number in any cell"
+        warnings.warn(SkippedRowsWarning(message), stacklevel=2)
+    return cells.filter(kept)
 
 
 def _marks(header: list[str], path: Path, named: dict[str, Sequence[str]]) -> dict[str, str]:
@@ -111,7 +119,7 @@ def _column(name: str, cells: pl.Series, numeric: bool | None, decimal: str, lin
     numbers = cells.cast(pl.Float64, strict=False)
     if numeric is not False and decimal == "." and not numbers.has_nulls() and numbers.is_finite().all():
         return Column(name, numbers.to_numpy())
-    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    cells = cells.set(cells.str.to_lowercase().is_in(delimited.MISSING).fill_null(False), None)
     if numeric is not False:
         numbers = delimited.to_numbers(cells, decimal)
         wrong = (cells.is_not_null() & ~numbers.is_finite().fill_null(False)).arg_true()

@@ -29,6 +29,10 @@ LEAST_WINDOWS = 8
 Progress = Callable[[float], None]
 
 
+class TooShortError(InputError):
+    """A recording has too few windows to learn from."""
+
+
 @dataclass(frozen=True, slots=True)
 class Recording:
     traffic: Traffic
@@ -85,7 +89,7 @@ def learn_baseline(
     fit_tiles, held_out_tiles = tile_windows(system, traffic)
     if min(len(fit_tiles), len(held_out_tiles)) < LEAST_WINDOWS:
         cause = f"; the first rejected record is {recording.first_problem}" if recording.first_problem else ""
-        raise InputError(
+        raise TooShortError(
             f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
             f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
         )
@@ -111,6 +115,26 @@ def learn_baseline(
     )
     progress(1.0)
     return Baseline(system, manifest, traffic, dynamics, regions)
+
+
+def blank_baseline(system: System, recording: Recording, settings: SearchSettings) -> Baseline:
+    """No anchors and no windows, so it can raise no drift. With it the engine still takes decisions."""
+    width, first = len(system.signals), recording.traffic[np.array([0])]
+    no_rows, still = np.empty((0, width)), np.zeros((LEAST_WINDOWS, system.window, width))
+    manifest = Manifest(
+        system=Outline.of(system),
+        settings=settings,
+        anchors=[],
+        record=LibraryRecord(covered=0, precision=0, firings_explained=0, firings_contradicted=0),
+        streams=0,
+        samples=0,
+        rejected_rate=recording.rejected_rate,
+        mismatch_rate=recording.mismatch_rate,
+    )
+    dynamics = fit_dynamics(no_rows, no_rows, first.decisions[:0], len(system.decisions))
+    # With nothing held out, the regions are uncalibrated and judge nothing.
+    regions = Regions.learn(still, still[:0], np.random.default_rng(settings.seed))
+    return Baseline(system, manifest, first, dynamics, regions)
 
 
 def tile_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:

@@ -114,6 +114,7 @@ def test_a_table_saved_another_way_gives_the_same_rules(cli, oven, resave):
         ("$a;>b\n1,234;2\n2,500;4\n", "decimal mark or group thousands"),
         ("$a,a,>b\n1,2,3\n1,2,3\n", "two columns"),
         ("$a,>b\n1,?\n2,?\n", "has no values"),
+        ("$a,>b\n1,2\nlow,high\n3,4\n", "t.csv:3: .*not a number"),
         ("", "no header"),
     ],
 )
@@ -121,6 +122,12 @@ def test_a_bad_table_is_named(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(stlwatch.StlwatchError, match=message):
         stlwatch.rules(tmp_path / "t.csv")
+
+
+def test_no_row_is_left_out_in_silence(tmp_path):
+    (tmp_path / "t.csv").write_text("id,>b,c\n#1,2,\nx,NA,red\nSecond shift\ny,4,red\nSource: the lab\n")
+    with pytest.warns(UserWarning, match="left out lines 4, 6,"):
+        assert len(read_table(tmp_path / "t.csv")) == 3
 
 
 @pytest.mark.parametrize("name", ["auto93", "nasa93dem", "ss-a"])

@@ -118,7 +118,6 @@ def test_a_users_system_is_learned_replayed_and_accepted(cli, tmp_path):
     pump = ROOT / "examples" / "pump" / "pump.toml"
     for name, *options in (("healthy.csv",), ("worn.csv", "--worn")):
         subprocess.run([sys.executable, pump.with_name("record.py"), name, *options], check=True)
-    assert "needs --baseline" in cli("replay", pump, "worn.csv", fails=True)
     cli("learn", pump, "--from", "healthy.csv", "--out", "old.stlw", "--budget", 4)
     anchors = json.loads(cli("anchors", "old.stlw", "--json"))
     assert {anchor["decision"] for anchor in anchors} == {"run", "trip"} and "bar" in cli("anchors", "old.stlw")

@@ -29,9 +29,9 @@ def learn(
     seed: options.Seed = None,
 ) -> None:
     """Learn a baseline of anchors and healthy traffic."""
+    from stlwatch.cli.recordings import TraceInput
     from stlwatch.monitor.adapters.baselines import save_baseline
-    from stlwatch.monitor.adapters.traces import read_trace
-    from stlwatch.monitor.core.learning import BASELINE_FLEET, learn_baseline, record, record_simulation
+    from stlwatch.monitor.core.learning import BASELINE_FLEET, learn_baseline, record_simulation
     from stlwatch.simulators.catalog import load_system
 
     settings = SearchSettings.model_validate(
@@ -39,14 +39,17 @@ def learn(
     )
     fleet, loaded = options.given(streams=streams, steps=steps, noise=noise), load_system(system)
     options.check_output(out, trace, loaded.file)
+    if trace is None and loaded.simulator is None:
+        raise InputError(f"{loaded.name} has no simulator; give a healthy recording with --from TRACE")
     if trace is None:
         plan = BASELINE_FLEET.model_dump() | fleet | {"seed": BASELINE_FLEET.seed + settings.seed}
         recording = record_simulation(loaded, BASELINE_FLEET.model_validate(plan))
     elif fleet:
         raise InputError(f"--{next(iter(fleet))} is for a simulated fleet, so it cannot go with --from")
     else:
-        pieces = read_trace(trace, loaded, options.pairs(column, "--column"))
-        recording = record(loaded, (batch for batch, _ in pieces))
+        source = TraceInput(trace, loaded, column)
+        recording = source.recorded()
+        say(*(f"trace: {note}" for note in source.findings.notes))
     with progress_bar(f"Learning a baseline of {loaded.name}") as progress:
         baseline = learn_baseline(loaded, recording, settings, progress)
     save_baseline(baseline, out)

@@ -18,10 +18,12 @@ DEFAULT_TOPIC = "stlwatch.samples"
 DEFAULT_PORT = 8000
 
 SystemName = Annotated[str, Argument(metavar="SYSTEM", help="transmission, acas-xu or a .toml file.")]
-BaselineFile = Annotated[Path | None, Option(help="From `learn`. A bundled system learns and caches its own.")]
+BaselineFile = Annotated[
+    Path | None, Option(help="From `learn`. With none, a bundled system learns and caches its own.")
+]
 Columns = Annotated[
     list[str] | None,
-    Option(metavar="FIELD=NAME", help="The input's name for a signal, time, stream or decision."),
+    Option(metavar="FIELD=NAME", help="The input's name for a signal, time, stream or decision; [unit] may follow."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 TopicName = Annotated[str, Option(help="The topic of samples.")]

@@ -4,9 +4,8 @@ import sys
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 from typer import Argument, Option
 
@@ -14,13 +13,16 @@ from stlwatch.cli import options
 from stlwatch.cli.printing import event_lines, say, say_json, status_lines
 from stlwatch.errors import InputError
 
-SHOWN = {"drift": 20, "drift_cleared": 20, "explanation": 3, "rejected": 5}
+if TYPE_CHECKING:
+    from stlwatch.monitor.core.events import Event
+
+SHOWN = {"drift": 20, "drift_cleared": 20, "explanation": 3, "rejected": 5, "mismatch": 3, "violation": 5}
 """How many events of a type the summary prints."""
 
 
 def replay(
     system: options.SystemName,
-    trace: Annotated[Path, Argument(help="A recording: JSON Lines, CSV or Parquet.")],
+    trace: Annotated[Path, Argument(help="JSON Lines, CSV or Parquet, gzipped or not; - is standard input.")],
     baseline: options.BaselineFile = None,
     events: Annotated[Path | None, Option(help="Write every event here, as JSON Lines; - is standard output.")] = None,
     state: Annotated[Path | None, Option(help="A new state folder, for query, explain and accept.")] = None,
@@ -38,10 +40,8 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Run the whole job on a recording."""
-    import msgspec
-
+    from stlwatch.cli.recordings import TraceInput
     from stlwatch.monitor import replay as driver
-    from stlwatch.monitor.adapters.traces import read_trace
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
     from stlwatch.monitor.state import State
@@ -54,45 +54,68 @@ def replay(
     loaded, to_stdout = load_system(system), str(events) == "-"
     if events and not to_stdout:
         options.check_output(events, trace, baseline, loaded.file)
-    pieces = read_trace(trace, loaded, options.pairs(column, "--column"))
-    # The first piece is read now, so that a bad file fails before a baseline is learned or a file replaced.
-    if (first := next(pieces, None)) is None or not len(first[0]):
-        raise InputError(f"{trace} has no records")
-    approved, baseline_file = options.obtain_baseline(loaded, baseline)
-    running = Engine(approved, engine_settings)
-    options.settle_memory()
-    counts: Counter[str] = Counter()
-    shown = []
+    recording, summary = TraceInput(trace, loaded, column), Summary()
     with ExitStack() as stack:
+        if baseline is None and loaded.file is not None:
+            approved, baseline_file = stack.enter_context(recording.own_baseline(search))
+            pieces = recording.pieces()
+        else:
+            pieces = recording.pieces()
+            approved, baseline_file = options.obtain_baseline(loaded, baseline)
+        running = Engine(approved, engine_settings)
+        options.settle_memory()
         settings = options.search_settings(approved.manifest.settings, search)
         stored = State(state, running, baseline_file, settings, may_resume=False) if state else None
         if stored:
             stack.callback(stored.close)
         searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
         sink = sys.stdout.buffer if to_stdout else stack.enter_context(events.open("wb")) if events else None
-        encoder = msgspec.json.Encoder()
-        for report in driver.replay(running, chain([first], pieces), searcher, most_searches):
+        for report in driver.replay(running, pieces, searcher, most_searches if approved.manifest.samples else 0):
+            summary.add(report.events)
             if sink:
-                sink.write(encoder.encode_lines(report.events))
+                _write(report.events, sink)
             if stored:
                 stored.store(report)
-            for event in report.events:
-                counts[event.type] += 1
-                if counts[event.type] <= SHOWN.get(event.type, 0):
-                    shown.append(event)
         if stored:
             stored.save()
 
-    status = running.status()
-    if not status.samples:
-        first_rejected = next(event for event in shown if event.type == "rejected")
-        raise InputError(f"no record could be used; the first is {first_rejected.where}: {first_rejected.reason}")
+    status = recording.with_findings(running.status().model_dump())
+    if not status["samples"]:
+        raise summary.nothing_usable(status)
     if as_json and not to_stdout:
-        say_json(status.model_dump() | {"events": counts})
-        return
-    tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common()) or "none"
-    lines = [line for event in shown for line in event_lines(asdict(event))]
-    say(*lines, f"events: {tally}", *status_lines(status.model_dump()), to_error=to_stdout)
+        say_json(status | {"events": summary.counts})
+    else:
+        say(*summary.lines(status), to_error=to_stdout)
+
+
+class Summary:
+    """The count of each type of event, and the first few of some."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._shown: list[Event] = []
+
+    def add(self, events: "list[Event]") -> None:
+        for event in events:
+            self.counts[event.type] += 1
+            if self.counts[event.type] <= SHOWN.get(event.type, 0):
+                self._shown.append(event)
+
+    def lines(self, status: dict[str, Any]) -> list[str]:
+        tally = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.most_common()) or "none"
+        shown = [line for event in self._shown for line in event_lines(asdict(event))]
+        return [*shown, *(f"trace: {note}" for note in status["notes"]), f"events: {tally}", *status_lines(status)]
+
+    def nothing_usable(self, status: dict[str, Any]) -> InputError:
+        first = next(asdict(event) for event in self._shown if event.type == "rejected")
+        causes = [f"the first is {first['where']}: {first['reason']}", *status["notes"]]
+        return InputError(f"no record could be used; {'; '.join(causes)}")
+
+
+def _write(events: "list[Event]", sink: BinaryIO) -> None:
+    import msgspec
+
+    sink.write(msgspec.json.Encoder().encode_lines(events))
 
 
 def _search_limit(explain: str) -> int | None:

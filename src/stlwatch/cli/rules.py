@@ -1,6 +1,7 @@
 """stlwatch rules"""
 
 import math
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,12 +40,16 @@ def rules(
 ) -> None:
     """Find the short rules behind a table's best and worst rows."""
     from stlwatch.api import tables
+    from stlwatch.monitor.adapters.tables import SkippedRowsWarning
 
     if row and value:
         raise InputError("give either --row or --value, not both")
     if (change or extremes) and not (row or value):
         raise InputError("--change and --extremes are for advice on a row; give --row or --value")
-    found = tables.rules(table, maximise or (), minimise or (), skip or (), cluster_on, seed)  # type: ignore[arg-type]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SkippedRowsWarning)
+        found = tables.rules(table, maximise or (), minimise or (), skip or (), cluster_on, seed)  # type: ignore[arg-type]
+    say(*(str(warning.message) for warning in caught), to_error=True)
     report = _report(found)
     if row or value:
         report |= _advice(found, row - 1 if row else options.pairs(value, "--value"), change, extremes)

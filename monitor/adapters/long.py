@@ -1,0 +1,127 @@
+"""Long format: a reading on each row, as time, name, value and perhaps unit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.monitor.adapters.cells import Numbers, texts
+from stlwatch.monitor.adapters.fields import Fields, first_named
+from stlwatch.monitor.adapters.pace import OPENING_ROWS, steps_within
+from stlwatch.monitor.adapters.rows import Piece, is_sound, joined, peeked, taken
+from stlwatch.monitor.adapters.sheets import Cells, Sheet
+from stlwatch.monitor.core.batch import Batch
+
+ROLES = {
+    "name": ("signal", "signal_name", "pid", "variable", "parameter", "channel", "metric",
+             "name", "tag", "sensor", "field", "key"),
+    "value": ("value", "reading", "val"),
+    "unit": ("unit", "units"),
+}  # fmt: skip
+MOST_SORTED = 50_000_000
+VALUES_AT_ONCE = 1 << 21
+UNUSED = -1
+
+
+def long_roles(labels: Sequence[str], found: Mapping[str, str]) -> dict[str, str] | None:
+    """The label of each role, if these are those of a long sheet. `found` has the time's and the stream's."""
+    free = [label for label in labels if label not in (found.get("time"), found.get("stream"))]
+    roles = {role: first_named(options, free) for role, options in ROLES.items()}
+    roles |= {"time": found.get("time"), "stream": found.get("stream")}
+    return (
+        {role: label for role, label in roles.items() if label}
+        if roles["time"] and roles["name"] and roles["value"]
+        else None
+    )
+
+
+class Long:
+    """Until they are in order, readings are kept narrow: a row's two values are its field's index and its number."""
+
+    def __init__(self, sheet: Sheet, fields: Fields, roles: Mapping[str, str]) -> None:
+        self._sheet, self._fields = sheet, fields
+        self._at = {role: sheet.labels.index(label) for role, label in roles.items()}
+        self._numbers = Numbers(sheet.place)
+        self._names: dict[str, None] = {}
+        self._found: dict[str, str] = {}
+
+    def readings(self) -> Iterator[Piece]:
+        narrow = ((self._narrow(cells), cells.share) for cells in self._sheet.cells(list(self._at.values())))
+        opening, pieces = peeked(narrow, OPENING_ROWS)
+        if opening and self._needs_sorting(opening):
+            pieces = self._sorted(pieces)
+        size, before = max(1024, VALUES_AT_ONCE // (1 + len(self._fields.signals))), 0.0
+        for whole, share in pieces:
+            parts = whole.parts(size)
+            shares = np.linspace(before, share, len(parts) + 1)[1:].tolist()
+            yield from zip(map(self._widened, parts), shares, strict=True)
+            before = share
+        self._check_names()
+
+    def _check_names(self) -> None:
+        if lacking := [field for field in self._fields.lacking(self._found) if field not in ("time", "stream")]:
+            raise self._fields.no_column(self._sheet.place, lacking, list(self._names), "reading")
+
+    def _narrow(self, cells: Cells) -> Batch:
+        fields, columns = self._fields, {role: cells.columns[at] for role, at in self._at.items()}
+        names, wanted = texts(columns["name"]), [*fields.signals, "decision"]
+        self._names |= dict.fromkeys(names.drop_nulls().unique(maintain_order=True).head(10_000))
+        # Letter case is free, so each spelling is matched alone.
+        indices = {}
+        for name in self._names:
+            for field in fields.match([name]).keys() & wanted:
+                indices[name] = wanted.index(field)
+                self._found[field] = name
+        index = names.replace_strict(indices, default=UNUSED, return_dtype=pl.Int64).fill_null(UNUSED).to_numpy()
+        problems = dict(cells.problems)
+        is_number = pl.Series((index != UNUSED) & (index < len(fields.signals)))
+        numeric = columns["value"].set(~is_number, None)
+        self._numbers.look([numeric, columns["time"]])
+        values = self._numbers.values(numeric, "value", problems, None)
+        units = texts(columns["unit"]).fill_null("") if "unit" in columns else pl.repeat("", len(index), eager=True)
+        kinds = pl.DataFrame({"name": names, "unit": units}).filter(is_number).unique(maintain_order=True)
+        for name, unit in kinds.iter_rows():
+            if convert := fields.conversion(wanted[indices[name]], name, unit):
+                rows = ((names == name) & (units == unit)).fill_null(False).to_numpy()
+                values[rows] = convert(values[rows])
+        times = self._numbers.times(
+            columns["time"], problems, fields.conversion("time", self._sheet.labels[self._at["time"]])
+        )
+        own = {"time": pl.Series(times)} | ({"stream": texts(columns["stream"])} if "stream" in columns else {})
+        if "decision" in self._found:
+            own["decision"] = texts(columns["value"]).set(pl.Series(index != len(fields.signals)), None)
+        batch = fields.readings(own, cells.positions, problems, cells.where, np.column_stack([index, values]))
+        used = (index != UNUSED) | ~is_sound(batch)
+        return batch if used.all() else taken(batch, np.flatnonzero(used))
+
+    def _needs_sorting(self, opening: Batch) -> bool:
+        """Is one signal after another, as a melted table has them?"""
+        sound = taken(opening, np.flatnonzero(is_sound(opening)))
+        index = sound.values[:, 0].astype(np.int64)
+        present = {self._fields.signals[at] for at in np.unique(index).tolist() if at < len(self._fields.signals)}
+        back_in_stream = (steps_within(sound.streams, sound.times) < 0).sum()
+        back_in_signal = (steps_within(sound.streams * (len(self._fields.signals) + 1) + index, sound.times) < 0).sum()
+        return not present >= set(self._fields.required[1:]) or bool(back_in_stream and not back_in_signal)
+
+    def _sorted(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        batches: list[Batch] = []
+        for batch, _ in pieces:
+            batches.append(batch)
+            if sum(map(len, batches)) > MOST_SORTED:
+                raise InputError(
+                    f"{self._sheet.place}: over {MOST_SORTED:,} readings are out of order; sort them by time"
+                )
+        self._check_names()
+        whole = joined(batches)
+        batches.clear()
+        yield taken(whole, np.argsort(whole.times, kind="stable")), 1.0
+
+    def _widened(self, batch: Batch) -> Batch:
+        width = len(self._fields.signals)
+        index = batch.values[:, 0].astype(np.int64)
+        rows = np.flatnonzero((index != UNUSED) & (index < width))
+        values = np.full((len(batch), width), np.nan)
+        values[rows, index[rows]] = batch.values[rows, 1]
+        return replace(batch, values=values)
