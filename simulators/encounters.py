@@ -10,21 +10,27 @@ from scipy.spatial import KDTree
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.acas_xu import MODEL_RANGES, TAUS, wrap
 
-STATE = (
+REPORTED = (
     Signal("latitude", "deg"),
     Signal("longitude", "deg"),
     Signal("groundspeed", "ft/s"),
     Signal("track", "deg"),
-    Signal("altitude", "ft", default=0.0),
-    Signal("vertical_rate", "ft/s", default=0.0),
+    Signal("altitude", "ft"),
+    Signal("vertical_rate", "ft/s"),
+    Signal("sx", "ft"),
+    Signal("sy", "ft"),
+    Signal("vx", "ft/s"),
+    Signal("vy", "ft/s"),
 )
+"""A state is the first six. The others, to the east and the north, may stand in for the first four."""
 LATITUDE, LONGITUDE, SPEED, TRACK, ALTITUDE, CLIMB = range(6)
 LONGEST_COAST_SECONDS = 15.0
 """Reports farther apart than this have a gap between them."""
+MOST_INTRUDERS = 16
 VERTICAL_MISS_FT = 100.0
 METRES_PER_FOOT = 0.3048
 EARTH_RADIUS_FT = 20_902_000.0
-STATES_AT_ONCE = 1 << 17
+STATES_AT_ONCE = 1 << 16
 EARTH = Geod(ellps="WGS84")
 
 
@@ -36,6 +42,18 @@ class Encounters:
     values: Floats
     """rho, theta, psi, v_own, v_int and tau."""
     share: float
+
+
+def states_of(reported: Floats, flat: bool, by_axis: bool) -> Floats:
+    """A flat world is laid on the equator."""
+    states, (sx, sy, vx, vy) = reported[:, :6].copy(), reported[:, 6:10].T
+    if flat:
+        states[:, LATITUDE], states[:, LONGITUDE] = (
+            np.degrees([sy / (EARTH.b**2 / EARTH.a), sx / EARTH.a]) * METRES_PER_FOOT
+        )
+    if by_axis:
+        states[:, SPEED], states[:, TRACK] = np.hypot(vx, vy), np.degrees(np.arctan2(vx, vy))
+    return states
 
 
 def encounters(
@@ -76,19 +94,19 @@ def _flown(states: Floats, seconds: Floats) -> Floats:
 
 
 def _pairs(ticks: Ints, aircraft: Ints, states: Floats, ownship: int | None) -> tuple[Ints, Ints]:
-    """Each state with all that are in the networks' range at its tick, and with the nearest in any case."""
+    """Each state with the nearest few in the networks' range at its tick or, with none, the nearest of all."""
     latitude, longitude = np.radians(states[:, LATITUDE]), np.radians(states[:, LONGITUDE])
     # Time is a fourth axis, on which one tick is farther than any two places on the unit sphere.
     axes = (np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude))
     points = np.column_stack([*axes, 4.0 * (ticks - ticks[:1])])
     tree = KDTree(points, balanced_tree=False)
-    close = tree.query_pairs(MODEL_RANGES["rho"][1] / EARTH_RADIUS_FT, output_type="ndarray")
-    alone = np.setdiff1d(np.arange(len(points)), close)
-    nearest = tree.query(points[alone], k=[2], distance_upper_bound=3.0)[1][:, 0]
-    pairs = np.concatenate([close, close[:, ::-1], np.column_stack([alone, nearest])[nearest < len(points)]])
-    if ownship is not None:
-        pairs = pairs[aircraft[pairs[:, 0]] == ownship]
-    own, other = pairs.T
+    owners = np.arange(len(points)) if ownship is None else np.flatnonzero(aircraft == ownship)
+    reach = MODEL_RANGES["rho"][1] / EARTH_RADIUS_FT
+    near = tree.query(points[owners], k=MOST_INTRUDERS + 1, distance_upper_bound=reach)[1]
+    alone = near[:, 1] == len(points)
+    near[alone, :2] = tree.query(points[owners[alone]], k=2, distance_upper_bound=3.0)[1]
+    rows, columns = np.nonzero((near < len(points)) & (near != owners[:, None]))
+    own, other = owners[rows], near[rows, columns]
     order = np.lexsort((aircraft[other], aircraft[own], ticks[own]))
     return own[order], other[order]
 

@@ -1,11 +1,13 @@
 """A sheet's cells as numbers, times and names."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from stlwatch.monitor.adapters import delimited
 from stlwatch.monitor.adapters.fields import shown
-from stlwatch.monitor.adapters.times import TIME_ADVICE, seconds_of_each
+from stlwatch.monitor.adapters.times import SLASHED, seconds_of_each, slashed_order, time_advice
 from stlwatch.monitor.adapters.units import Conversion
 from stlwatch.signals import Floats
 
@@ -22,6 +24,7 @@ class Numbers:
 
     def __init__(self, place: str) -> None:
         self._place, self._mark = place, ""
+        self._date_order: str | None = None
         self._opening: list[pl.Series] = []
 
     def look(self, columns: list[pl.Series]) -> None:
@@ -49,7 +52,11 @@ class Numbers:
             return cells.dt.epoch("us").to_numpy() / 1e6
         if cells.dtype in (pl.Duration, pl.Time):
             return cells.cast(pl.Duration("ns")).dt.total_nanoseconds().to_numpy() / 1e9
-        if cells.dtype == pl.String and ":" in (cells.drop_nulls().head(1).to_list() or [""])[0]:
+        first = str(cells.drop_nulls().first())
+        if re.match(SLASHED, first):
+            self._date_order = self._date_order or slashed_order(texts(cells))
+            cells = texts(cells).str.replace(SLASHED, self._date_order or "$0")
+        if cells.dtype == pl.String and ":" in first:
             numbers = seconds_of_each(cells).to_numpy(writable=True)
             rows = np.flatnonzero(np.isnan(numbers) & cells.is_not_null().to_numpy())
         else:
@@ -57,7 +64,7 @@ class Numbers:
             if len(rows):
                 numbers[rows] = seconds_of_each(texts(cells.gather(rows))).to_numpy()
         for row in rows[np.isnan(numbers[rows])].tolist():
-            problems.setdefault(row, f'"time" is {shown(cells[row])}; {TIME_ADVICE}')
+            problems.setdefault(row, f'"time" is {shown(cells[row])}; {time_advice(str(cells[row]))}')
         return numbers
 
     def _read(self, cells: pl.Series, convert: Conversion | None) -> tuple[Floats, np.ndarray]:

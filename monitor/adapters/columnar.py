@@ -1,9 +1,9 @@
 """The quick way through records whose values are lists. It takes only a run with no fault in it."""
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -28,31 +28,38 @@ def _decoder(labels: tuple[tuple[str, str], ...], others: tuple[str, ...]) -> ms
 
 def read_columnar(
     records: Sequence[Any], fields: Fields, match: Callable[[tuple[str, ...]], Mapping[str, str]]
-) -> tuple[dict[str, pl.Series], Ints] | None:
+) -> tuple[dict[str, Any], Ints] | None:
     """The columns, and each sample's record. None unless all records are sound, and named like the first."""
     try:
         keys = tuple(msgspec.json.decode(records[0], type=dict[str, msgspec.Raw]))
         found = match(keys)
         if fields.lacking(found):
             return None
-        others = tuple(key for key in keys if key not in found.values())
-        decoded = list(map(_decoder(tuple(found.items()), others).decode, records))
+        decode = _decoder(tuple(found.items()), tuple(key for key in keys if key not in found.values())).decode
+        parts: dict[str, list[Any]] = {field: [] for field in found}
+        sizes, time_at = [], list(found).index("time")
+        for record in records:
+            values = msgspec.structs.astuple(decode(record))
+            sizes.append(size := len(values[time_at]))
+            # Packed at once, while the numbers are still in the processor's cache.
+            pack = struct.Struct(f"{size}d").pack
+            for (field, part), value in zip(parts.items(), values, strict=False):
+                if field == "stream":
+                    part.append(value)
+                    continue
+                each = value if type(value) is list else [value] * size
+                if len(each) != size or not size:
+                    return None
+                part.append(each if field == "decision" else pack(*each))
     except (ValueError, TypeError, RecursionError):
         return None
-    values = {field: list(map(attrgetter(f"field{at}"), decoded)) for at, field in enumerate(found)}
-    sizes = list(map(len, values["time"]))
-    if 0 in sizes:
-        return None
-    positions, columns = np.repeat(np.arange(len(sizes)), sizes), {}
-    for field, each in values.items():
-        if list not in set(map(type, each)):
-            column = pl.Series(each, dtype=fields.schema[field]).gather(positions)
+    positions, columns = np.repeat(np.arange(len(sizes)), sizes), dict[str, Any]()
+    for field, part in parts.items():
+        if field == "stream":
+            columns[field] = pl.Series(part).gather(positions)
+        elif field == "decision":
+            columns[field] = pl.Series(list(chain.from_iterable(part)))
         else:
-            lists = [value if type(value) is list else [value] * size for value, size in zip(each, sizes, strict=True)]
-            if list(map(len, lists)) != sizes:
-                return None
-            flat = chain.from_iterable(lists)
-            column = pl.Series(list(flat) if field == "decision" else np.fromiter(flat, float, len(positions)))
-        convert = fields.conversion(field, found[field])
-        columns[field] = pl.Series(convert(column.to_numpy())) if convert else column
+            numbers, convert = np.frombuffer(b"".join(part)), fields.conversion(field, found[field])
+            columns[field] = convert(numbers) if convert else numbers
     return columns, positions

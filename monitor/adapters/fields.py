@@ -1,9 +1,11 @@
 """The fields of a sample, whatever the format: which name is which, and the step from columns to a batch."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,7 +24,8 @@ POSITION, PROBLEM = " position", " problem"
 TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "time_s", "seconds", "t")
 """The first of these that a trace has is its time."""
 TIME_FORMAT = re.compile(r"(?i)utc|gmt|local|iso|hh|yy|epoch|unix")
-Columns = Mapping[str, pl.Series]
+Columns = Mapping[str, Any]
+"""A polars series for each field. For numbers, an array also does."""
 Where = Callable[[int], str]
 
 
@@ -32,7 +35,7 @@ def shown(value: object) -> str:
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def first_named(options: Iterable[str], labels: Sequence[str]) -> str | None:
@@ -146,14 +149,15 @@ class Fields:
     ) -> Batch:
         """A batch with NaN for each value that is absent. `where` describes a position."""
         count = len(positions)
-        times = columns["time"].to_numpy(writable=True)
+        times = np.array(_numbers(columns["time"]))
         scale_epochs(times)
-        for row in np.flatnonzero(np.isnan(times)).tolist():
-            problems.setdefault(row, self.no_value("time"))
+        for row in np.flatnonzero(~np.isfinite(times)).tolist():
+            endless = f'"time" is {times[row]}; it must be a finite number of seconds'
+            problems.setdefault(row, self.no_value("time") if np.isnan(times[row]) else endless)
         if values is None:
             values = np.empty((count, len(self.signals)))
             for at, name in enumerate(self.signals):
-                values[:, at] = columns[name].to_numpy() if name in columns else np.nan
+                values[:, at] = _numbers(columns[name]) if name in columns else np.nan
         names, streams = _streams(columns.get("stream"), count, problems)
         reported = self._reported(columns.get("decision"), count, problems)
         return Batch(names, streams, times, values, reported, placer(positions, where), problems)
@@ -196,13 +200,18 @@ def placer(positions: Ints, where: Where) -> Where:
     return place
 
 
+def _numbers(column: pl.Series | Floats) -> Floats:
+    return column.to_numpy() if isinstance(column, pl.Series) else column
+
+
 def _streams(streams: pl.Series | None, count: int, problems: dict[int, str]) -> tuple[list[str], Ints]:
     if streams is None:
         return [ONLY_STREAM], np.zeros(count, np.int64)
     names = streams.drop_nulls().unique(maintain_order=True)
-    names = names.filter(names.str.len_chars() <= LONGEST_STREAM_NAME)
+    if max(map(len, names.to_list()), default=0) > LONGEST_STREAM_NAME:
+        names = names.filter(names.str.len_chars() <= LONGEST_STREAM_NAME)
     codes = streams.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int64)
-    for row in codes.is_null().arg_true().to_list():
+    for row in codes.is_null().arg_true().to_list() if codes.has_nulls() else ():
         problems.setdefault(
             row,
             'no value for "stream", though other records have one'

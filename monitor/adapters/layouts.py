@@ -1,9 +1,9 @@
 """From a sheet to readings: batches with NaN wherever a row has no value for a signal."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import kcat
@@ -40,13 +40,13 @@ class Wide:
         self._conversions = {field: fields.conversion(field, sheet.labels[at]) for field, at in indices.items()}
 
     def readings(self, cells: Cells, numbers: Numbers) -> Batch:
-        columns, problems = {}, dict(cells.problems)
+        columns, problems = dict[str, Any](), dict(cells.problems)
         for field, at in self._indices.items():
             column, convert = cells.columns[at], self._conversions[field]
             if field == "time":
-                columns[field] = pl.Series(numbers.times(column, problems, convert))
+                columns[field] = numbers.times(column, problems, convert)
             elif field in self._fields.numbers:
-                columns[field] = pl.Series(values := numbers.values(column, field, problems, convert))
+                columns[field] = values = numbers.values(column, field, problems, convert)
                 if field in self._fields.defaults:
                     # A failed sensor must not pass for a signal that was left out.
                     for row in np.flatnonzero(np.isnan(values) & column.is_not_null().to_numpy()).tolist():
@@ -104,10 +104,11 @@ def simulink(sheet: Sheet, fields: Fields, found: dict[str, str]) -> Iterator[Pi
                 reached = min(reached, np.nanmax(batch.times, initial=-np.inf))
         ready = []
         for batches in waiting:
-            whole = joined(batches)
-            later = whole.times >= reached if cells.share < 1 else np.zeros(len(whole), bool)
-            ready.append(taken(whole, np.flatnonzero(~later)))
-            batches[:] = [taken(whole, np.flatnonzero(later))]
+            later = [(batch.times >= reached) & (cells.share < 1) for batch in batches]
+            ready += [taken(batch, np.flatnonzero(~rows)) for batch, rows in zip(batches, later, strict=True)]
+            batches[:] = [
+                taken(batch, np.flatnonzero(rows)) for batch, rows in zip(batches, later, strict=True) if rows.any()
+            ]
         merged = joined(ready)
         yield taken(merged, np.argsort(merged.times, kind="stable")), cells.share
 

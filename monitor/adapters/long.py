@@ -13,6 +13,7 @@ from stlwatch.monitor.adapters.pace import OPENING_ROWS, steps_within
 from stlwatch.monitor.adapters.rows import Piece, is_sound, joined, peeked, taken
 from stlwatch.monitor.adapters.sheets import Cells, Sheet
 from stlwatch.monitor.core.batch import Batch
+from stlwatch.signals import LARGEST_VALUE
 
 ROLES = {
     "name": ("signal", "signal_name", "pid", "variable", "parameter", "channel", "metric",
@@ -80,6 +81,8 @@ class Long:
         numeric = columns["value"].set(~is_number, None)
         self._numbers.look([numeric, columns["time"]])
         values = self._numbers.values(numeric, "value", problems, None)
+        for row in np.flatnonzero(np.abs(values) > LARGEST_VALUE).tolist():
+            problems.setdefault(row, f'"value" is {values[row]}; it must be finite, within ±3e38')
         units = texts(columns["unit"]).fill_null("") if "unit" in columns else pl.repeat("", len(index), eager=True)
         kinds = pl.DataFrame({"name": names, "unit": units}).filter(is_number).unique(maintain_order=True)
         for name, unit in kinds.iter_rows():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stlwatch.errors import InputError
 from stlwatch.signals import Floats, Ints
 
 OPENING_ROWS = 65_536
@@ -29,6 +30,15 @@ def rises(groups: Ints, times: Floats) -> Floats:
 
 def is_regular(steps: Floats) -> bool:
     return not len(steps) or bool((np.abs(steps / np.median(steps) - 1) < 0.01).mean() > 0.9)
+
+
+def refuse_spreadsheet_dates(times: Floats, step: float, period: float, place: str) -> None:
+    """Days since 1900 would pass for seconds, and a whole recording for one sample."""
+    if len(times) and 30_000 < times.min() < times.max() < 70_000 and step < period / 5000:
+        raise InputError(
+            f'{place}: "time" is {times[0]:.15g}, which looks like a spreadsheet\'s count of days; save it as a date '
+            'and time, or give --column "time=NAME [day]"'
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.adapters.columnar import read_columnar
 from stlwatch.monitor.adapters.fields import ONLY_STREAM, POSITION, PROBLEM, Fields, Where, shown
 from stlwatch.monitor.adapters.files import count_lines
-from stlwatch.monitor.adapters.times import TIME_ADVICE, seconds_of, seconds_of_each
+from stlwatch.monitor.adapters.times import seconds_of, seconds_of_each, time_advice
 from stlwatch.monitor.adapters.units import Conversion
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.signals import Ints
@@ -28,7 +28,7 @@ from stlwatch.signals import Ints
 SMALLEST_RUN = 64
 Row = dict[str, Any]
 Key = Callable[[int], bytes | None]
-Decoded = tuple[dict[str, pl.Series], Ints, dict[int, str]]
+Decoded = tuple[dict[str, Any], Ints, dict[int, str]]
 """Each field's column, each row's record, and the problems by row."""
 
 
@@ -225,6 +225,6 @@ class RecordDecoder:
             return convert(number) if convert else number, None
         if field == "time" and type(value) is str and not value.replace(".", "").isdigit():
             seconds = seconds_of(value)
-            return seconds, None if seconds is not None else f'"time" is {shown(value)}; {TIME_ADVICE}'
+            return seconds, None if seconds is not None else f'"time" is {shown(value)}; {time_advice(value)}'
         advice = "; numbers take no quotes" if type(value) is str else ""
         return None, f'"{field}" is {shown(value)}, not a JSON number{advice}'

@@ -11,7 +11,7 @@ import numpy as np
 
 from stlwatch.monitor.adapters import ticks
 from stlwatch.monitor.adapters.fields import Fields
-from stlwatch.monitor.adapters.pace import GAP_PERIODS, OPENING_ROWS, Pace
+from stlwatch.monitor.adapters.pace import GAP_PERIODS, OPENING_ROWS, Pace, refuse_spreadsheet_dates
 from stlwatch.monitor.adapters.rows import Piece, is_sound, numbered, peeked, picked_problems
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
 from stlwatch.signals import Floats
@@ -50,6 +50,8 @@ class Resampler:
         sound = is_sound(opening) & np.isfinite(opening.times)
         columns = (opening.streams[sound], opening.times[sound], _with_decisions(opening)[sound])
         self.pace = Pace.of(*columns, self._needed, self._period, sparse)
+        if sound.any():
+            refuse_spreadsheet_dates(columns[1], self.pace.step, self._period, opening.where(0))
         if fields.needs_decision:
             # A controller's decision stands until it logs another.
             self.pace.holds[-1] = np.inf

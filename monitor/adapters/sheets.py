@@ -65,7 +65,7 @@ class CsvSheet:
                 continue
             if all(map(SIMULINK_NOTE.fullmatch, filled)):
                 units = [cell[5:].strip() if cell.lower().startswith("unit:") else "" for cell in cells]
-            elif all(re.fullmatch(r"\[.*\]|\(.*\)", cell) for cell in filled):
+            elif all(re.fullmatch(r"\[.*\]|\(.*\)|-", cell) for cell in filled):
                 units = [cell[1:-1] for cell in cells]
             elif any(map(TIME_UNIT.fullmatch, filled)) and not any(
                 re.match(r"[-+.]?\d(?!/[a-z])", cell) for cell in filled
@@ -74,7 +74,7 @@ class CsvSheet:
             else:
                 break
             for at, (label, unit) in enumerate(zip(self.labels, units, strict=False)):
-                if unit and split_unit(label)[1] != unit:
+                if unit not in ("", "-") and split_unit(label)[1] != unit:
                     self.labels[at] = f"{label} [{unit}]"
             taken = index + 1
         return taken
@@ -157,22 +157,24 @@ class ParquetSheet:
     def __init__(self, file: File) -> None:
         self.place, self._table = file.place, pl.scan_parquet(file.on_disk(), glob=False)
         try:
-            self.labels = self._table.collect_schema().names()
+            schema = self._table.collect_schema()
         except pl.exceptions.PolarsError as error:
             raise self._unreadable(error) from error
+        self.labels, self._nested = schema.names(), [kind.is_nested() for kind in schema.dtypes()]
 
     def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
         wanted = list(dict.fromkeys(wanted))
         try:
             total, read = self._table.select(pl.len()).collect().item(), 0
-            chosen = self._table.select(pl.nth(at).alias(str(at)) for at in wanted)
+            chosen = self._table.select(self._column(at).alias(str(at)) for at in wanted)
             for frame in chosen.collect_batches(chunk_size=PARQUET_ROWS):
-                if nested := [at for at in wanted if frame[str(at)].dtype.is_nested()]:
-                    raise InputError(f'{self.place}: "{self.labels[nested[0]]}" holds lists or structs; flatten it')
                 positions, read = np.arange(read, read + frame.height), read + frame.height
                 yield Cells(dict(zip(wanted, frame, strict=True)), positions, {}, self._where, read / total)
         except pl.exceptions.PolarsError as error:
             raise self._unreadable(error) from error
+
+    def _column(self, at: int) -> pl.Expr:
+        return pl.when(pl.nth(at).is_not_null()).then(pl.lit("a list or struct")) if self._nested[at] else pl.nth(at)
 
     def _where(self, row: int) -> str:
         return f"{self.place}: row {row + 1}"

@@ -41,7 +41,7 @@ def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[
     if roles := long_roles(sheet.labels, found):
         names, values = texts(columns[roles["name"]]), columns[roles["value"]]
         units = texts(columns[roles["unit"]]) if "unit" in roles else names.clear(len(names))
-        firsts = (names.is_first_distinct() & names.is_not_null()).arg_true().head(MOST_LISTED)
+        firsts = (names.str.to_lowercase().is_first_distinct() & names.is_not_null()).arg_true().head(MOST_LISTED)
         offered = {
             f"{names[at]} [{units[at]}]" if units[at] else names[at]: values.filter(names == names[at]) for at in firsts
         }
@@ -64,7 +64,8 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
         raise _fields(renamed).no_column(sheet.place, ["time"], sheet.labels)
     numbers, column = Numbers(sheet.place), cells.columns[sheet.labels.index(found["time"])]
     numbers.look(list(cells.columns.values()))
-    times = numbers.times(column, {}, _fields(renamed).conversion("time", found["time"]))
+    problems: dict[int, str] = {}
+    times = numbers.times(column, problems, _fields(renamed).conversion("time", found["time"]))
     scale_epochs(times)
     roles = long_roles(sheet.labels, found) or tracks.track_columns(sheet.labels, {}) or found
     keys = [texts(cells.columns[sheet.labels.index(roles[role])]) for role in ("stream", "name") if role in roles]
@@ -75,6 +76,8 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
     )
     sound = np.isfinite(times)
     if not len(steps := rises(groups.to_numpy()[sound], times[sound])):
+        for row, problem in problems.items():
+            raise InputError(f"{cells.where(int(cells.positions[row]))}: {problem}")
         raise InputError(f"{sheet.place}: no stream has two rising times, so the period cannot be told; state it")
     usual = np.median(steps)
     if is_regular(steps):
@@ -101,5 +104,5 @@ def _opening(sheet: Sheet, renamed: Mapping[str, str] | None) -> tuple[Sheet, di
 
 def _is_numeric(cells: pl.Series, place: str) -> bool:
     """Are most of them numbers, with either decimal mark?"""
-    filled = texts(cells.drop_nulls().head(1000)).str.replace_all(r"[ ,.']", "")
+    filled = texts(cells.drop_nulls().head(1000)).str.replace_all(r"[\s,.']", "")
     return bool(2 * np.isfinite(Numbers(place).values(filled, "", {}, None)).sum() > len(filled))

@@ -10,7 +10,11 @@ from stlwatch.signals import Floats
 
 TIME_ADVICE = "give seconds, or a time such as 2027-01-31T08:15:00.5 or 08:15:00.5"
 CLOCK = r"^(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$"
-ISO_FORMS = [f"%Y-%m-%d{between}%H:%M:%S%.f{zone}" for between in "T " for zone in ("", "%#z")]
+DATE_FORMS = [
+    *(f"%Y-%m-%d{between}%H:%M:%S%.f{zone}" for between in "T " for zone in ("", "%#z")),
+    *(f"{date} %H:%M:%S%.f" for date in ("%d %b %Y", "%d-%b-%Y", "%d.%m.%Y")),
+]
+SLASHED = r"^(\d\d?)/(\d\d?)/(\d{4})"
 EPOCH_SECONDS = (3e8, 5e9)
 """From 1979 to 2128."""
 
@@ -25,8 +29,8 @@ def seconds_of(text: str) -> float | None:
     # A spreadsheet shows a time with a fraction as minutes and seconds.
     if clock := re.fullmatch(r"(\d\d?):([0-5]\d\.\d+)", text):
         return 60 * int(clock[1]) + float(clock[2])
-    text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text)
-    text = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", text)
+    text = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1", text)
+    text = re.sub(r"^(\d{4})[-/](\d\d?)[-/](\d\d?)", lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), text)
     try:
         moment = datetime.fromisoformat(re.sub(r" (?=\d:)", " 0", text))
     except ValueError:
@@ -43,12 +47,25 @@ def seconds_of_each(texts: pl.Series) -> pl.Series:
         )
         seconds = 3600 * hours + 60 * minutes + rest.fill_null(0)
     else:
-        form = next((form for form in ISO_FORMS if _moments(first, form).count()), ISO_FORMS[0])
+        form = next((form for form in DATE_FORMS if _moments(first, form).count()), DATE_FORMS[0])
         seconds = pl.Series(_moments(texts, form).dt.epoch("us").to_numpy() / 1e6, nan_to_null=True)
     rows = (seconds.is_null() & texts.is_not_null()).arg_true()
     if len(rows):
         seconds = seconds.scatter(rows, pl.Series(map(seconds_of, texts.gather(rows)), dtype=pl.Float64))
     return seconds
+
+
+def slashed_order(texts: pl.Series) -> str | None:
+    """How to rewrite dates such as 31/1/2027 with the year first, if one of them shows which part is the day."""
+    first, second = (
+        part.cast(pl.Int64, strict=False) for part in texts.str.extract_groups(SLASHED).struct.unnest()[:, :2]
+    )
+    day_first, month_first = (first > 12).any(), (second > 12).any()
+    return None if day_first == month_first else "$3-$2-$1" if day_first else "$3-$1-$2"
+
+
+def time_advice(text: str) -> str:
+    return "the day or the month could come first; " * bool(re.match(SLASHED, text)) + TIME_ADVICE
 
 
 def _moments(texts: pl.Series, form: str) -> pl.Series:

@@ -23,11 +23,13 @@ NAMES = {
     "longitude": ("longitude", "lon", "long", "lng"),
     "groundspeed": ("groundspeed", "ground_speed", "gs", "velocity", "speed"),
     "track": ("track", "trk", "true_track", "heading"),
-    "altitude": ("altitude", "alt", "baroaltitude", "baro_altitude", "alt_baro", "geoaltitude", "geo_altitude"),
-    "vertical_rate": ("vertical_rate", "vertrate", "vs", "baro_rate"),
+    "altitude": ("altitude", "alt", "baroaltitude", "baro_altitude", "alt_baro", "geoaltitude", "geo_altitude", "sz"),
+    "vertical_rate": ("vertical_rate", "vertrate", "vs", "baro_rate", "vz"),
+    **{name: (name,) for name in ("sx", "sy", "vx", "vy")},
     "on_ground": ("onground", "on_ground"),
 }
 AVIATION_UNITS = {"groundspeed": "knot", "altitude": "ft", "vertical_rate": "ft/min"}
+AVIATION_UNITS |= {"sx": "nmi", "sy": "nmi", "vx": "knot", "vy": "knot"}
 OPENSKY_UNITS = {"groundspeed": "m/s", "altitude": "m", "vertical_rate": "m/s"}
 MOST_REPORTS = 20_000_000
 
@@ -42,7 +44,8 @@ def track_columns(labels: Sequence[str], renamed: Mapping[str, str]) -> dict[str
     if "aircraft" in given:
         given["stream"] = given.pop("aircraft")
     found = {field: label for field, names in NAMES.items() if (label := first_named(names, labels))} | given
-    if not labels or "latitude" not in found or "longitude" not in found or not found.keys() <= NAMES.keys():
+    placed = found.keys() >= {"latitude", "longitude"} or found.keys() >= {"sx", "sy"}
+    if not labels or not placed or not found.keys() <= NAMES.keys():
         return None
     usual = OPENSKY_UNITS if plain_name(found.get("groundspeed", "")) == "velocity" else AVIATION_UNITS
     for field in usual.keys() & found.keys():
@@ -54,8 +57,14 @@ def track_columns(labels: Sequence[str], renamed: Mapping[str, str]) -> dict[str
 def read_tracks(sheet: Sheet, system: System, columns: Mapping[str, str], notes: list[str]) -> Iterator[Piece]:
     from stlwatch.simulators import encounters
 
+    flat, by_axis = "latitude" not in columns, "groundspeed" not in columns and "vx" in columns
+    needed = {
+        *(("sx", "sy") if flat else ("latitude", "longitude")),
+        *(("vx", "vy") if by_axis else ("groundspeed", "track")),
+    }
     # A column that is there must have a value: an unknown altitude is not sea level.
-    signals = [replace(signal, default=None) if signal.name in columns else signal for signal in encounters.STATE]
+    needed |= columns.keys() & {"altitude", "vertical_rate"}
+    signals = [signal if signal.name in needed else replace(signal, default=0.0) for signal in encounters.REPORTED]
     signals.append(Signal("on_ground", default=0.0))
     fields = Fields(
         replace(system, name="a track", signals=tuple(signals), decisions=()), {"stream": "aircraft", **columns}
@@ -71,7 +80,7 @@ def read_tracks(sheet: Sheet, system: System, columns: Mapping[str, str], notes:
     # DAIDALUS lists the ownship first.
     ownship = int(reports.streams[0]) if len(reports) and split_unit(found["stream"])[0] == "NAME" else None
     chosen, paired = [ENCOUNTER_SIGNALS.index(signal.name) for signal in system.signals], set()
-    states = reports.values[:, : len(encounters.STATE)]
+    states = encounters.states_of(reports.values, flat, by_axis)
     for met in (
         encounters.encounters(reports.streams, reports.times, states, system.period, ownship) if len(reports) else ()
     ):
@@ -101,7 +110,7 @@ def _reports(pieces: Iterator[Piece], fields: Fields, place: str, notes: list[st
         unused += int(idle.sum())
         batch = fields.completed(taken(batch, np.flatnonzero(~idle)))
         absurd = (
-            (np.abs(batch.values[:, 0]) > 90) | (np.abs(batch.values) > 1e6).any(axis=1) | ~(np.abs(batch.times) < 1e11)
+            (np.abs(batch.values[:, 0]) > 90) | (np.abs(batch.values) > 1e7).any(axis=1) | ~(np.abs(batch.times) < 1e11)
         )
         reason = "no aircraft has this position, speed or time; latitude and longitude are in degrees"
         batches.append(

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.ground import Ground
@@ -88,4 +89,8 @@ class Baseline:
         return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
 
     def explainer(self, settings: SearchSettings) -> Explainer:
+        if not self.manifest.samples:
+            raise InputError(
+                "the trace was too short to learn a baseline from; replay it with --baseline to explain it"
+            )
         return Explainer(self.ground, self.anchors, settings)

@@ -1,9 +1,11 @@
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from stlwatch.cli.recordings import TraceInput
 from support import ROOT
 
 PUMP = ROOT / "examples" / "pump" / "pump.toml"
@@ -35,6 +37,20 @@ def test_a_real_drive_replays_with_flags_alone(cli, cars, data, tmp_path, drive,
     assert {gear for _, gear in decisions(tmp_path / "e")} == set("1234")
 
 
+def test_a_real_drive_replays_through_a_users_system(cli, data, tmp_path):
+    names = OBD | {"pedal": OBD["throttle"]}
+    flags = [f"--column={field}={names[field]}" for field in ("rpm", "speed", "pedal")]
+    path = data("traces/obd2_acceleration.csv")
+    printed = cli(
+        "replay", ROOT / "examples/drive/drive.toml", path, *flags, "--budget", 1, "--explain", 0, "--events", "e"
+    )
+    assert "pedal from % to a fraction" in printed
+    rows = [line.split(",") for line in path.read_text().splitlines()[10:]]
+    clock = np.array([[*map(float, row[0].split(":"))] for row in rows]) @ [3600, 60, 1]
+    eased = [time for time, decision in decisions(tmp_path / "e") if decision == "ease off"]
+    assert len(eased) > 10 and all(float(rows[at - 1][9]) > 35 for at in clock.searchsorted(eased, "right"))
+
+
 def test_with_no_baseline_a_piped_trace_is_learned_from(cli, monkeypatch):
     log = pump_log(5 + 2 * np.sin(np.arange(600) / 9).round(3))
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(log.encode())))
@@ -46,13 +62,27 @@ def test_with_no_baseline_a_piped_trace_is_learned_from(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("pressures", "expected"), [([5], []), ([5] * 8 + [7] * 3 + [5], [(1.0, "trip"), (1.1, "run")])]
 )
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_trace_too_short_to_learn_from_still_gives_its_decisions(cli, tmp_path, pressures, expected):
     (tmp_path / "t.csv").write_text(pump_log(pressures))
     printed = cli("replay", PUMP, "t.csv", "--events", "e", "--state", "run")
     assert "too short to learn" in printed and "status: uncalibrated" in printed
     assert decisions(tmp_path / "e") == expected
+    for time, _ in expected:
+        assert "too short" in cli("explain", f"decision:pump:main:{time}", "--state", "run", fails=True)
 
 
 def test_a_signal_that_never_has_a_value_is_named(cli, tmp_path):
     (tmp_path / "t.csv").write_text("time,pressure,flow\n" + "".join(f"{at / 100},5,\n" for at in range(50)))
     assert 'no value of "flow"' in cli("replay", PUMP, "t.csv", fails=True)
+
+
+def test_with_no_model_a_decision_that_is_logged_on_change_is_learned_from(transmission, tmp_path):
+    speeds = 30 + 20 * np.sin(np.arange(400) / 3)
+    gears = np.where(speeds > 30, 2, 1)
+    logged = np.where(np.diff(gears, prepend=0), gears.astype(str), "")
+    rows = [f"{at},900,{speed},0.5,{gear}" for at, (speed, gear) in enumerate(zip(speeds, logged, strict=True))]
+    (tmp_path / "t.csv").write_text("\n".join(["time,rpm,speed,throttle,decision", *rows]))
+    source = TraceInput(tmp_path / "t.csv", replace(transmission, model=None, simulator=None), None)
+    with source.own_baseline({"budget": 1}) as (baseline, _):
+        assert (baseline.traffic.decisions + 1).tolist() == gears.tolist()

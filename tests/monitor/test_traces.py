@@ -101,6 +101,7 @@ def test_a_trace_saved_another_way_gives_the_same_samples(read, text):
 
 def test_parquet_and_renamed_columns_give_the_same_samples(read):
     assert read(parquet(ROWS)) == (ROWS, {})
+    assert "a list" in read(parquet([(*ROWS[0][:4], [1.0])]))[1][" row 1"]
     for text in (CSV, JSONL):
         renamed = text.replace("speed", "v [mph]").replace("stream", "^car.*$")
         assert read(renamed, speed="V", stream="^car.*$") == (ROWS, {})
@@ -157,6 +158,21 @@ def test_a_stated_unit_is_converted(tmp_path, transmission, stated, wanted, befo
         (tmp_path / "t").write_text(text)
         ((batch, _),) = traces.read_trace(tmp_path / "t", system)
         assert (batch.times[0], batch.values[0, 0]) == pytest.approx((1.5, after))
+
+
+@pytest.mark.parametrize("date", ["31/01/2027", "1/31/2027", "31 Jan 2027", "2027/1/31", "31.1.2027"])
+def test_a_date_that_can_be_read_one_way_only_is_read(read, date):
+    rows, problems = read(f"time,rpm,speed,throttle\n{date} 08:15:00,1,2,3\n{date} 08:15:01,1,2,3")
+    start = datetime(2027, 1, 31, 8, 15, tzinfo=UTC).timestamp()
+    assert ([row[1] for row in rows], problems) == ([start, start + 1], {})
+
+
+def test_a_date_that_can_be_read_two_ways_is_not(read):
+    assert "day or the month" in read("time,rpm,speed,throttle\n01/02/2027 08:15:00,1,2,3")[1]["2"]
+    days = "time,rpm,speed,throttle\n" + "".join(f"{46402 + at / 86400},1,2,3\n" for at in range(9))
+    with pytest.raises(InputError, match="count of days"):
+        read(days)
+    assert len(read(days, time="time [day]")[0]) == 9
 
 
 def test_the_user_has_the_last_word_on_a_unit(read):

@@ -75,3 +75,12 @@ def test_tracks_with_other_names_are_mapped(acas_xu, tmp_path):
     path.write_text(json.dumps(reports[0]))
     with pytest.raises(InputError, match="no two aircraft"):
         streams(path, acas_xu, stream="tail", groundspeed="v")
+
+
+def test_a_flat_daidalus_scenario_gives_plain_geometry(acas_xu, tmp_path):
+    (tmp_path / "t.daa").write_text(
+        "NAME, sx, sy, sz, vx, vy, vz, time\n[none], [ft], [ft], [ft], [m/s], [m/s], [fpm], [s]\n"
+        "Own, 0, 0, 5000, 0, 60, 0, 0\nLeft, -3000, 4000, 5600, 90, 0, -600, 0\n"
+    )
+    (row,) = streams(tmp_path / "t.daa", acas_xu)["Own vs Left"]
+    assert row == pytest.approx([0, 5000, np.arctan(3 / 4), -np.pi / 2, 60 / 0.3048, 90 / 0.3048, 50], rel=1e-5)

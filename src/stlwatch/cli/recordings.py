@@ -52,8 +52,8 @@ class TraceInput:
             with progress_bar("No --baseline, so learning one from the trace") as progress:
                 baseline = learn_baseline(self._system, recording, settings, progress)
             self._origin = [
-                f"with no --baseline, one of {counted(len(baseline.anchors), 'anchor')} was learned from this trace, "
-                "which says little about drift; `stlwatch learn --from` keeps one of a healthy run"
+                f"a baseline with {counted(len(baseline.anchors), 'anchor')} was learned from this trace; "
+                "to judge drift, give --baseline one from a healthy run"
             ]
         except TooShortError as error:
             baseline = blank_baseline(self._system, recording, settings)
