@@ -22,15 +22,16 @@ ROLES = {
     "unit": ("unit", "units"),
 }  # fmt: skip
 MOST_SORTED = 50_000_000
+MOST_NAMES = 100_000
 VALUES_AT_ONCE = 1 << 21
 UNUSED = -1
 
 
 def long_roles(labels: Sequence[str], found: Mapping[str, str]) -> dict[str, str] | None:
-    """The label of each role, if these are those of a long sheet. `found` has the time's and the stream's."""
+    """The label of each role, if these are those of a long sheet. `found` has the fields that are columns."""
     free = [label for label in labels if label not in (found.get("time"), found.get("stream"))]
     roles = {role: first_named(options, free) for role, options in ROLES.items()}
-    roles |= {"time": found.get("time"), "stream": found.get("stream")}
+    roles |= {field: found.get(field) for field in ("time", "stream", "decision")}
     return (
         {role: label for role, label in roles.items() if label}
         if roles["time"] and roles["name"] and roles["value"]
@@ -45,7 +46,7 @@ class Long:
         self._sheet, self._fields = sheet, fields
         self._at = {role: sheet.labels.index(label) for role, label in roles.items()}
         self._numbers = Numbers(sheet.place)
-        self._names: dict[str, None] = {}
+        self._names: dict[str, str] = {}
         self._found: dict[str, str] = {}
 
     def readings(self) -> Iterator[Piece]:
@@ -62,19 +63,15 @@ class Long:
         self._check_names()
 
     def _check_names(self) -> None:
-        if lacking := [field for field in self._fields.lacking(self._found) if field not in ("time", "stream")]:
-            raise self._fields.no_column(self._sheet.place, lacking, list(self._names), "reading")
+        if lacking := [
+            field for field in self._fields.lacking(self._found) if field not in self._at.keys() - ROLES.keys()
+        ]:
+            raise self._fields.no_column(self._sheet.place, lacking, list(self._names.values()), "reading")
 
     def _narrow(self, cells: Cells) -> Batch:
         fields, columns = self._fields, {role: cells.columns[at] for role, at in self._at.items()}
         names, wanted = texts(columns["name"]), [*fields.signals, "decision"]
-        self._names |= dict.fromkeys(names.drop_nulls().unique(maintain_order=True).head(10_000))
-        # Letter case is free, so each spelling is matched alone.
-        indices = {}
-        for name in self._names:
-            for field in fields.match([name]).keys() & wanted:
-                indices[name] = wanted.index(field)
-                self._found[field] = name
+        indices = self._indices(names, wanted)
         index = names.replace_strict(indices, default=UNUSED, return_dtype=pl.Int64).fill_null(UNUSED).to_numpy()
         problems = dict(cells.problems)
         is_number = pl.Series((index != UNUSED) & (index < len(fields.signals)))
@@ -93,11 +90,24 @@ class Long:
             columns["time"], problems, fields.conversion("time", self._sheet.labels[self._at["time"]])
         )
         own = {"time": pl.Series(times)} | ({"stream": texts(columns["stream"])} if "stream" in columns else {})
-        if "decision" in self._found:
+        if "decision" in columns:
+            own["decision"] = texts(columns["decision"])
+        elif "decision" in self._found:
             own["decision"] = texts(columns["value"]).set(pl.Series(index != len(fields.signals)), None)
         batch = fields.readings(own, cells.positions, problems, cells.where, np.column_stack([index, values]))
         used = (index != UNUSED) | ~is_sound(batch)
         return batch if used.all() else taken(batch, np.flatnonzero(used))
+
+    def _indices(self, names: pl.Series, wanted: list[str]) -> dict[str, int]:
+        """For each spelling of a wanted field's name, its place in `wanted`."""
+        spellings = names.drop_nulls().unique(maintain_order=True).to_list()
+        for name in spellings:
+            self._names.setdefault(name.casefold(), name)
+        if len(self._names) > MOST_NAMES:
+            raise InputError(f"{self._sheet.place}: its readings have over {MOST_NAMES:,} names; keep those in use")
+        self._found = self._fields.match(self._names.values())
+        places = {name.casefold(): wanted.index(field) for field, name in self._found.items() if field in wanted}
+        return {name: places[name.casefold()] for name in spellings if name.casefold() in places}
 
     def _needs_sorting(self, opening: Batch) -> bool:
         """Is one signal after another, as a melted table has them?"""

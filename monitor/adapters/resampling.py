@@ -95,6 +95,11 @@ class Resampler:
             notes.append(
                 f"resampled {counts[ticks.MERGED]:,} rows to {counts[ticks.TICKS]:,} samples {period:g} s apart"
             )
+        if counts[ticks.TWINS]:
+            notes.append(
+                f"{counts[ticks.TWINS]:,} rows replaced another reading of the same time; if the trace has several "
+                "streams, name their column with --column stream=NAME"
+            )
         if self.pace.step > GAP_PERIODS * period:
             notes.append(
                 f"rows are about {self.pace.step:.3g} s apart and the period is {period:g} s, so most steps are gaps"

@@ -18,7 +18,7 @@ BROKEN       1 from a clock step until a tick is left out for it; 2 from then un
 ROW          the number of its newest row in the trace
 """
 VALUE, READ_AT = range(2)
-ROWS, CHANGED, MERGED, TICKS, STEPS, BREAKS, SHIFTS, WRITTEN, STALE = range(9)
+ROWS, CHANGED, MERGED, TICKS, STEPS, BREAKS, SHIFTS, TWINS, WRITTEN, STALE = range(10)
 GAP = 1.5
 ON_TICK = 1e-3
 ROWS_TO_TRUST_A_STEP = 3
@@ -79,6 +79,9 @@ def resample(
                 clocks[slot, LAST], clocks[slot, RUN], clocks[slot, BEHIND] = time, 0, np.nan
             if not passes:
                 counts[MERGED] += 1
+                counts[TWINS] += (
+                    step == 0 and not repeated and not _is_news(np.nextafter(time, -np.inf), values[row], held[slot])
+                )
                 clocks[slot, ROW] = counts[ROWS]
                 for column in range(width if step >= 0 or straggles else 0):
                     if not np.isnan(values[row, column]):

@@ -118,3 +118,8 @@ def test_any_timing_gives_causal_samples_however_the_file_is_cut(read, monkeypat
     whole = read(rows, "stream,time,x")
     monkeypatch.setattr(files, "PIECE_BYTES", 1500)
     assert read(rows, "stream,time,x") == whole
+
+
+def test_streams_that_were_not_told_apart_are_pointed_out(read):
+    *_, findings = read([(at // 2 / 10, at) for at in range(40)])
+    assert any("20 rows replaced" in note and "--column stream=" in note for note in findings.notes)

@@ -125,6 +125,17 @@ def test_a_long_trace_gives_the_same_samples(read, layout, form):
     assert (sorted(rows), problems) == (sorted(ROWS), {})
 
 
+def test_a_long_trace_has_its_decision_as_a_reading_or_as_a_column(tmp_path, transmission):
+    readings = ["0,RPM,1", "0,speed,2", "0,speed (GPS),9", "0,throttle,3"]
+    for lines in (
+        ["time,name,value", *readings, "0,decision,3"],
+        ["time,name,value,decision", *(f"{r},3" for r in readings)],
+    ):
+        (tmp_path / "t").write_text("\n".join(lines))
+        ((batch, _),) = traces.read_trace(tmp_path / "t", transmission)
+        assert (batch.values.tolist(), batch.reported.tolist()) == ([[1, 2, 3]], [2])
+
+
 def test_each_time_column_of_a_simulink_export_serves_the_signals_to_its_right(read):
     lines = ["time,rpm,speed,time,throttle", ",,Unit: m/s,,Unit: %", ",Type: int16,,,Interp: zoh"]
     lines += [f"{at / 2},{at},0.44704," + (f"{2 * at},{at}" if at < 200 else ",") for at in range(800)]
