@@ -82,6 +82,8 @@ class Baseline:
 
     @cached_property
     def ground(self) -> Ground:
+        if not self.manifest.samples:
+            raise InputError("the trace was too short to learn from, so nothing can be explained; give --baseline")
         return Ground(self.system, *self.traffic.halves(self.system.window))
 
     @cached_property
@@ -89,8 +91,4 @@ class Baseline:
         return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
 
     def explainer(self, settings: SearchSettings) -> Explainer:
-        if not self.manifest.samples:
-            raise InputError(
-                "the trace was too short to learn a baseline from; replay it with --baseline to explain it"
-            )
         return Explainer(self.ground, self.anchors, settings)
