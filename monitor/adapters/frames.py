@@ -1,5 +1,6 @@
 """A recording in memory: a dict of columns, or a polars or pandas data frame."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from stlwatch.simulators.system import System
 class Frame:
     """With no `time`, rows are a period apart. With no `stream`, they are one stream."""
 
-    def __init__(self, columns: Any) -> None:
+    def __init__(self, columns: Any, renamed: Mapping[str, str]) -> None:
         if not (hasattr(columns, "keys") or isinstance(columns, pl.DataFrame)):
             raise InputError(f"the trace is a {type(columns).__name__}; give a path, a dict of columns or a data frame")
         labels = columns.columns if isinstance(columns, pl.DataFrame) else columns.keys()
         self._columns = {str(label): np.atleast_1d(columns[label]) for label in labels}
+        if absent := [label for label in renamed.values() if label not in self._columns]:
+            raise self._no_column(absent[0])
+        self._columns |= {name: self._columns[label] for name, label in renamed.items()}
         shapes = {column.shape for column in self._columns.values()}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
             raise InputError("the trace's columns must be flat, and equally long")
@@ -54,9 +58,12 @@ class Frame:
         alike = (column for label, column in self._columns.items() if label.casefold() == name.casefold())
         return self._columns[name] if name in self._columns else next(alike, None)
 
+    def _no_column(self, name: str) -> InputError:
+        return InputError(f'the trace has no column "{name}"; it has {", ".join(self._columns)}')
+
     def _numbers(self, name: str) -> Floats:
         if (column := self._find(name)) is None:
-            raise InputError(f'the trace has no column "{name}"; it has {", ".join(self._columns)}')
+            raise self._no_column(name)
         if column.dtype.kind in "mM":
             return (column - np.zeros((), column.dtype)) / np.timedelta64(1, "s")
         try:

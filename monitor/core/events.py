@@ -67,6 +67,7 @@ class Violation:
     time: float
     requirement: str
     robustness: float | None
+    """None where no change in a signal would mend it."""
     summary: str
     failed_at: float
     """The sample that fails. It is before `time` if the requirement looks ahead."""

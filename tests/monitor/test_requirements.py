@@ -1,7 +1,7 @@
 """The meaning of requirements, and their events in the engine."""
 
 import random
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import archive
 from stlwatch.monitor.core import streams
 from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.requirements.meaning import Requirement
 from stlwatch.monitor.core.settings import EngineSettings
 from support import batch_of, fleet_batch, of_type
@@ -150,7 +151,7 @@ def test_any_signal_name_works(name):
 
 def test_a_requirement_can_read_the_decision():
     trace = {"x": [1, 9, 2, 2], "decision": ["run", "trip", "trip", "2"]}
-    assert check('decision == "trip" -> x > 5', trace)["robustness"].to_list() == [1, 4, -3, 1]
+    assert check('decision == "trip" -> x > 5', trace)["robustness"].to_list() == [np.inf, 4, -3, np.inf]
     assert check("decision != prev decision and not 2 == decision", trace)["holds"].to_list() == [_, True, False, False]
 
 
@@ -237,6 +238,13 @@ def test_a_violation_comes_once_an_episode_as_soon_as_it_is_certain(cars):
     assert engine.status().requirements == {"calms": {"holds": 4, "fails": 3, "unknown": 2}}
 
 
+def test_a_violation_by_decisions_alone_has_no_robustness(cars):
+    (event,) = violations(requiring(cars, moving="decision != 1"), revs(900, 900))
+    assert (event.robustness, event.summary) == (None, '"moving" fails at 0 s: decision != 1')
+    with pytest.raises(InputError, match="has no explanation"):
+        Firing.of(asdict(event), np.zeros((4, 3)))
+
+
 def test_any_batching_any_restart_and_either_engine_give_the_same_violations(drones):
     rng, names = random.Random(0), ["theta", "psi", "(miss / 2000 - 1)"]
     requirements = {f"r{at}": random_formula(rng, 1 + at % 3, names)[0] for at in range(16)}
@@ -249,7 +257,7 @@ def test_any_batching_any_restart_and_either_engine_give_the_same_violations(dro
     reference = requiring(drones, **requirements)
     expected = violations(reference, whole)
     assert {"wide", "nested"} < {event.requirement for event in expected} and len(expected) > 100
-    assert len({event.id for event in expected}) == len(expected) and all(e.robustness <= 0 for e in expected)
+    assert len({event.id for event in expected}) == len(expected) and all((e.robustness or 0) <= 0 for e in expected)
     online = requiring(drones, "rtamt", **requirements)
     assert violations(online, *whole.parts(300)) == expected
 

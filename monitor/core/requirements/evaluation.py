@@ -39,9 +39,7 @@ class Series:
 
 
 def reported(robustness: Floats) -> Floats:
-    """For people and JSON: a tie is 0, and a verdict that rests on decisions alone is ±1."""
-    plain = np.where(np.abs(robustness) == TIE, 0.0, robustness)
-    return np.where(np.isinf(plain), np.sign(plain), plain)
+    return np.where(np.abs(robustness) == TIE, 0.0, robustness)
 
 
 class Evaluation:

@@ -34,7 +34,7 @@ class Batched:
         return delayed(column, newest)
 
     def since(self, first: int, last: int, held: Floats, found: Floats) -> Floats:
-        """In time that hardly grows with the bounds, by the rewriting of Donzé, Ferrère and Maler (CAV 2013)."""
+        """The unbounded operator, and a `found` within the bounds. Its time hardly grows with them."""
         recent = np.minimum(self.window(False, 0, last - first, found), self.ever_since(held, found))
         return np.minimum(delayed(recent, first), self.window(True, 0, first - 1, held)) if first else recent
 

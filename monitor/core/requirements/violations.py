@@ -1,5 +1,6 @@
 """A system's requirements in the engine."""
 
+import math
 import textwrap
 
 import numpy as np
@@ -43,13 +44,14 @@ def observe(watch: RequirementWatch, step: Step) -> tuple[Ints, list[Placed]]:
     events: list[Placed] = []
     for (row, key, stream, time), value in zip(step.samples(step.row_of[places]), robustness.tolist(), strict=True):
         failed_at = round(time - delay, 9) if delay else time
+        by = f", with robustness {value:.4g}" if math.isfinite(value) else ""
         event = Violation(
             id=f"violation:{key}:{watch.name}",
             stream=stream,
             time=time,
             requirement=watch.name,
-            robustness=value,
-            summary=f'"{watch.name}" fails at {failed_at:.15g} s, with robustness {value:.4g}: {formula}',
+            robustness=value if math.isfinite(value) else None,
+            summary=f'"{watch.name}" fails at {failed_at:.15g} s{by}: {formula}',
             failed_at=failed_at,
         )
         events.append((row, event))

@@ -1,0 +1,93 @@
+"""stlwatch check"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from typer import Argument, Exit, Option
+
+from stlwatch.cli import options
+from stlwatch.cli.printing import counted, say
+from stlwatch.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from stlwatch.monitor.core.settings import Evaluator
+
+SHOWN = 5
+INFINITE = 1e308
+"""JSON has no infinity, and null stands for unknown."""
+FAILED = 3
+"""The exit code. 1 and 2 are taken by errors."""
+
+
+def check(
+    formula: Annotated[str, Argument(help='Such as "speed > 120 implies eventually[0,5s](speed < 100)".')],
+    trace: Annotated[Path, Argument(help="A recording, as for replay; - is standard input.")],
+    period: Annotated[float | None, Option(help="Seconds between samples. [the trace's own]")] = None,
+    system: Annotated[str | None, Option(help="Use this system's units, derived signals and decisions.")] = None,
+    column: options.Columns = None,
+    engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the formula.")] = "batched",
+    exit_code: Annotated[bool, Option("--exit-code", help="Exit with 3 if a sample fails, or none is known.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON per sample.")] = False,
+) -> None:
+    """Check your own STL requirement on a recording."""
+    from stlwatch.api.requirements import Check
+
+    run = Check(formula, trace, period, system, options.pairs(column, "--column"), cast("Evaluator", engine))
+    summary = _Summary()
+    for piece in run:
+        summary.add(piece)
+        if as_json:
+            piece.drop("rejected").with_columns(piece["robustness"].clip(-INFINITE, INFINITE)).write_ndjson(
+                sys.stdout.buffer
+            )
+    if summary.rejected == summary.samples:
+        raise InputError(f"no record could be used; the first is {summary.rejections[0]}")
+    notes = [f"trace: {note}" for note in run.findings.notes] + summary.rejection_lines()
+    if not summary.holding + summary.failing:
+        needed = counted(run.requirement.root.span, "sample")
+        notes.append(f"no verdict is known; each needs {needed} in a row, {run.system.period:g} s apart")
+    say(*notes, *([] if as_json else summary.lines(run.system.period)), to_error=as_json)
+    if exit_code and (summary.failing or not summary.holding):
+        raise Exit(FAILED)
+
+
+class _Summary:
+    def __init__(self) -> None:
+        self.samples = self.holding = self.failing = self.rejected = 0
+        self.rejections: list[str] = []
+        self._first_failures: dict[str, dict[str, Any]] = {}
+        self._least: dict[str, Any] | None = None
+
+    def add(self, piece: "pl.DataFrame") -> None:
+        failures, rejections = piece.filter(~piece["holds"]), piece["rejected"].drop_nulls()
+        self.samples += piece.height
+        self.holding += int(piece["holds"].sum())
+        self.failing += failures.height
+        self.rejected += len(rejections)
+        self.rejections += rejections.head(SHOWN - len(self.rejections)).to_list()
+        for failure in failures.filter(failures["stream"].is_first_distinct()).iter_rows(named=True):
+            self._first_failures.setdefault(failure["stream"], failure)
+        if (row := piece["robustness"].arg_min()) is not None:
+            least = piece.row(row, named=True)
+            self._least = min(self._least or least, least, key=lambda sample: sample["robustness"])
+
+    def rejection_lines(self) -> list[str]:
+        more = self.rejected - len(self.rejections)
+        return [f"rejected {reason}" for reason in self.rejections] + [f"and {more:,} more"] * (more > 0)
+
+    def lines(self, period: float) -> list[str]:
+        unknown, failures = self.samples - self.holding - self.failing, list(self._first_failures.values())
+        within = f" in {counted(len(failures), 'stream')}" if failures else ""
+        return [
+            *(f"first fails {_described(failure)}" for failure in failures[:SHOWN]),
+            *([f"least at {_described(self._least)}"] if self._least else []),
+            f"{counted(self.samples, 'sample')} {period:g} s apart: holds on {self.holding:,}, "
+            f"fails on {self.failing:,}{within}, unknown on {unknown:,}",
+        ]
+
+
+def _described(sample: dict[str, Any]) -> str:
+    return f"[{sample['stream']} t={sample['time']:.15g}] robustness {sample['robustness']:.4g}"
