@@ -55,10 +55,7 @@ class Engine:
         self._guard = GuardWatch(self.system.guard, self.streams) if self.system.guard else None
         self._mismatches = MismatchWatch(self.streams)
         self._ranges = RangeWatch(self.system)
-        self._requirements = [
-            RequirementWatch(name, requirement, self.streams, settings.engine)
-            for name, requirement in violations.read_requirements(self.system).items()
-        ]
+        self._requirements = [RequirementWatch(each, self.streams, settings.engine) for each in self.streams.watched]
         self._probation = Probation(self.system, baseline.manifest.settings)
         self._joined = 0
         self._totals: Counter[str] = Counter()

@@ -5,20 +5,17 @@ from numba import njit
 
 from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.monitor.core.events import Decision, GuardViolation
+from stlwatch.monitor.core.kept import REFUSED
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams import Streams
 from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.simulators.system import Guard, System
-
-REFUSED = "refused"
-"""Per stream: was its last sample a violation?"""
 
 
 class GuardWatch:
     def __init__(self, guard: Guard, streams: Streams) -> None:
         self._guard, self._streams = guard, streams
         self.outcomes = guard.outcomes
-        streams.keep(REFUSED, np.zeros((), bool))
 
     def observe(self, step: Step, decisions: list[Decision]) -> tuple[Ints, Ints, list[GuardViolation]]:
         """Gives `decisions` their verdicts. Returns each outcome's count, and the violations with their places."""

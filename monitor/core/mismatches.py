@@ -5,13 +5,10 @@ from numba import njit
 
 from stlwatch.monitor.core.batch import NOT_REPORTED
 from stlwatch.monitor.core.events import Mismatch, Placed
+from stlwatch.monitor.core.kept import ANY_DECISION, DOUBT, NO_DOUBT
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams import Streams
 from stlwatch.signals import Bools, Ints, Windows
-
-DOUBT = "doubt"
-"""Per stream: what else the model's previous decision may have been, or one of the next two."""
-NO_DOUBT, ANY_DECISION = -1, -2
 
 
 class MismatchWatch:
@@ -22,7 +19,6 @@ class MismatchWatch:
 
     def __init__(self, streams: Streams) -> None:
         self._streams, self._system = streams, streams.system
-        streams.keep(DOUBT, np.array(NO_DOUBT))
 
     def observe(self, step: Step) -> tuple[Ints, Bools, list[Placed]]:
         """The rows that report a decision, whether each differs from the model's, and an event where it does."""

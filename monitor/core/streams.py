@@ -10,6 +10,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.decisions import decide_runs
 from stlwatch.monitor.core.events import Cause
+from stlwatch.monitor.core.kept import blanks, watched_requirements
 from stlwatch.monitor.core.layout import carry, deal, fill
 from stlwatch.monitor.core.rejecting import too_early, unusable
 from stlwatch.monitor.core.traffic import Traffic
@@ -67,7 +68,10 @@ class Streams:
         self.system, self.records = system, 0
         self._slots: dict[str, int] = {}
         self._carried = max(1, system.window - 1)
-        self._blanks = {
+        self.watched = watched_requirements(system)
+        kept = blanks(self.watched)
+        self._kept_bytes = sum(blank.nbytes for blank in kept.values())
+        self._blanks = kept | {
             "clocks": np.zeros(2),
             "counts": np.full(4, NEVER),
             "behind": np.zeros((), bool),
@@ -76,19 +80,14 @@ class Streams:
             "decisions": np.zeros(self._carried, np.int64),
         }
         self._state = self._blank(0)
-        self._swept = self._kept_bytes = 0
+        self._swept = 0
 
     def __len__(self) -> int:
         return len(self._slots)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """What `keep` added, with a row per slot. It is valid until the next `advance`."""
+        """One of the arrays of `kept`, with a row per slot. It is valid until the next `advance`."""
         return self._state[name]
-
-    def keep(self, name: str, blank: np.ndarray) -> None:
-        """Adds to each stream's state, so that it is stored, moved and forgotten with the stream."""
-        self._blanks[name], self._kept_bytes = blank, self._kept_bytes + blank.nbytes
-        self._state[name] = self._blank(len(self._state["clocks"]))[name]
 
     def advance(self, batch: Batch) -> Arrivals:
         """At most MAX_BATCH_ROWS rows at a time."""
@@ -159,7 +158,7 @@ class Streams:
         known = self._slots
         slots = [known.setdefault(name, len(known)) for name in names]
         if len(known) > (room := len(self._state["clocks"])):
-            most = MAX_KEPT_BYTES // max(1, self._kept_bytes)
+            most = MAX_KEPT_BYTES // self._kept_bytes
             if len(known) > most:
                 raise InputError(
                     f"the requirements keep {self._kept_bytes:,} bytes a stream, and {len(known):,} streams pass "

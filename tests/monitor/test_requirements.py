@@ -286,6 +286,14 @@ def test_after_an_edit_only_the_edited_requirement_warms_up_again(cars):
     assert [(event.requirement, event.time) for event in found] == [("kept", 3), ("edited", 5)]
 
 
+def test_a_snapshot_passes_whole_through_streams_that_no_engine_owns(cars):
+    engine = requiring(cars, low="historically once[0,2] rpm < 1000")
+    engine.feed(revs(900, 2000, 2000, 2000))
+    bare, snapshot = streams.Streams(engine.system), engine.snapshot()["streams"]
+    bare.restore(snapshot)
+    np.testing.assert_equal(bare.snapshot(), snapshot)
+
+
 def test_a_stream_that_starts_afresh_forgets_its_past(cars):
     engine = requiring(cars, low="historically rpm < 1000")
     assert len(violations(engine, revs(2000, 900))) == 1

@@ -1,6 +1,7 @@
 """One requirement's verdict on every sample of a recording."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -29,8 +30,8 @@ def check_batches(
 def _judged(
     requirement: Requirement, system: System, batches: Iterable[Batch], evaluator: Evaluator
 ) -> Iterator[pl.DataFrame]:
-    streams = Streams(system)
-    watch = RequirementWatch("", requirement, streams, evaluator)
+    streams = Streams(replace(system, requirements={"checked": requirement.formula}))
+    watch = RequirementWatch(streams.watched[0], streams, evaluator)
     for batch in (part for whole in batches for part in whole.parts(MAX_BATCH_ROWS)):
         arrivals = streams.advance(batch)
         signed, numbers = np.full(len(batch), np.nan), np.full(len(batch), -1)

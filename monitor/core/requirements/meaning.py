@@ -41,6 +41,10 @@ class Requirement:
     inputs: tuple[int, ...]
     """The columns of the signals that it reads, or DECISION or TIME."""
 
+    @property
+    def memories(self) -> list[Node]:
+        return [node for node in logic.walk(self.root) if isinstance(node, Memory)]
+
     @classmethod
     def of(cls, formula: str, system: System) -> "Requirement":
         reader = _Reader(syntax := Syntax(formula), system)

@@ -1,7 +1,7 @@
 """A requirement's text as a tree. Users' text never reaches rtamt, which misreads it and imports what it names."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
@@ -60,7 +60,7 @@ class Syntax:
             raise InputError(f"the formula has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}")
         self.text = text
         try:
-            self.tree: Tree = _parser().parse(text)
+            self.tree: Tree = _parsed(text)
         except UnexpectedCharacters as error:
             advice = "close the quote" if error.char in "\"'" else "put a name in quotes if it has such a character"
             raise self.error(error.pos_in_stream or 0, f"{error.char!r} has no meaning here; {advice}") from None
@@ -87,6 +87,11 @@ class Syntax:
 
 def unquoted(token: Token) -> str:
     return re.sub(r"\\(.)", r"\1", token[1:-1]) if token.type == "QUOTED" else str(token)
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> Tree:
+    return _parser().parse(text)
 
 
 @cache

@@ -5,30 +5,12 @@ import textwrap
 
 import numpy as np
 
-from stlwatch.errors import InputError
 from stlwatch.monitor.core.events import Placed, Violation
-from stlwatch.monitor.core.requirements.meaning import Requirement
 from stlwatch.monitor.core.requirements.watch import RequirementWatch
 from stlwatch.monitor.core.step import Step
 from stlwatch.signals import Ints
-from stlwatch.simulators.system import System
 
-MAX_REQUIREMENTS = 1000
 SHOWN_CHARACTERS = 160
-
-
-def read_requirements(system: System) -> dict[str, Requirement]:
-    if len(system.requirements) > MAX_REQUIREMENTS:
-        raise InputError(
-            f"{system.source} has {len(system.requirements):,} requirements, and the limit is {MAX_REQUIREMENTS:,}"
-        )
-    requirements = {}
-    for name, formula in system.requirements.items():
-        try:
-            requirements[name] = Requirement.of(formula, system)
-        except InputError as error:
-            raise InputError(f'{system.source}: requirement "{name}": {error}') from error
-    return requirements
 
 
 def observe(watch: RequirementWatch, step: Step) -> tuple[Ints, list[Placed]]:

@@ -1,16 +1,14 @@
 """One requirement over many streams. All that it must remember is kept with each stream."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 
 from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.core.kept import Watched
 from stlwatch.monitor.core.requirements.evaluation import BATCHED, Evaluation, Series, reported
-from stlwatch.monitor.core.requirements.logic import Memory, Node, walk
-from stlwatch.monitor.core.requirements.meaning import DECISION, TIME, Requirement
+from stlwatch.monitor.core.requirements.meaning import DECISION, TIME
 from stlwatch.monitor.core.requirements.operators import Rtamt
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.streams import Arrivals, Streams
@@ -31,26 +29,16 @@ class Verdicts:
 
 
 class RequirementWatch:
-    def __init__(self, name: str, requirement: Requirement, streams: Streams, evaluator: Evaluator) -> None:
-        self.name, self.requirement, self._streams = name, requirement, streams
-        root, system = requirement.root, streams.system
+    def __init__(self, watched: Watched, streams: Streams, evaluator: Evaluator) -> None:
+        self.name, self.requirement, self._kept, self._streams = watched.name, watched.requirement, watched, streams
         self._monitors = Rtamt()
         self._operators = BATCHED if evaluator == "batched" else self._monitors
-        self._inputs = np.array(requirement.inputs, np.int64)
-        memories = [node for node in walk(root) if isinstance(node, Memory)]
-        self._memories: dict[Node, int] = {node: len(self._inputs) + 2 * index for index, node in enumerate(memories)}
-        # An edited requirement gets other names, so it never resumes from what another one remembered.
-        meaning = json.dumps([name, requirement.formula, requirement.inputs, system.period, system.decisions])
-        key = "requirement-" + hashlib.sha256(meaning.encode()).hexdigest()[:12]
-        self._past, self._run, self._failing = (f"{key}-{part}" for part in ("past", "run", "failing"))
-        carried = max(root.span - 1, int(bool(memories)))
-        streams.keep(self._past, np.zeros((len(self._inputs) + 2 * len(memories), carried)))
-        streams.keep(self._run, np.zeros((), np.int64))
-        streams.keep(self._failing, np.zeros((), bool))
+        self._inputs = np.array(self.requirement.inputs, np.int64)
+        self._memories = {node: len(self._inputs) + 2 * index for index, node in enumerate(self.requirement.memories)}
 
     def judge(self, batch: Batch, arrivals: Arrivals) -> Verdicts:
         """Each verdict is on the sample that came `horizon` samples before its place."""
-        traffic, past, runs = arrivals.traffic, self._streams[self._past], self._streams[self._run]
+        traffic, past, runs = arrivals.traffic, self._streams[self._kept.past], self._streams[self._kept.run]
         times = np.empty(len(traffic))
         if TIME in self.requirement.inputs:
             times[arrivals.places] = batch.times[arrivals.rows]
@@ -70,7 +58,7 @@ class RequirementWatch:
     def violations(self, arrivals: Arrivals, verdicts: Verdicts) -> tuple[Ints, Floats]:
         """The screen finds the places where a stream begins to fail. rtamt says by how much."""
         failing = verdicts.signed < 0
-        begins = failing & ~(arrivals.swap(self._streams[self._failing], failing) & (arrivals.traffic.ages > 0))
+        begins = failing & ~(arrivals.swap(self._streams[self._kept.failing], failing) & (arrivals.traffic.ages > 0))
         places = np.flatnonzero(begins)
         if not len(places) or self._operators is self._monitors:
             return places, reported(verdicts.signed[places])
