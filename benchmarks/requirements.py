@@ -105,11 +105,11 @@ for text, pattern in FORMULAS.items():
     beside_peers(text, signals, by_reelay.get(pattern))
 
 with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-    header("Rows of CSV", "Seconds for `stlwatch check --json`", "Peak memory")
+    header("Rows of CSV", "Seconds for `stlwatch check --json`")
     for count in (1000, SAMPLES):
         pl.DataFrame({"time": np.arange(SAMPLES) / 10, **signals}).head(count).write_csv(file.name)
-        seconds, memory = min(stlwatch("check", next(iter(FORMULAS)), file.name, "--json") for _ in range(2))
-        row(f"{count:,}", f"{seconds:.1f}", f"{memory:.0f} MB")
+        seconds, _ = min(stlwatch("check", next(iter(FORMULAS)), file.name, "--json") for _ in range(2))
+        row(f"{count:,}", f"{seconds:.1f}")
 
 cars = default_baseline("transmission")
 header("Requirements", "Batches of 65,536", "Batches of 500", "Violations")
