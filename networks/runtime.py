@@ -15,15 +15,21 @@ BLOCK_ROWS = 2048
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
+def open_session(graph: bytes | str) -> onnxruntime.InferenceSession:
+    """On one thread: worker processes, not thread pools, use the other cores."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    # The fallback would only try the same provider again, and say so on standard output.
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
 class Session:
-    """One graph on one thread: worker processes, not thread pools, use the other cores."""
+    """A graph with one input, whose first axis is the batch."""
 
     def __init__(self, graph: bytes | str) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._session = open_session(graph)
         entry = self._session.get_inputs()[0]
         self._input = entry.name
         self._input_type = INPUT_TYPES.get(entry.type, np.float32)

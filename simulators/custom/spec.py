@@ -1,0 +1,240 @@
+"""The keys of a system's TOML file. docs/systems.md describes them."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from stlwatch.signals import LARGEST_VALUE, MAX_SIGNALS, MAX_WINDOW
+
+MAX_DECISIONS = 100
+MAX_ENTRIES = 1000
+"""Of examples, of faults and of requirements."""
+RESERVED_NAMES = ("stream", "time", "decision")
+
+
+def plain(name: str) -> str:
+    """Names that are equal in this form cannot be told apart in a trace's header."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def position_of(name: str, names: Iterable[str], kind: str = "signal") -> int:
+    names = list(names)
+    if name in names:
+        return names.index(name)
+    if len(alike := [at for at, each in enumerate(names) if plain(each) == plain(name)]) == 1:
+        return alike[0]
+    raise ValueError(f'no {kind} is named "{name}"; choose from {quoted(names)}')
+
+
+def _word(value: object) -> object:
+    return "".join(value.lower().split()) if isinstance(value, str) else value
+
+
+def _name(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value.strip() if isinstance(value, str) else value
+
+
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+def _within_limits(value: float) -> float:
+    if abs(value) > LARGEST_VALUE:
+        raise ValueError("a number must lie within ±3e38")
+    return value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Number = Annotated[float, BeforeValidator(_no_truth_value), AfterValidator(_within_limits)]
+Samples = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1, le=MAX_WINDOW)]
+Numbers = Annotated[list[Number], BeforeValidator(_listed), Field(min_length=1)]
+Name = Annotated[str, BeforeValidator(_name), Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
+Layout = Annotated[Literal["last", "time,signal", "signal,time"], BeforeValidator(_word)]
+Pick = Annotated[Literal["max", "min", "label", "threshold"], BeforeValidator(_word)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        """The table that a bare value is short for."""
+        return value
+
+    @classmethod
+    def unknown_key(cls, key: str) -> str:
+        meant = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
+        advice = f'is "{meant[0]}" meant?' if meant else f"the keys here are {', '.join(cls.model_fields)}"
+        return f'unknown key "{key}"; {advice}'
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_any_case(cls, value: object) -> object:
+        table = value if isinstance(value, dict) else cls.from_value(value)
+        if not isinstance(table, dict):
+            raise ValueError(f"give one table, with keys from {', '.join(cls.model_fields)}")
+        keys: dict[str, object] = {}
+        for key, entry in table.items():
+            if plain(key) not in cls.model_fields:
+                raise ValueError(cls.unknown_key(key))
+            if plain(key) in keys:
+                raise ValueError(f'"{key}" is given twice, letter case aside')
+            keys[plain(key)] = entry
+        return keys
+
+
+class Quantity(Table):
+    unit: str = ""
+    default: Number | None = None
+
+    @classmethod
+    def unknown_key(cls, key: str) -> str:
+        # TOML reads a.b as a table, and groups such names, which would lose the signals' order.
+        return f'{super().unknown_key(key)} (a name with a dot goes in quotes, as in "motor.speed")'
+
+
+class SignalEntry(Quantity):
+    range: tuple[Number, Number] | None = None
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        return {"unit": value}
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        if self.range and self.range[0] > self.range[1]:
+            raise ValueError("a range is [lowest, highest]")
+        return self
+
+
+class DerivedEntry(Quantity):
+    value: str
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        return {"value": value}
+
+
+class InputEntry(Table):
+    signals: Names
+    input: Layout | None = None
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        return {"signals": value}
+
+
+class ModelEntry(Table):
+    onnx: str | None = None
+    nnet: str | None = None
+    python: str | None = None
+    batched: bool = True
+    input: Layout = "last"
+    samples: Samples | None = None
+    signals: Names | None = None
+    inputs: dict[str, InputEntry] = {}
+    mean: Numbers | None = None
+    scale: Numbers | None = None
+    clip: bool = False
+    output: Names | None = None
+    pick: Pick | None = None
+    threshold: Numbers | None = None
+    labels: Names | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if sum(source is not None for source in (self.onnx, self.nnet, self.python)) != 1:
+            raise ValueError("give exactly one of onnx, nnet and python")
+        if self.signals and self.inputs:
+            raise ValueError("give either signals, for a model with one input, or [model.inputs]")
+        if not self.batched and self.python is None:
+            raise ValueError("batched is for a Python function; a network's batching is found by trying it")
+        if self.scale and 0 in self.scale:
+            raise ValueError("inputs are divided by their scale, so none can be 0")
+        if self.threshold and self.pick is None:
+            self.pick = "threshold"
+        if (self.pick == "threshold") != bool(self.threshold):
+            raise ValueError('pick = "threshold" and threshold go together: 0.5 suits a probability, 0 a logit')
+        if any(low >= high for low, high in pairwise(self.threshold or ())):
+            raise ValueError("the thresholds must rise")
+        return self
+
+
+class FaultEntry(Table):
+    description: str = ""
+    world: dict[str, Any] = {}
+    scale: dict[str, Number] = {}
+    offset: dict[str, Number] = {}
+    noise: dict[str, Annotated[Number, Field(ge=0)]] = {}
+    freeze: Names = []
+
+
+class SimulatorEntry(Table):
+    python: str
+    world: dict[str, Any] = {}
+    faults: dict[str, FaultEntry] = Field(default={}, max_length=MAX_ENTRIES)
+
+
+class Example(Table):
+    signals: dict[str, Numbers]
+    decision: Name
+
+
+class SystemFile(Table):
+    period: Number = Field(gt=0)
+    window: Samples
+    decisions: list[Name] = Field(min_length=2, max_length=MAX_DECISIONS)
+    signals: dict[str, SignalEntry] = Field(min_length=1, max_length=MAX_SIGNALS)
+    derived: dict[str, DerivedEntry] = Field(default={}, max_length=MAX_SIGNALS)
+    model: ModelEntry | None = None
+    simulator: SimulatorEntry | None = None
+    examples: Annotated[list[Example], BeforeValidator(_listed)] = Field(default=[], max_length=MAX_ENTRIES)
+    requirements: dict[str, str] = Field(default={}, max_length=MAX_ENTRIES)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.signals, *self.derived]
+
+    @model_validator(mode="after")
+    def _has_distinct_names(self) -> Self:
+        for kind, names, key in (("signals", self.names, plain), ("decisions", self.decisions, str.casefold)):
+            seen: dict[str, str] = {}
+            for name in names:
+                if key(name) in seen:
+                    raise ValueError(f'the {kind} "{seen[key(name)]}" and "{name}" are too alike; rename one')
+                seen[key(name)] = name
+        for name in self.names:
+            if not name or name != name.strip():
+                raise ValueError(f'signals: "{name}" is empty, or starts or ends with a space')
+            if name.casefold() in RESERVED_NAMES:
+                raise ValueError(f'"{name}" is a field of every sample; give the signal another name')
+        return self
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if (model := self.model) is None:
+            if self.simulator or self.examples:
+                raise ValueError("a simulator and known examples need a [model] to take the decisions")
+            return self
+        count = len(self.decisions)
+        if (model.samples or 0) > self.window:
+            raise ValueError(f"model.samples is more than the window of {self.window}; raise the window")
+        if model.threshold and len(model.threshold) != count - 1:
+            raise ValueError(f"model.threshold: give {count - 1}, one between each two of the {count} decisions")
+        if model.labels and not len(model.labels) == len(set(model.labels)) == count:
+            raise ValueError(f"model.labels: give {count} different ones, one for each decision")
+        return self

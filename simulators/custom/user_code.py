@@ -1,0 +1,101 @@
+"""The Python functions that a TOML file names. Each file gets the modules of its own folder, whatever their names."""
+
+import importlib
+import importlib.util
+import itertools
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from functools import reduce
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from stlwatch.errors import ModelError
+from stlwatch.simulators.custom.files import find_file
+
+
+class UserCode:
+    _numbers: ClassVar = itertools.count()
+    _active: ClassVar["UserCode | None"] = None
+    """Python has one table of modules, so the folders take turns in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._packages: dict[Path, str] = {}
+        """Per folder, the name of a package made of it."""
+        self._added_paths: list[str] = []
+        self._modules: dict[str, ModuleType] = {}
+
+    def function(self, reference: str) -> Callable[..., Any]:
+        """`reference` is "module:function" or "path/file.py:function". What it raises becomes a ModelError."""
+        source, _, name = (part.strip() for part in reference.rpartition(":"))
+        if not (source and re.fullmatch(r"[\w.]+", name)):
+            raise ValueError(f'"{reference}" must have the form "module:function" or "file.py:function"')
+        folder, module = self._folder, source
+        if source.lower().endswith(".py"):
+            file = find_file(folder, source).resolve()
+            folder, module = file.parent, file.stem
+        found = self._run(f"importing {source}", self._import, folder, module)
+        try:
+            target: Any = reduce(getattr, name.split("."), found)
+        except AttributeError as error:
+            raise ValueError(f'{source} has no function "{name}"') from error
+        if not callable(target):
+            raise ValueError(f'"{name}" in {source} is not a function')
+        return lambda *arguments, **keywords: self._run(reference, target, *arguments, **keywords)
+
+    def _import(self, folder: Path, module: str) -> ModuleType:
+        importlib.invalidate_caches()
+        if folder not in self._packages:
+            self._packages[folder] = package = f"stlwatch_user_{next(self._numbers)}"
+            sys.modules[package] = importlib.util.module_from_spec(ModuleSpec(package, None, is_package=True))
+            sys.modules[package].__path__.append(str(folder))
+            self._extend_path()
+        own = PathFinder.find_spec(module.partition(".")[0], [str(folder)])
+        # A folder with no __init__.py may only share its name with an installed module.
+        if own is None or (own.origin is None and "." not in module):
+            return importlib.import_module(module)
+        return importlib.import_module(f"{self._packages[folder]}.{module}")
+
+    def _run(self, what: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if (other := UserCode._active) is not self:
+            if other:
+                other._leave()
+            UserCode._active = self
+            sys.modules.update(self._modules)
+            self._extend_path()
+        try:
+            return function(*arguments, **keywords)
+        except (Exception, SystemExit) as error:
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if self._is_own(frame.filename)]
+            place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+            raise ModelError(f"{what} raised {type(error).__name__}{place}: {error}") from error
+
+    def _is_own(self, filename: str) -> bool:
+        path = Path(filename)
+        return (
+            filename != __file__ and "site-packages" not in path.parts and any(map(path.is_relative_to, self._packages))
+        )
+
+    def _extend_path(self) -> None:
+        """At the end, so that the user's files cannot shadow a library."""
+        missing = [str(folder) for folder in self._packages if str(folder) not in sys.path]
+        sys.path += missing
+        self._added_paths += missing
+
+    def _leave(self) -> None:
+        """Takes out of Python's table the modules that were imported by their own names from these folders."""
+        tops = set()
+        for name, module in list(sys.modules.items()):
+            if "." not in name and (spec := getattr(module, "__spec__", None)) and name != "__main__":
+                places = spec.submodule_search_locations or [spec.origin or ""]
+                if any(str(Path(place).parent) in self._added_paths for place in places) and not name.startswith(
+                    "stlwatch"
+                ):
+                    tops.add(name)
+        self._modules = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+        sys.path[:] = [entry for entry in sys.path if entry not in self._added_paths]
+        self._added_paths = []
