@@ -35,7 +35,7 @@ def build_system(described: SystemFile, path: Path) -> System:
         derived=tuple(Signal(name, entry.unit) for name, entry in described.derived.items()),
         derive=derive,
         requirements=described.requirements,
-        model_ranges={name: entry.range for name, entry in described.signals.items() if entry.range},
+        model_ranges=described.ranges,
         file=path.resolve(),
     )
     if described.model is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of, quoted
+from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, position_of, quoted
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +29,15 @@ class Feed:
 class Feeds:
     def __init__(
         self,
-        described: SystemFile,
         entry: ModelEntry,
         inputs: Mapping[str, InputEntry],
-        derive: Callable[[Floats], Floats] | None,
+        names: list[str],
+        window: int,
+        derive: Callable[[Floats], Floats] | None = None,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
-        names, samples = described.names, entry.samples or described.window
+        """`names` are the raw signals, and then those that `derive` gives."""
+        samples = entry.samples or window
         wanted = {key: [position_of(name, names) for name in each.signals] for key, each in inputs.items()}
         self._read = list(dict.fromkeys(column for columns in wanted.values() for column in columns))
         self.signals = [names[column] for column in self._read]
@@ -46,20 +49,20 @@ class Feeds:
         self.depth = 1 if all(feed.layout == "last" for feed in self.by_input.values()) else samples
         if self.depth < (entry.samples or 1):
             raise ValueError('samples needs input = "time,signal" or "signal,time", since "last" is one sample')
-        self._derive = derive if max(self._read) >= len(described.signals) else None
+        self._derive = derive
         self._scales = bool(entry.mean or entry.scale)
         self.mean, self.scale = (
             self._per_signal("mean", entry.mean or [0]),
             self._per_signal("scale", entry.scale or [1]),
         )
-        ranges = [getattr(described.signals.get(name), "range", None) for name in self.signals]
-        if entry.clip and not any(ranges):
+        limits = [(ranges or {}).get(name) for name in self.signals]
+        if entry.clip and not any(limits):
             raise ValueError("clip needs a range on some signal that the model reads")
-        self._limits = np.array([each or (-np.inf, np.inf) for each in ranges]).T if entry.clip else None
+        self._limits = np.array([each or (-np.inf, np.inf) for each in limits]).T if entry.clip else None
 
     def __call__(self, windows: Floats) -> list[Floats]:
         """Fresh arrays, which a user's function may change."""
-        if self._derive:
+        if self._derive and max(self._read) >= windows.shape[2]:
             derived = self._derive(windows.reshape(-1, windows.shape[2]))
             windows = np.concatenate([windows, derived.reshape(*windows.shape[:2], derived.shape[1])], axis=2)
         whole = self._read == list(range(windows.shape[2]))

@@ -10,7 +10,7 @@ from stlwatch.errors import ModelError
 from stlwatch.signals import Floats
 from stlwatch.simulators.custom.feeds import Feeds
 from stlwatch.simulators.custom.picks import Picker
-from stlwatch.simulators.custom.predictor import Predictor
+from stlwatch.simulators.custom.predictor import Predictor, Run
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of
 
 ONE_ROW_ADVICE = "a function that takes one row at a time needs batched = false"
@@ -20,9 +20,18 @@ def function_predictor(
     described: SystemFile, entry: ModelEntry, function: Callable[..., Any], derive: Callable[[Floats], Floats] | None
 ) -> Predictor:
     only_input = {"": InputEntry(signals=entry.signals or list(described.signals))}
-    feeds = Feeds(described, entry, entry.inputs or only_input, derive)
+    feeds = Feeds(entry, entry.inputs or only_input, described.names, described.window, derive, described.ranges)
     picker = Picker(entry, described.decisions)
+    run = function_runner(entry, function)
+    has_scores = entry.pick != "label"
+    if entry.pick is None:
+        # Only a call shows whether it gives labels. It may refuse made-up rows, and real ones will tell why.
+        with suppress(ModelError, ValueError), np.errstate(all="ignore"):
+            has_scores = not picker.takes_labels(run(feeds(np.ones((3, feeds.depth, len(described.signals))))))
+    return Predictor(feeds, picker, run, run if has_scores else None)
 
+
+def function_runner(entry: ModelEntry, function: Callable[..., Any]) -> Run:
     def call(arrays: Any) -> list[np.ndarray]:
         result = function(**dict(zip(entry.inputs, arrays, strict=True))) if entry.inputs else function(*arrays)
         if result is None:
@@ -49,12 +58,7 @@ def function_predictor(
                 raise ValueError(f"it gave shape {part.shape}, not a result for each row; {ONE_ROW_ADVICE}")
         return np.concatenate([part.reshape(count, -1) for part in parts], axis=1)
 
-    has_scores = entry.pick != "label"
-    if entry.pick is None:
-        # Only a call shows whether it gives labels. It may refuse made-up rows, and real ones will tell why.
-        with suppress(ModelError, ValueError), np.errstate(all="ignore"):
-            has_scores = not picker.takes_labels(run(feeds(np.ones((3, feeds.depth, len(described.signals))))))
-    return Predictor(feeds, picker, run, run if has_scores else None, batched=entry.batched)
+    return run
 
 
 def _part(result: Any, name: str) -> Any:

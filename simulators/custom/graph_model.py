@@ -23,8 +23,9 @@ def graph_predictor(
     described: SystemFile, entry: ModelEntry, file: Path, derive: Callable[[Floats], Floats] | None
 ) -> Predictor:
     export = read_export(file, is_nnet=entry.nnet is not None)
-    feeds = Feeds(described, entry, _input_entries(described, entry, export), derive)
-    runner = Runner(export, [_slot(each, feeds.by_input[each.name]) for each in export.inputs])
+    inputs = _input_entries(described, entry, export)
+    feeds = Feeds(entry, inputs, described.names, described.window, derive, described.ranges)
+    runner = Runner(export, slots_of(export, feeds))
     picker = Picker(entry, described.decisions, export.classes)
     deciding = _deciding_outputs(entry, runner.probed, picker)
     probed = _joined(runner.probed, deciding)
@@ -44,7 +45,6 @@ def graph_predictor(
         run=lambda inputs: _joined(runner(inputs, deciding), deciding),
         run_scores=(lambda inputs: _joined(runner(inputs, scoring), scoring)) if scoring else None,
         ranges=_header_ranges(file, feeds) if entry.nnet is not None else {},
-        batched=runner.batched,
     )
 
 
@@ -73,6 +73,10 @@ def _input_entries(described: SystemFile, entry: ModelEntry, export: Export) -> 
     if (entry.mean or entry.scale) and list(given) != names:
         raise ValueError(f"with mean or scale, list [model.inputs] in the model's order: {quoted(names)}")
     return {name: given[name] for name in names}
+
+
+def slots_of(export: Export, feeds: Feeds) -> list[Slot]:
+    return [_slot(each, feeds.by_input[each.name]) for each in export.inputs]
 
 
 def _slot(entry: Input, feed: Feed) -> Slot:

@@ -25,7 +25,6 @@ class Predictor:
     run_scores: Run | None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Per signal, the values that the model's own file says it was made for."""
-    batched: bool = True
 
     def model(self, path: Path, signals: list[str], decisions: int) -> Model:
         def guarded(run: Run, pick: Callable[[np.ndarray], Any], nothing: np.ndarray) -> Callable[[Floats, Ints], Any]:

@@ -209,6 +209,10 @@ class SystemFile(Table):
     def names(self) -> list[str]:
         return [*self.signals, *self.derived]
 
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: entry.range for name, entry in self.signals.items() if entry.range}
+
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:
         for kind, names, key in (("signals", self.names, plain), ("decisions", self.decisions, str.casefold)):

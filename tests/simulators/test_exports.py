@@ -13,6 +13,7 @@ from stlwatch.networks.batching import Runner
 from stlwatch.networks.exports import read_export
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.weights import acas_xu_files
+from stlwatch.simulators.catalog import load_system
 from toml_systems import decided, loaded, scored, write_graph
 
 TORCH = Path(__file__).parents[1] / "golden" / "torch"
@@ -240,10 +241,10 @@ def test_acas_xu_advises_alike_from_nnet_and_from_onnx_without_its_scaling(acas_
 
     with pytest.raises(ModelError, match=r'known example 1 fails: the model decides "\w+", not "SR".*scaling'):
         loaded(tmp_path, ONNX + STRONG_RIGHT, **ACAS_XU)
-    scaling = "mean = [19791.091, 0, 0, 650, 600]\nscale = [60261, 6.28318530718, 6.28318530718, 1100, 1200]\n"
-    from_onnx = loaded(tmp_path, ONNX + scaling + STRONG_RIGHT, **ACAS_XU)
+    shutil.copy(tmp_path / "m.onnx", tmp_path / "ACASXU_run2a_5_1_batch_2000.onnx")
+    from_onnx = load_system(shutil.copy(Path(__file__).parents[2] / "examples" / "acas_xu_onnx.toml", tmp_path))
     from_nnet = loaded(tmp_path, f"[model]\nnnet = '{file}'\n{STRONG_RIGHT}", **ACAS_XU)
-    states = RNG.uniform([0, -3, -3, 100, 0], [20000, 3, 3, 1200, 1200], (2000, 1, 5))
+    states = RNG.uniform([0, -3, -3, 0, 0], [20000, 3, 3, 1500, 1500], (2000, 1, 5))
     assert np.mean(np.array(decided(from_onnx, states)) == decided(from_nnet, states)) > 0.998
     assert from_nnet.model_ranges["rho"] == (0, 60760) and from_nnet.model_ranges["v_own"] == (100, 1200)
     assert is_batched(tmp_path / "m.onnx", (5,))
