@@ -18,6 +18,8 @@ PROBES = 37
 """A prime, so that no other axis is likely to be taken for the batch."""
 TOLERANCE = 1e-3
 """Of a row's largest output. Kernels may add in another order for a batch, while mixed rows differ grossly."""
+LARGEST_INPUT = 1e18
+"""Instruments report an overload as 9.9e37, which would overflow a float32 network into NaN."""
 BLOCK_VALUES = 1 << 18
 Outputs = dict[str, np.ndarray]
 """By name, each of shape (row, value)."""
@@ -57,11 +59,7 @@ class Runner:
         return {name: np.concatenate([block[name] for block in blocks]) for name in wanted}
 
     def _typed(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return [
-                np.ascontiguousarray(rows if entry.dtype.kind == "f" else np.rint(rows), entry.dtype)
-                for entry, rows in zip(self._export.inputs, inputs, strict=True)
-            ]
+        return [_cast(rows, entry.dtype) for entry, rows in zip(self._export.inputs, inputs, strict=True)]
 
     def _at_once(self, session: Any, inputs: Sequence[np.ndarray], wanted: Sequence[str]) -> Outputs:
         ends = zip(self._export.inputs, self._slots, inputs, strict=True)
@@ -110,6 +108,15 @@ class Runner:
         yield model
         _free_constants(graph, self._slots[0].rows)
         yield model
+
+
+def _cast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "b":
+        return np.ascontiguousarray(np.rint(rows), dtype)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    low, high = max(float(limits.min), -LARGEST_INPUT), min(float(limits.max), LARGEST_INPUT)
+    held = rows if dtype == np.float64 else rows.clip(low, high)
+    return np.ascontiguousarray(held if dtype.kind == "f" else np.rint(held), dtype)
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:

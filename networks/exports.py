@@ -52,12 +52,13 @@ class Input:
         if (declared := self.shape) is None:
             return Slot((1, *row), 0)
         # The batch is the first axis; or the second, as in recurrent layers; or a fixed number of rows; or absent.
-        choices = [(axis, 1) for axis, length in enumerate(declared[:2]) if length in (None, 1)]
+        leading = declared[: 2 if len(declared) > 2 else 1]
+        choices = [(axis, 1) for axis, length in enumerate(leading) if length in (None, 1)]
         choices += [(0, length) for length in declared[:1] if length]
         for axis, count in choices:
             if (rest := _spread(row, declared[:axis] + declared[axis + 1 :])) is not None:
                 return Slot((*rest[:axis], count, *rest[axis:]), axis)
-        whole = _spread(row, declared)
+        whole = None if None in declared[:1] else _spread(row, declared)
         return None if whole is None else Slot(whole, None)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -23,7 +24,7 @@ GRAMMAR = r"""
     ?atom: NUMBER -> number | (NAME | QUOTED) -> name | NAME "(" sum ("," sum)* ")" -> call | "(" sum ")"
     _MINUS: "-" | "\u2212"
     NAME: /[^\W\d][\w.]*/
-    QUOTED: /"(\\.|[^"\\])*"|'[^']*'/
+    QUOTED: /"(\\.|[^"\\])*"|'(\\.|[^'\\])*'/
     %import common.NUMBER
     %ignore /\s+/
 """
@@ -107,7 +108,9 @@ def _steps_of(node: Tree, names: Sequence[str]) -> tuple[list[Step], list[Any]]:
     if node.data == "name":
         if word == "pi" and word not in names:
             return [math.pi], []
-        name = json.loads(word) if word[0] == '"' else word.strip("'")
+        name = (
+            json.loads(word) if word[0] == '"' else re.sub(r"\\(['\\])", r"\1", word[1:-1]) if word[0] == "'" else word
+        )
         return [position_of(name, names)], []
     function = list(FUNCTIONS.values())[position_of(word, FUNCTIONS, "function")]
     if function in (np.minimum, np.maximum):

@@ -8,8 +8,8 @@ from stlwatch.errors import InputError
 from stlwatch.simulators.custom.expressions import FUNCTIONS, parse_expression
 from toml_systems import loaded
 
-NAMES = ["x", "oil temp", "a.b", 'say "hi"', "µ", "lambda"]
-VALUES = [np.array([value]) for value in (2.0, 3.0, 5.0, 7.0, 11.0, 13.0)]
+NAMES = ["x", "oil temp", "a.b", 'say "hi"', "µ", "lambda", "it's"]
+VALUES = [np.array([value]) for value in (2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0)]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ VALUES = [np.array([value]) for value in (2.0, 3.0, 5.0, 7.0, 11.0, 13.0)]
         ("(1 + x) * \u22121.5e1", -45),
         ('\'oil temp\' * a.b - "say \\"hi\\"" + µ * lambda', 151),
         ("Oil_Temp", 3),
+        (r"'it\'s'", 17),
         ("max(x, 9, a.b) - MIN(x, 1) + abs(-x)", 10),
         ("atan2(1, x) + cos(pi)", math.atan2(1, 2) - 1),
         ("(" * 2000 + "x" + ")" * 2000, 2),

@@ -174,6 +174,14 @@ def test_a_graph_that_mixes_its_rows_runs_one_at_a_time(tmp_path, batch):
     np.testing.assert_allclose(found, newest - newest.mean(axis=1, keepdims=True), atol=1e-5)
 
 
+def test_an_overloaded_sensor_does_not_overflow_the_network(tmp_path):
+    weights = {"v": np.array([[9, 8], [0, 0]], np.float32), "w": np.array([[-1, 1], [1, -1]], np.float32)}
+    write_graph(
+        tmp_path / "m.onnx", [("MatMul", "x v", "h"), ("MatMul", "h w", "y")], {"x": [1, 2]}, {"y": None}, **weights
+    )
+    assert decided(loaded(tmp_path, ONNX), [[[9.9e37, 0]], [[-9.9e37, 0]]]) == ["trip", "run"]
+
+
 def test_inputs_named_after_signals_feed_themselves_and_outputs_can_be_joined(tmp_path):
     nodes = [("Identity", "oil_temp", "a"), ("Identity", "flow", "b")]
     write_graph(tmp_path / "m.onnx", nodes, {"oil_temp": ["n", 1], "flow": ["n"]}, {"a": None, "b": None})
@@ -187,6 +195,8 @@ def test_inputs_named_after_signals_feed_themselves_and_outputs_can_be_joined(tm
     ("shape", "keys", "message"),
     [
         (["n", 5], "", r'takes "x" of shape \(n, 5\).*make \(n, 2\)'),
+        (["n", 2], 'input = "time,signal"', 'is input = "last" meant'),
+        (["n", 1], "", r"make \(n, 2\)"),
         (["n", 2, 3], 'input = "time,signal"', 'is input = "signal,time" meant'),
         (["n", 6], 'input = "time,signal"', "it gave 6 a row, not a score per decision, of which there are 2"),
         (["n", 2], 'pick = "label"', "2 values a row, not a label"),
