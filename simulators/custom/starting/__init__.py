@@ -1,0 +1,1 @@
+"""A starting TOML file, guessed from a model and a trace."""
