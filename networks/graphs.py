@@ -27,12 +27,7 @@ def to_onnx(network: Network) -> bytes:
 
     value = apply("Max", "input", network.input_low)
     value = apply("Min", value, network.input_high)
-    # Scaling is linear, so it folds into the first and last layers.
-    weights, biases = list(network.weights), list(network.biases)
-    weights[0] = weights[0] / network.input_range
-    biases[0] = biases[0] - weights[0] @ network.input_mean
-    weights[-1] = weights[-1] * network.output_range
-    biases[-1] = biases[-1] * network.output_range + network.output_mean
+    weights, biases = network.folded(network.output_range, network.output_mean)
     for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         value = apply("Gemm", apply("Relu", value) if layer else value, weight.T, bias)
 

@@ -24,6 +24,15 @@ class Network:
     output_mean: float
     output_range: float
 
+    def folded(self, output_range: float, output_mean: float) -> tuple[list[Floats], list[Floats]]:
+        """Weights and biases for raw, clipped inputs. Scaling is linear, so it folds into the first and last layers."""
+        weights, biases = list(self.weights), list(self.biases)
+        weights[0] = weights[0] / self.input_range
+        biases[0] = biases[0] - weights[0] @ self.input_mean
+        weights[-1] = weights[-1] * output_range
+        biases[-1] = biases[-1] * output_range + output_mean
+        return weights, biases
+
 
 def read_nnet(path: Path) -> Network:
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
