@@ -1,6 +1,7 @@
-"""Where the ACAS Xu networks come from: the folder that STLWATCH_DATA names, else a checked download.
+"""Where the bundled networks come from: the folder that STLWATCH_DATA names, else a checked download.
 
-The networks are by Katz, Barrett, Dill, Julian and Kochenderfer (Reluplex, CAV 2017), under CC BY 4.0.
+ACAS Xu's are by Katz, Barrett, Dill, Julian and Kochenderfer (Reluplex, CAV 2017), under CC BY 4.0.
+VertCAS's are by Kyle Julian (sisl/VerticalCAS), under the MIT licence.
 """
 
 import json
@@ -16,6 +17,7 @@ ACAS_XU_SOURCE = (
     "https://raw.githubusercontent.com/NeuralNetworkVerification/Marabou/"
     "def57140fd516fef2ec551032ed52dd1a3f3cdf1/resources/nnet/acasxu/"
 )
+VERTCAS_SOURCE = "https://raw.githubusercontent.com/sisl/VerticalCAS/7edae51b7cf348e8341b4a4d01897d7513c8e64c/networks/"
 
 
 def cache_folder() -> Path:
@@ -24,15 +26,24 @@ def cache_folder() -> Path:
 
 def acas_xu_files(source: str = ACAS_XU_SOURCE) -> dict[str, Path]:
     """All 45 files by name, such as "1_1": previous advisory, then tau, both counted from 1."""
-    checksums = json.loads(files("stlwatch.networks").joinpath("acas_xu_checksums.json").read_text())
     return {
-        name: _locate(f"ACASXU_experimental_v2a_{name}.nnet", checksum, source) for name, checksum in checksums.items()
+        name: _locate("acasxu", f"ACASXU_experimental_v2a_{name}.nnet", checksum, source)
+        for name, checksum in _checksums("acas_xu").items()
     }
 
 
-def _locate(file_name: str, checksum: str, source: str) -> Path:
+def vertcas_files(source: str = VERTCAS_SOURCE) -> list[Path]:
+    """The nine files, by previous advisory."""
+    return [_locate("vertcas", name, checksum, source) for name, checksum in _checksums("vertcas").items()]
+
+
+def _checksums(family: str) -> dict[str, str]:
+    return json.loads(files("stlwatch.networks").joinpath(f"{family}_checksums.json").read_text())
+
+
+def _locate(family: str, file_name: str, checksum: str, source: str) -> Path:
     if folder := os.environ.get("STLWATCH_DATA"):
-        path = Path(folder, "acasxu", file_name)
+        path = Path(folder, family, file_name)
         if not path.is_file():
             raise ModelError(f"{path} is missing; put the networks there, or unset STLWATCH_DATA to download")
         return path
@@ -41,9 +52,9 @@ def _locate(file_name: str, checksum: str, source: str) -> Path:
 
     pooch.get_logger().setLevel("WARNING")
     try:
-        return Path(pooch.retrieve(source + file_name, checksum, file_name, cache_folder() / "acasxu"))
+        return Path(pooch.retrieve(source + file_name, checksum, file_name, cache_folder() / family))
     except (OSError, ValueError) as error:
         raise UnavailableError(
-            f"cannot download {source}{file_name} ({type(error).__name__}); put the ACAS Xu networks in "
-            "a folder named acasxu, and set STLWATCH_DATA to the folder above it"
+            f"cannot download {source}{file_name} ({type(error).__name__}); put the networks in "
+            f"a folder named {family}, and set STLWATCH_DATA to the folder above it"
         ) from error
