@@ -37,7 +37,10 @@ class Frame:
             return 1.0
         order = np.argsort(self._streams, kind="stable")
         steps = np.diff(self._numbers("time")[order])[np.diff(self._streams[order]) == 0]
-        return float(f"{np.quantile(steps[steps > 0], 0.5, method='lower'):.5g}") if (steps > 0).any() else 1.0
+        if not len(steps := steps[steps > 0]):
+            return 1.0
+        # A mean, since a single step between two dates carries their rounding.
+        return float(f"{steps[np.abs(steps / np.quantile(steps, 0.5, method='lower') - 1) < 0.25].mean():.5g}")
 
     def batch(self, system: System) -> Batch:
         if system.decisions and not (system.has_model or self.decisions):

@@ -3,6 +3,7 @@ import json
 import sys
 from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -92,6 +93,8 @@ def test_a_frame_may_have_dates_streams_and_missing_values():
     table = check("once[0.2s,0.2s] x < x + 1 and x - prev x > 0", frame, columns={"stream": "car"})
     assert table["robustness"].to_list() == [None, None, 1, None, 1, None] and table["stream"][1] == "8"
     assert check("decision == 2", frame, columns={"stream": "car"})["holds"].to_list()[1:] == [0, 1, 1, None, 1]
+    fast = {"time": 1.8e9 + np.arange(2000) / 1000, "x": np.ones(2000)}
+    assert check("once[0,1s] x > 0", fast)["holds"].null_count() == 1000
     assert check("next x > 0", {"x": []}).is_empty()
     for bad in ([1, 2], {"x": [1], "y": [1, 2]}, {"x": ["a"]}, {"y": [1]}, {}):
         with pytest.raises(InputError):
