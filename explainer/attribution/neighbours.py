@@ -1,14 +1,14 @@
 """How LIME draws windows around the one that it explains, and how it describes them to its linear fit."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from stlwatch.explainer.attribution.cells import Cells
+from stlwatch.explainer.attribution.settings import Bins
 from stlwatch.signals import Bools, Floats, Ints
 
-Bins = Literal["quartile", "decile", "entropy", "none"]
 PERCENTILES = {"quartile": np.arange(25, 100, 25), "decile": np.arange(10, 100, 10)}
 ENTROPY_DEPTH = 3
 MOST_WINDOWS = 8192

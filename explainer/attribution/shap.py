@@ -22,15 +22,6 @@ class Shapley:
     exact: bool
 
 
-def segments(shape: tuple[int, ...], time_axis: int, length: int | None = None) -> Ints:
-    """Numbers each signal's stretches of `length` samples; by default as short as the limit on players allows."""
-    samples = shape[time_axis]
-    signals = math.prod(shape) // samples
-    length = length or -(-samples // max(1, MOST_PLAYERS // signals))
-    players = np.arange(signals)[:, None] * samples + np.arange(samples) // length
-    return np.moveaxis(players.reshape(*np.delete(shape, time_axis), samples), -1, time_axis)
-
-
 def kernel_shap(
     score: Score, window: Cells, reference: Cells, players: Ints, rng: np.random.Generator, samples: int | None = None
 ) -> Shapley:

@@ -6,9 +6,10 @@ import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.attribution.cells import SAMPLING_METHODS, Score, method_named, typical
+from stlwatch.explainer.attribution.layout import Layout
 from stlwatch.explainer.attribution.lime import POOR_FIT, lime
 from stlwatch.explainer.attribution.neighbours import Binned
-from stlwatch.explainer.attribution.shap import kernel_shap, segments
+from stlwatch.explainer.attribution.shap import kernel_shap
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.signals import Floats
@@ -59,7 +60,9 @@ def attribute_firing(baseline: Baseline, firing: Firing, method: str = "shap") -
         verdict = ", which is poor" if fit.r_squared < POOR_FIT else ""
         note = f"LIME weights on {quantity}, against baseline traffic, fit with R² {fit.r_squared:.2f}{verdict}."
     else:
-        found = kernel_shap(score, window, reference[read], segments(window.shape, 0), rng)
+        found = kernel_shap(
+            score, window, reference[read], Layout.of(window.shape, order="time,signal").segments(), rng
+        )
         values[read] = found.values
         where = "" if rival is None else f" that gives {system.decisions[rival]}"
         note = (

@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stlwatch.api.attribution import Attributor as Attributor
+    from stlwatch.api.attribution import attribute as attribute
+    from stlwatch.api.attribution import rank as rank
     from stlwatch.api.functions import Explainer as Explainer
     from stlwatch.api.functions import explain as explain
     from stlwatch.api.tables import Rules as Rules
@@ -12,13 +15,16 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "Attributor": "stlwatch.api.attribution",
+    "attribute": "stlwatch.api.attribution",
+    "rank": "stlwatch.api.attribution",
     "Explainer": "stlwatch.api.functions",
     "explain": "stlwatch.api.functions",
     "Rules": "stlwatch.api.tables",
     "rules": "stlwatch.api.tables",
     "StlwatchError": "stlwatch.errors",
 }
-__all__ = ["Explainer", "Rules", "StlwatchError", "explain", "rules"]
+__all__ = ["Attributor", "Explainer", "Rules", "StlwatchError", "attribute", "explain", "rank", "rules"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
+from stlwatch.explainer.attribution.layout import Layout
 from stlwatch.explainer.attribution.lime import lime
 from stlwatch.explainer.attribution.neighbours import Binned, Masked, Normal
-from stlwatch.explainer.attribution.shap import kernel_shap, segments
+from stlwatch.explainer.attribution.shap import kernel_shap
 
 
 def rng(seed=0):
@@ -50,7 +51,7 @@ def test_sampled_shap_is_near_the_exact_values_and_keeps_their_sum():
 
 def test_a_segment_shares_its_value_among_its_cells():
     window = np.arange(1.0, 9).reshape(4, 2)
-    found = kernel_shap(lambda w: w.sum(axis=(1, 2)), window, 0 * window, segments((4, 2), 0, 2), rng())
+    found = kernel_shap(lambda w: w.sum(axis=(1, 2)), window, 0 * window, Layout.of((4, 2)).segments(2), rng())
     np.testing.assert_allclose(found.values, [[2, 3], [2, 3], [6, 7], [6, 7]])
 
 

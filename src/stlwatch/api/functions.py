@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
+from stlwatch.api.arrays import numbers
 from stlwatch.errors import InputError, ModelError, first_problem
 from stlwatch.explainer.anchors import firing
 from stlwatch.explainer.anchors.explanation import Explanation
@@ -46,7 +47,7 @@ class Explainer:
             self._settings = SearchSettings.model_validate(options)
         except ValidationError as error:
             raise InputError(first_problem(error)) from error
-        given = _numbers(data, "data")
+        given = numbers(data, "data")
         if given.ndim not in (2, 3) or len(given) < LEAST_WINDOWS or not given.size:
             raise InputError(
                 f"data has shape {given.shape}; give at least {LEAST_WINDOWS} windows, as (window, time, signal) "
@@ -70,7 +71,7 @@ class Explainer:
 
     def explain(self, window: ArrayLike, plot: str | Path | None = None) -> Explanation:
         """Why the model decides as it does on `window`. `plot` names a picture to draw of it."""
-        given = _numbers(window, "window")
+        given = numbers(window, "window")
         if given.shape != self._shape:
             raise InputError(f"the window has shape {given.shape}, and those of the data have {self._shape}")
         raw = given.reshape(-1, given.shape[-1])
@@ -126,17 +127,6 @@ def explain(
 ) -> Explanation:
     """One window. For several, keep an Explainer: it bins the data once."""
     return Explainer(model, data, signals, streams, **options).explain(window, plot)
-
-
-def _numbers(given: ArrayLike, name: str) -> Floats:
-    try:
-        array = np.asarray(given, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from error
-    if not np.isfinite(array).all():
-        place = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
-        raise InputError(f"{name}{place} is not a finite number; drop or fill that window")
-    return array
 
 
 def _texts(outputs: np.ndarray) -> Any:

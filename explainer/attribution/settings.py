@@ -1,0 +1,26 @@
+"""The options of an attribution. The command line imports this, so it imports nothing heavy."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Bins = Literal["quartile", "decile", "entropy", "none"]
+
+
+class AttributionSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    signed: bool = False
+    """Saliency keeps the gradient's sign."""
+    steps: int = Field(default=50, ge=1, le=2000)
+    """Of Integrated Gradients."""
+    samples: int | None = Field(default=None, ge=20, le=100_000)
+    """Model calls per window, for LIME and SHAP."""
+    features: int = Field(default=10, ge=0)
+    """How many cells LIME keeps; 0 keeps all."""
+    bins: Bins = "quartile"
+    around_window: bool = False
+    """Without bins, LIME's draws centre on the window, not on the data's mean."""
+    segment: int | None = Field(default=None, ge=1)
+    """Samples of one signal that SHAP takes as one player."""
+    seed: int = Field(default=0, ge=0)
