@@ -13,9 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import ROOT, UV, cache_folder, header, np, row
-
 import stlwatch
+from common import ROOT, UV, cache_folder, header, np, row
 
 sys.path.append(str(ROOT / "examples" / "attribution"))
 

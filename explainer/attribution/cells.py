@@ -48,8 +48,12 @@ def score_mixtures(score: Score, window: Cells, reference: Cells, kept: Bools) -
     return finite(np.concatenate(parts))
 
 
-def typical(windows: Cells) -> Cells:
-    """The window nearest the median. A real one, since the median itself may be a state that never occurs."""
+def named_reference(name: str, windows: Cells) -> Cells:
+    """The typical window is the real one nearest the median, which may itself be a state that never occurs."""
+    if name == "zero":
+        return np.zeros_like(windows[0])
+    if name == "mean":
+        return windows.mean(axis=0, dtype=np.float64).astype(windows.dtype)
     spread = windows.std(axis=0)
     distances = np.abs(windows - np.median(windows, axis=0)) / np.where(spread > 0, spread, 1)
     return windows[distances.reshape(len(windows), -1).sum(axis=1).argmin()]

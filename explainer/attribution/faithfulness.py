@@ -1,13 +1,13 @@
 """How well an attribution tells what the model does: deletion and insertion, infidelity and max-sensitivity."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.attribution.cells import Cells, Score, finite, score_mixtures
-from stlwatch.signals import Bools, Floats
+from stlwatch.signals import Bools, Floats, Ints
 
 CURVE_STEPS = 50
 SHARES = np.linspace(0, 1, CURVE_STEPS + 1)
@@ -26,7 +26,9 @@ class Standing:
     infidelity: float | None = None
     sensitivity: float | None = None
     seconds: float | None = None
-    """Per window."""
+    """Of processor time, per window."""
+    among: Ints | slice = field(default_factory=lambda: slice(None))
+    """Which of the ranking's windows it was measured on."""
 
     @property
     def deletion(self) -> float:
@@ -47,7 +49,7 @@ class Standing:
 
     def lead_over(self, control: "Standing") -> tuple[float, float | None]:
         """The mean gain in that area, window by window, and its standard error."""
-        leads = self.differences - control.differences
+        leads = self.differences - control.differences[self.among]
         return float(leads.mean()), float(leads.std(ddof=1) / np.sqrt(len(leads))) if len(leads) > 1 else None
 
 

@@ -23,7 +23,7 @@ CLEAR_LEAD = 2
 @dataclass(frozen=True, slots=True)
 class Ranking:
     standings: list[Standing]
-    """The largest area between the curves first."""
+    """The largest lead over the random order first."""
     attributions: dict[str, Attribution]
     notes: list[str]
 
@@ -36,6 +36,7 @@ class Ranking:
         for standing in self.standings:
             lead, error = standing.lead_over(self["random"])
             row = {name: getattr(standing, name) for name in ("method", "deletion", "insertion", "difference")}
+            row["windows"] = len(standing.differences)
             row |= {"lead": lead, "lead_error": error, "beats_random": error is not None and lead > CLEAR_LEAD * error}
             rows.append(row | {name: getattr(standing, name) for name in ("infidelity", "sensitivity", "seconds")})
         return rows
@@ -52,9 +53,9 @@ def standing_of_order(name: str, setting: Setting, windows: Cells, targets: Ints
 def standing_of_method(
     setting: Setting, windows: Cells, targets: Ints, method: Method, settings: AttributionSettings
 ) -> tuple[Standing, Attribution]:
-    began = time.perf_counter()
+    began = time.process_time()
     found = attribute(setting, windows, targets, method, settings)
-    seconds = (time.perf_counter() - began) / len(windows)
+    seconds = (time.process_time() - began) / len(windows)
 
     series = setting.layout.series(setting.data)
     scale = setting.layout.windows(np.broadcast_to(NOISE * series.std(axis=(0, 1)), series.shape[1:]))[0]

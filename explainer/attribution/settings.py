@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Bins = Literal["quartile", "decile", "entropy", "none"]
+NAMED_REFERENCES = ("zero", "mean", "typical")
 
 
 class AttributionSettings(BaseModel):

@@ -7,6 +7,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.attributing import attribute_firing, methods_for
 from stlwatch.monitor.core.events import Decision
 from stlwatch.monitor.core.firings import Firing
+from stlwatch.simulators.acas_xu import Networks
 
 
 def firing_of(baseline, nth=0):
@@ -49,3 +50,14 @@ def test_what_cannot_be_attributed_says_why(cars):
         attribute_firing(cars, firing, "ig")
     with pytest.raises(InputError, match='no method "magic"'):
         attribute_firing(cars, firing, "magic")
+
+
+def test_the_gradient_methods_explain_the_lead_that_the_advisorys_own_network_gives(drones):
+    firing, names = firing_of(drones, 3), drones.system.decisions
+    lifted, integrated = (attribute_firing(drones, firing, method) for method in ("deeplift", "ig"))
+    previous, decision = names.index(firing.event.previous), names.index(firing.event.decision)
+    costs = Networks().session(previous, 0)(np.array([firing.window[-1, :5], lifted.reference[-1][:5]]))
+    lead = costs[:, previous] - costs[:, decision]
+    assert "ig" in methods_for(drones.system)
+    assert np.sum(lifted.values) == pytest.approx(lead[0] - lead[1], rel=1e-2)
+    assert np.shape(integrated.values) == (4, 6) and np.any(integrated.values)

@@ -14,18 +14,20 @@ from stlwatch.api.arrays import numbers
 from stlwatch.errors import InputError, ModelError, first_problem
 from stlwatch.explainer.attribution import attributor
 from stlwatch.explainer.attribution.attributor import Attribution, Setting
-from stlwatch.explainer.attribution.cells import METHODS, SAMPLING_METHODS, Cells, method_named, typical
-from stlwatch.explainer.attribution.faithfulness import anchor_cells
+from stlwatch.explainer.attribution.cells import METHODS, SAMPLING_METHODS, Cells, method_named, named_reference
+from stlwatch.explainer.attribution.faithfulness import Standing, anchor_cells
 from stlwatch.explainer.attribution.layout import Layout
 from stlwatch.explainer.attribution.ranking import Ranking, standing_of_method, standing_of_order
-from stlwatch.explainer.attribution.settings import AttributionSettings
+from stlwatch.explainer.attribution.settings import NAMED_REFERENCES, AttributionSettings
 from stlwatch.networks.backward.call import NoRuleError
 from stlwatch.networks.backward.gradients import Gradients
 from stlwatch.networks.backward.scorer import Graph, Scorer
 from stlwatch.signals import Ints
 
 MOST_CELLS = 1 << 16
-RANKED_WINDOWS = 30
+RANKED_WINDOWS = 20
+LEAST_SEARCHES, SEARCHED_CELLS = 5, 1000
+"""A search on a large window takes seconds, so anchors are sought for only so many."""
 Model = str | os.PathLike[str] | Callable[[Cells], ArrayLike]
 DEFAULTS = AttributionSettings()
 
@@ -50,7 +52,7 @@ class Attributor:
     ) -> None:
         if pick not in ("max", "min"):
             raise InputError(f'pick must be "max" or "min", not "{pick}"')
-        if isinstance(reference, str) and reference not in ("zero", "mean", "typical"):
+        if isinstance(reference, str) and reference not in NAMED_REFERENCES:
             raise InputError(f'the reference must be "zero", "mean", "typical" or a window, not "{reference}"')
         self._model = model if callable(model) else Graph.read(Path(model), negated=pick == "min")
         self._sign = -1 if pick == "min" else 1
@@ -99,7 +101,7 @@ class Attributor:
             raise InputError(f"rank at least one window, not {most}")
         settings, batch = _settings({"features": 0} | options), self._batch(windows, "windows")
         setting, rng = self._setting(batch), np.random.default_rng(settings.seed)
-        kept = np.sort(rng.permutation(len(batch))[:most])
+        kept = rng.permutation(len(batch))[:most]
         batch, targets = batch[kept], _targets(setting, batch, target)[kept]
         asked = [name.casefold() for name in _names(methods)]
         wanted = asked or [*(METHODS if setting.backward else SAMPLING_METHODS), "anchor"]
@@ -119,13 +121,14 @@ class Attributor:
         if "anchor" in wanted:
             progress(len(chosen) / len(wanted))
             try:
-                cells, note = _anchor_cells(setting, batch, targets, settings.seed)
-                # Its own cells first, and then the control's order.
-                standings.append(standing_of_order("anchor", setting, batch, targets, cells + shuffled))
+                standing, note = _standing_of_anchors(setting, batch, targets, shuffled, settings.seed)
+                standings.append(standing)
                 notes.append(note)
             except InputError as error:
                 notes.append(f"The anchor is left out: {error}.")
-        ranking = Ranking(sorted(standings, key=lambda each: -each.difference), attributions, [*dict.fromkeys(notes)])
+        control = standings[0]
+        standings.sort(key=lambda each: -each.lead_over(control)[0])
+        ranking = Ranking(standings, attributions, [*dict.fromkeys(notes)])
         if plot is not None:
             from stlwatch.explainer.attribution.pictures import draw_curves
 
@@ -178,11 +181,9 @@ class Attributor:
     def _reference_of(self, data: Cells) -> Cells:
         reference, shape = self._reference, data.shape[1:]
         if isinstance(reference, str):
-            if reference == "zero":
-                return np.zeros(shape, data.dtype)
-            if len(data) < 2:
+            if reference != "zero" and len(data) < 2:
                 raise InputError(f"the {reference} window of one window is itself; give more of them, or data")
-            return typical(data) if reference == "typical" else data.mean(axis=0, dtype=np.float64).astype(data.dtype)
+            return named_reference(reference, data)
         given = numbers(reference, "the reference", data.dtype)
         if given.ndim and given.squeeze().shape != data[0].squeeze().shape:
             raise InputError(f"the reference has shape {given.shape}; give one window, of shape {shape}")
@@ -245,7 +246,10 @@ def _targets(setting: Setting, batch: Cells, target: ArrayLike | None) -> Ints:
     return given.repeat(len(batch) // len(given))
 
 
-def _anchor_cells(setting: Setting, batch: Cells, targets: Ints, seed: int) -> tuple[Cells, str]:
+def _standing_of_anchors(
+    setting: Setting, batch: Cells, targets: Ints, shuffled: Cells, seed: int
+) -> tuple[Standing, str]:
+    """Each anchor's own cells go first, and the rest in the control's order."""
     from stlwatch.api.functions import Explainer
     from stlwatch.explainer.anchors.parse import parse_formula
 
@@ -258,15 +262,18 @@ def _anchor_cells(setting: Setting, batch: Cells, targets: Ints, seed: int) -> t
         layout.signals,
         seed=seed,
     )
-    cells = np.zeros(layout.series(batch).shape, bool)
-    for own, series in zip(cells, layout.series(batch), strict=True):
+    searched = layout.series(batch[: max(LEAST_SEARCHES, SEARCHED_CELLS // batch[0].size)])
+    cells = np.zeros(searched.shape, bool)
+    for own, series in zip(cells, searched, strict=True):
         explanation = explainer.explain(series)
         if explanation.status == "certified" and explanation.formula:
             own[:] = anchor_cells(parse_formula(explanation.formula), series, layout.signals)
-    counts = cells.sum(axis=(1, 2))
-    if not counts.any():
-        raise InputError("none was certified for these windows; more data would help")
-    return layout.windows(cells), (
-        f"{np.count_nonzero(counts)} of {len(batch)} windows have a certified anchor, on average of "
-        f"{counts[counts > 0].mean():.1f} cells in {batch[0].size}. Its cells go first, and the rest at random."
+    among = np.flatnonzero(cells.any(axis=(1, 2)))
+    if not len(among):
+        raise InputError(f"none was certified for {len(searched)} windows; more data would help")
+    order = layout.windows(cells[among]) + shuffled[among]
+    note = (
+        f"The anchor's row is for the {len(among)} windows, of {len(searched)} searched, that have a certified one. "
+        f"It rests on {cells.sum() / len(among):.1f} of {batch[0].size} cells, on average."
     )
+    return replace(standing_of_order("anchor", setting, batch[among], targets[among], order), among=among), note
