@@ -23,7 +23,13 @@ from series import MODELS, co2, ucr
 PEERS = ["captum==0.9.0", "lime==0.2.0.1", "onnx", "onnxruntime==1.32.0", "torch"]
 TABLE = [(kind, (1, length), 1) for kind in ("one_layer_cnn", "simple_cnn", "resnet") for length in (96, 500)]
 TABLE.append(("lstm", (12, 2), 1))
-OTHERS = [("simple_cnn", (6, 100), 32), ("resnet", (3, 2000), 1), ("lstm", (100, 6), 1), ("lstm", (500, 1), 1)]
+OTHERS = [
+    ("simple_cnn", (6, 100), 32),
+    ("resnet", (3, 2000), 1),
+    ("lstm", (100, 6), 1),
+    ("lstm", (500, 1), 1),
+    ("lstm", (48, 4), 32),
+]
 GRADIENT_METHODS = ("saliency", "ig", "deeplift")
 ROUNDS = 2
 

@@ -83,10 +83,11 @@ def draw_curves(rankings: Mapping[str, Ranking], path: Path) -> None:
                     standing = ranking[method]
                     deletion, insertion = standing.deletion_curves.mean(axis=0), standing.insertion_curves.mean(axis=0)
                     lines = panel.plot(SHARES, deletion, DELETION) + panel.plot(SHARES, insertion, INSERTION, ls="--")
-                    panel.fill_between(SHARES, deletion, insertion, color="0.9")
+                    for where, colour in ((insertion >= deletion, INSERTION), (insertion < deletion, DELETION)):
+                        panel.fill_between(SHARES, deletion, insertion, where, True, color=colour, alpha=0.12, lw=0)
                     panel.set_title(f"{TITLES.get(method, method.title())}: {standing.difference:+.2f}", fontsize=10)
         figure.legend(lines, ["deletion", "insertion"], loc="outside upper right", ncols=2, frameon=False)
-        figure.supxlabel("cells changed; each title gives the area between its curves", fontsize=10)
+        figure.supxlabel("cells changed; each title gives the green area less the orange", fontsize=10)
         figure.supylabel("probability of the explained class", fontsize=10)
 
 

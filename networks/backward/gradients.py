@@ -1,16 +1,15 @@
 """Runs a model's backward graphs. Each is built for one batch size, when it is first needed."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from stlwatch.networks.backward.call import NoRuleError
 from stlwatch.networks.backward.lowering import lower
+from stlwatch.networks.backward.program import Program
 from stlwatch.networks.backward.rules import backward
 from stlwatch.networks.backward.scorer import Scorer, agree, filled
 from stlwatch.networks.backward.tape import Tape, Value
-from stlwatch.networks.backward.trace import open_session
 
 BLOCKS = (50, 25, 10, 5, 2, 1)
 """Each divides the usual steps of Integrated Gradients."""
@@ -21,7 +20,7 @@ BLOCK_VALUES = 1 << 16
 class Gradients:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
-        self._sessions: dict[tuple[int, bool], Any] = {}
+        self._programs: dict[tuple[int, bool], Program] = {}
 
     def __call__(self, windows: np.ndarray, seeds: np.ndarray, references: np.ndarray | None = None) -> np.ndarray:
         """Per window, the gradient of its scores weighted by its row of `seeds`; with references, the multipliers."""
@@ -29,11 +28,11 @@ class Gradients:
         arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in given.items()}
         least, most = self._blocks
         block = least if 4 * len(windows) < most else most
-        session = self._session(block, references is not None)
+        program = self._program(block, references is not None)
         if len(windows) == block:
-            return session.run(None, arrays)[0]
+            return program(arrays)[0]
         parts = [
-            session.run(None, {name: filled(array[start : start + block], block) for name, array in arrays.items()})[0]
+            program({name: filled(array[start : start + block], block) for name, array in arrays.items()})[0]
             for start in range(0, len(windows), block)
         ]
         return np.concatenate(parts)[: len(windows)]
@@ -48,27 +47,27 @@ class Gradients:
         least = scorer.least_rows
         return least, max(least, next((block for block in BLOCKS if block * widest <= 2 * BLOCK_VALUES), 1))
 
-    def _session(self, rows: int, rescale: bool) -> Any:
-        if (rows, rescale) not in self._sessions:
-            self._sessions[rows, rescale] = self._build(rows, rescale)
-        return self._sessions[rows, rescale]
+    def _program(self, rows: int, rescale: bool) -> Program:
+        if (rows, rescale) not in self._programs:
+            self._programs[rows, rescale] = self._build(rows, rescale)
+        return self._programs[rows, rescale]
 
-    def _build(self, rows: int, rescale: bool) -> Any:
+    def _build(self, rows: int, rescale: bool) -> Program:
         scorer, tape = self._scorer, Tape()
         probe = scorer.probe(rows)
         trace = scorer.tracer(probe)
-        windows, seeds = tape.input("windows", probe.shape), tape.input("seeds", (rows, scorer.outputs))
+        windows, seeds = Value(tape, "windows", probe.shape), Value(tape, "seeds", (rows, scorer.outputs))
         if not any(trace.output in node.output for node in trace.nodes):
             raise NoRuleError(f"no operator of {scorer.graph.name} leads from its input to its output")
         scores: Value = lower(trace, windows).reshape(seeds.shape)
         steps, feed = list(tape.steps), {"windows": probe, "seeds": np.ones(seeds.shape)}
         if rescale:
             feed["references"] = probe
-            lower(trace, tape.input("references", probe.shape)).reshape(seeds.shape)
+            lower(trace, Value(tape, "references", probe.shape)).reshape(seeds.shape)
         flow = backward(steps, tape.steps[len(steps) :] or [None] * len(steps), scores, seeds, windows)
-        session = open_session(tape.to_onnx([flow, scores]))
+        program = Program(tape, [flow, scores])
         # A gradient of anything but the user's own function must never pass for one.
-        rewritten = session.run(None, {name: array.astype(np.float32) for name, array in feed.items()})[1]
+        rewritten = program({name: array.astype(np.float32) for name, array in feed.items()})[1]
         if not agree(rewritten, trace.tensors[trace.output].reshape(seeds.shape)):
             raise NoRuleError(f"the gradient rules do not reproduce the scores of {scorer.graph.name}")
-        return session
+        return program

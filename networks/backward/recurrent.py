@@ -10,6 +10,8 @@ from stlwatch.networks.backward.tape import Value, floats
 
 Cell = Callable[..., list[Value]]
 """From one step's projected input and the states, to the next states; the first is the output."""
+UNROLLED_STEPS = 16
+"""Longer LSTMs run in a compiled loop. Short ones spare the half second that loading it takes."""
 USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
@@ -35,19 +37,33 @@ def recurrent(call: Call) -> list[Value]:
     outputs, finals = [], []
     for way in range(directions):
         functions = activations[way * len(USUAL_ACTIVATIONS[call.operator]) :]
-        cell = CELLS[call.operator](call, floats(recurrences[way].T), floats(biases[way, gates:]), functions)
+        recurrence, backwards = floats(recurrences[way].T), way or call.get("direction") == "reverse"
         # Only a GRU keeps its two biases apart.
         bias = biases[way, :gates] + (call.operator != "GRU") * biases[way, gates:]
-        projected = (x.reshape([steps * rows, signals]) @ weights[way].T + bias).split([rows] * steps, 0)
+        order = np.arange(steps)[:: -1 if backwards else 1]
+        arriving = x.take(order, 0).reshape([steps * rows, signals]) @ weights[way].T + bias
         states = [_of_direction(state, way) for state in initial[: 2 if call.operator == "LSTM" else 1]]
-        order = -1 if way or call.get("direction") == "reverse" else 1
-        sequence = []
-        for arriving in projected[::order]:
-            states = cell(arriving, *states)
-            sequence.append(states[0])
-        outputs.append(x.tape.concat(sequence[::order], 0).reshape([steps, 1, rows, width]))
+        if call.operator == "LSTM" and steps > UNROLLED_STEPS and functions[:3] == USUAL_ACTIVATIONS["LSTM"]:
+            sequence, states = _compiled(arriving.reshape([steps, rows, gates]), recurrence, states)
+        else:
+            cell, each_step = CELLS[call.operator](call, recurrence, floats(biases[way, gates:]), functions), []
+            for now in arriving.split([rows] * steps, 0):
+                states = cell(now, *states)
+                each_step.append(states[0])
+            sequence = x.tape.concat(each_step, 0)
+        outputs.append(sequence.reshape([steps, 1, rows, width]).take(order, 0))
         finals.append([state.reshape([1, rows, width]) for state in states])
     return [x.tape.concat(outputs, 1), *(x.tape.concat(states, 0) for states in zip(*finals, strict=True))]
+
+
+def _compiled(arriving: Value, recurrence: np.ndarray, states: list[Any]) -> tuple[Value, list[Value]]:
+    from stlwatch.networks.backward import long_lstm
+
+    steps, state = arriving.shape[0], states[0].shape
+    shapes = [(steps, *state), state, arriving.shape, arriving.shape, (steps + 1, *state)]
+    kernels = {"kernel": long_lstm.forward, "backward": long_lstm.backward}
+    sequence, memory, *_ = arriving.tape.record("LongLstm", [arriving, recurrence, *states], shapes, kernels)
+    return sequence, [sequence.take(np.array([steps - 1]), 0), memory]
 
 
 def _of_direction(state: Any, way: int) -> Any:

@@ -33,8 +33,8 @@ SLOPES: dict[str, Callable[..., Value]] = {
 }
 """Each elementwise function's derivative, from its output and inputs."""
 SMOOTH = {"Sigmoid", "Tanh", "Softplus", "Erf", "Exp", "Sin", "Cos"}
-NEGLIGIBLE = 1e-6
-"""Across a smaller change, a smooth function's rise is mostly rounding, so its derivative stands in."""
+NEGLIGIBLE = 5e-3
+"""Over a shorter run, a smooth function's derivative midway is nearer the truth than its rounded rise is."""
 
 
 def backward(steps: Sequence[Step], twins: Sequence[Step | None], output: Value, seed: Value, source: Value) -> Value:
@@ -43,7 +43,7 @@ def backward(steps: Sequence[Step], twins: Sequence[Step | None], output: Value,
         incoming = [flows.pop(each, None) for each in step.outputs]
         if not any(incoming):
             continue
-        onward = RULES[step.operator](step, twin, incoming if step.operator == "Split" else incoming[0])
+        onward = RULES[step.operator](step, twin, incoming if step.operator in ("Split", "LongLstm") else incoming[0])
         for operand, flow in zip(step.inputs, onward, strict=False):
             if isinstance(operand, Value) and flow is not None:
                 flow = _summed_to(flow, operand.shape)
@@ -60,11 +60,14 @@ def _summed_to(flow: Value, shape: Shape) -> Value:
 
 
 def _function(step: Step, twin: Step | None, flow: Value) -> list[Value]:
-    slope = SLOPES[step.operator](step.outputs[0], *step.inputs)
+    (u, *constants), (y,), is_smooth = step.inputs, step.outputs, step.operator in SMOOTH
     if twin is None:
-        return [flow * slope]
-    run, rise = step.inputs[0] - twin.inputs[0], step.outputs[0] - twin.outputs[0]
-    flat = run.apply("Abs").compared("LessOrEqual", NEGLIGIBLE if step.operator in SMOOTH else 0)
+        return [flow * SLOPES[step.operator](y, u, *constants)]
+    run, rise = u - twin.inputs[0], y - twin.outputs[0]
+    if is_smooth:
+        u, y = (u + twin.inputs[0]) * 0.5, (y + twin.outputs[0]) * 0.5
+    slope = SLOPES[step.operator](y, u, *constants)
+    flat = run.apply("Abs").compared("LessOrEqual", NEGLIGIBLE if is_smooth else 0)
     return [flow * (rise + flat * slope).apply("Div", run + flat)]
 
 
@@ -89,8 +92,19 @@ def _matmul(step: Step, twin: Step | None, flow: Value) -> list[Value]:
 
 
 def _split(step: Step, _: Step | None, flows: list[Value | None]) -> list[Value]:
-    parts = [flow or np.zeros(part.shape, np.float32) for flow, part in zip(flows, step.outputs, strict=True)]
-    return [step.inputs[0].tape.concat(parts, step.attributes["axis"])]
+    return [step.inputs[0].tape.concat(_or_zeros(flows, step.outputs), step.attributes["axis"])]
+
+
+def _or_zeros(flows: Sequence[Value | None], outputs: Sequence[Value]) -> list[Any]:
+    return [flow or np.zeros(output.shape, np.float32) for flow, output in zip(flows, outputs, strict=False)]
+
+
+def _long_lstm(step: Step, twin: Step | None, flows: list[Value | None]) -> list[Value | None]:
+    arriving, recurrence, *states = step.inputs
+    inputs = [*_or_zeros(flows[:2], step.outputs), recurrence.T, *step.outputs[2:], *(twin or step).outputs[2:]]
+    shapes, kernel = [each.shape for each in (arriving, *states)], {"kernel": step.attributes["backward"]}
+    to_arriving, *to_states = arriving.tape.record("LongLstmBackward", inputs, shapes, kernel)
+    return [to_arriving, None, *to_states]
 
 
 def _concat(step: Step, _: Step | None, flow: Value) -> list[Value]:
@@ -161,4 +175,5 @@ RULES: dict[str, Rule] = dict.fromkeys(SLOPES, _function) | {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "MaxPool": _max_pool,
+    "LongLstm": _long_lstm,
 }

@@ -1,4 +1,4 @@
-"""A computation as a list of primitive steps with known shapes, and its ONNX graph."""
+"""A computation as a list of primitive steps with known shapes."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
-OPSET, IR_VERSION = 18, 8
 Shape = tuple[int, ...]
 
 
@@ -94,16 +93,12 @@ class Step:
     inputs: list[Any]
     outputs: list[Value]
     attributes: dict[str, Any]
+    """ONNX's; or "kernel", the function that does the step instead."""
 
 
 class Tape:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._inputs: list[Value] = []
-
-    def input(self, name: str, shape: Shape) -> Value:
-        self._inputs.append(Value(self, name, shape))
-        return self._inputs[-1]
 
     def record(
         self, operator: str, inputs: list[Any], shapes: Sequence[Sequence[int]], attributes: dict[str, Any]
@@ -130,42 +125,6 @@ class Tape:
             return kept[0]
         shape = resized(kept[0].shape, axis, sum(part.shape[axis] for part in kept))
         return self.step("Concat", kept, shape, axis=axis)
-
-    def to_onnx(self, outputs: Sequence[Value]) -> ModelProto:
-        """Only the steps that the outputs need."""
-        model = helper.make_model(
-            helper.make_graph([], "backward", [], []),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-        )
-        graph, needed, steps = model.graph, set(outputs), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.outputs):
-                steps.append(step)
-                needed.update(each for each in step.inputs if isinstance(each, Value))
-        constants: dict[tuple[Any, ...], str] = {}
-
-        def name_of(operand: Value | np.ndarray) -> str:
-            if isinstance(operand, Value):
-                return operand.name
-            # An unrolled network reads the same weights at each step, so views of one array count as one.
-            content = operand.tobytes() if operand.size < 64 else (operand.ctypes.data, operand.strides)
-            key = (operand.dtype, operand.shape, content)
-            if key not in constants:
-                constants[key] = f"c{len(constants)}"
-                graph.initializer.append(numpy_helper.from_array(operand, constants[key]))
-            return constants[key]
-
-        for step in reversed(steps):
-            graph.node.add(
-                op_type=step.operator,
-                input=map(name_of, step.inputs),
-                output=[each.name for each in step.outputs],
-                attribute=[helper.make_attribute(*item) for item in step.attributes.items()],
-            )
-        for entries, values in ((graph.input, self._inputs), (graph.output, outputs)):
-            entries.extend(helper.make_tensor_value_info(each.name, TensorProto.FLOAT, each.shape) for each in values)
-        return model
 
 
 def floats(operand: Any) -> Any:

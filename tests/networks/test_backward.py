@@ -40,6 +40,18 @@ def test_the_gradient_methods_match_captum_and_deeplift_sums_to_the_change(path)
     assert_close(attributor.attribute(windows[0], "saliency").values, np.abs(captum["gradient"][0]))
 
 
+@pytest.mark.parametrize("name", ["stacked_lstm-older-4", "two_way_lstm-default-1"])
+def test_the_compiled_lstm_matches_captum_and_the_unrolled_rules(name, monkeypatch):
+    path, (windows, reference, ig) = (
+        GOLDEN / f"{name}.onnx",
+        (RECORD[f"{name.split('-')[0]}.{key}"] for key in ("windows", "reference", "ig_other")),
+    )
+    unrolled = attribute(path, windows, "deeplift", reference=reference).values
+    monkeypatch.setattr("stlwatch.networks.backward.recurrent.UNROLLED_STEPS", 0)
+    assert_close(attribute(path, windows, "ig", reference=reference).values, ig)
+    assert_close(attribute(path, windows, "deeplift", reference=reference).values, unrolled)
+
+
 def chain(folder, shape, *layers, opset=19, rows="n"):
     """Each layer is (operator, further inputs, attributes), and reads the one before; so does the input "same"."""
     nodes, constants, value = [], [], "x"
@@ -128,6 +140,13 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_operators_that_other_exporters_write(tmp_path, name):
     assert_sound(chain(tmp_path, (5, 3), *CHAINS[name]), (5, 3))
+
+
+def test_a_long_lstm_after_a_pool(tmp_path):
+    pool, turn = ("MaxPool", [], {"kernel_shape": [2], "strides": [2]}), ("Transpose", [], {"perm": [2, 0, 1]})
+    lstm = ("LSTM", [weights(2, 12, 2), weights(2, 12, 3) / 2], {"hidden_size": 3, "direction": "bidirectional"})
+    path = chain(tmp_path, (2, 600), pool, turn, lstm, BATCH_FIRST, ("Gather", [[0, -1]], {"axis": 1}))
+    assert_sound(path, (2, 600))
 
 
 def test_an_old_opset_keeps_its_axes_in_attributes(tmp_path):
