@@ -7,6 +7,7 @@ import numpy as np
 from stlwatch.networks.backward.call import NoRuleError
 from stlwatch.networks.backward.lowering import lower
 from stlwatch.networks.backward.program import Program
+from stlwatch.networks.backward.recurrent import CELLS
 from stlwatch.networks.backward.rules import backward
 from stlwatch.networks.backward.scorer import Scorer, agree, filled
 from stlwatch.networks.backward.tape import Tape, Value
@@ -27,7 +28,7 @@ class Gradients:
         given = {"windows": windows, "seeds": seeds} | ({} if references is None else {"references": references})
         arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in given.items()}
         least, most = self._blocks
-        block = least if 4 * len(windows) < most else most
+        block = least if len(windows) <= max(least, most // 4) else most
         program = self._program(block, references is not None)
         if len(windows) == block:
             return program(arrays)[0]
@@ -44,6 +45,9 @@ class Gradients:
             return scorer.rows, scorer.rows
         trace = scorer.tracer(scorer.probe(2))
         widest = max((np.size(trace.tensors[name]) for node in trace.nodes for name in node.output if name), default=0)
+        if any(node.op_type in CELLS for node in trace.nodes):
+            # It works on one time step at once, and its products are slow on few rows.
+            widest //= 2
         least = scorer.least_rows
         return least, max(least, next((block for block in BLOCKS if block * widest <= 2 * BLOCK_VALUES), 1))
 

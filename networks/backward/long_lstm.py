@@ -1,6 +1,7 @@
 """An LSTM's loop over time, compiled. Unrolled, a long one would take seconds to load and run ten times slower.
 
 Arrays are float32, of shape (time, row, unit). The gates come in ONNX's order: input, output, forget, cell.
+Both kernels overwrite the gates' sums, which nothing else reads, since fresh memory costs as much as the arithmetic.
 """
 
 from typing import Any
@@ -41,14 +42,14 @@ def forward(arriving: Array, recurrence: Array, hidden: Array, memory: Array) ->
     """The outputs, the last memory, and for `backward` the gates before and after squashing, and every memory."""
     steps, (rows, width) = len(arriving), hidden.shape
     outputs, memories = np.empty((steps, rows, width), np.float32), np.empty((steps + 1, rows, width), np.float32)
-    sums, gates = np.empty_like(arriving), np.empty_like(arriving)
+    sums, gates, recalled = arriving, np.empty_like(arriving), np.empty((rows, 4 * width), np.float32)
     for row in range(rows):
         for at in range(width):
             memories[0, row, at] = memory[row, at]
     for time in range(steps):
-        np.dot(outputs[time - 1] if time else hidden, recurrence, sums[time])
+        np.dot(outputs[time - 1] if time else hidden, recurrence, recalled)
         for row in range(rows):
-            z, given, gate = sums[time, row], arriving[time, row], gates[time, row]
+            z, given, gate = sums[time, row], recalled[row], gates[time, row]
             for at in range(4 * width):
                 z[at] += given[at]
             for at in range(3 * width):
@@ -78,7 +79,7 @@ def backward(
 ) -> tuple[Array, ...]:
     """DeepLift's flows into `arriving`, `hidden` and `memory`; 0 marks the reference. Against itself, the gradient."""
     steps, rows, width = to_outputs.shape
-    to_sums, to_hidden, to_memory = np.empty_like(sums), np.empty_like(to_last), np.empty_like(to_last)
+    to_sums, to_hidden, to_memory = sums, np.empty_like(to_last), np.empty_like(to_last)
     for row in range(rows):
         for at in range(width):
             to_hidden[row, at], to_memory[row, at] = ZERO, to_last[row, at]

@@ -35,8 +35,13 @@ class Graph:
         source = inputs[0].type.tensor_type
         self.dtype, self.sizes = FLOAT_TYPES[source.elem_type], _sizes(inputs[0])
         """Per axis of the input; None is free."""
-        output, rows, self.ends_in_softmax = self._scores()
-        self.time_first = len(self.sizes) == 3 and rows == self.sizes[1:2] != self.sizes[:1]
+        output, rows, self.last_operator = self._scores()
+        is_recurrent = any(node.op_type in CELLS for node in graph.node)
+        self.time_first = (
+            len(self.sizes) == 3
+            and rows == self.sizes[1:2] != self.sizes[:1]
+            and (self.sizes[0] != 1 if self.sizes[0] else is_recurrent)
+        )
         """The layout of torch's recurrent layers without batch_first: (time, window, signal)."""
         nodes, entry = ancestors(graph.node, output), inputs[0].name
         if self.time_first:
@@ -61,8 +66,8 @@ class Graph:
         except Exception as error:
             raise ModelError(f"{path}: not a complete ONNX model ({error})") from error
 
-    def _scores(self) -> tuple[str, list[int | None], bool]:
-        """The first output of floats, before any final softmax, and its declared number of rows."""
+    def _scores(self) -> tuple[str, list[int | None], str]:
+        """The first output of floats, before any final softmax; its declared number of rows; and what made it."""
         graph = self.model.graph
         makers = {name: node for node in graph.node for name in node.output}
         for entry in graph.output:
@@ -71,8 +76,8 @@ class Graph:
                 name = entry.name
                 while name in makers and makers[name].op_type in ("Identity", "ZipMap"):
                     name = makers[name].input[0]
-                softmax = name in makers and makers[name].op_type in ("Softmax", "LogSoftmax")
-                return makers[name].input[0] if softmax else name, _sizes(entry)[:1], softmax
+                last = makers[name].op_type if name in makers else ""
+                return makers[name].input[0] if last.endswith("Softmax") else name, _sizes(entry)[:1], last
         raise ModelError(f"{self.name} gives only labels; export it with its scores or probabilities as an output")
 
 

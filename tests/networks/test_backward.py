@@ -29,7 +29,7 @@ def test_the_gradient_methods_match_captum_and_deeplift_sums_to_the_change(path)
     windows = captum["windows"]
     for start, reference in (("zero", "zero"), ("other", captum["reference"]))[path.parent == GOLDEN :]:
         attributor = Attributor(path, reference=reference)
-        # Rounding can put a point of the path on the other side of a ReLU's kink, and the ResNet has 30,720.
+        # There, one point of one path has a ReLU's input round to exactly zero, on the other side of its kink.
         share = 2e-3 if (name, start) == ("ecg200_resnet", "other") else 1e-5
         assert_close(attributor.attribute(windows, "ig").values, captum[f"ig_{start}"], share)
         lifted = attributor.attribute(windows, "deeplift").values
@@ -178,6 +178,24 @@ def test_a_model_that_takes_time_first_gets_and_gives_that_layout(tmp_path):
     onnx.save(model, tmp_path / "first.onnx")
     windows = rng(0).normal(size=(5, 7, 2))
     np.testing.assert_allclose(attribute(tmp_path / "first.onnx", windows, target=1).values, windows * [0, 3], 1e-5)
+
+
+def test_a_squeezed_output_is_not_taken_for_that_layout(tmp_path):
+    model = onnx.load(chain(tmp_path, (2, 5), ("ReduceSum", [[2]], {}), ("Squeeze", [], {}), rows=1))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("v1", TensorProto.FLOAT, [2]))
+    onnx.save(model, tmp_path / "squeezed.onnx")
+    windows = rng(0).normal(size=(3, 2, 5))
+    np.testing.assert_allclose(
+        attribute(tmp_path / "squeezed.onnx", windows, target=1).values, windows * [[0], [1]], 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"), [("Sigmoid", 0.5), ("Softmax", 0.25), ("LogSoftmax", 0.25), ("Neg", 0.25)]
+)
+def test_outputs_become_probabilities_once(tmp_path, last, expected):
+    found = attribute(chain(tmp_path, (4,), (last, [], {})), np.ones((1, 4)))
+    np.testing.assert_allclose(found.reference_probabilities, expected, 1e-6)
 
 
 def test_a_scikit_learn_export_is_explained_through_its_probabilities(tmp_path):

@@ -166,12 +166,13 @@ class Attributor:
         if unknown := set(self._categorical) - set(layout.signals):
             raise InputError(f'"{unknown.pop()}" is none of the signals: {", ".join(layout.signals)}')
         is_code = np.broadcast_to(np.isin(layout.signals, self._categorical), (layout.samples, len(layout.signals)))
-        are_probabilities = (seen >= 0).all() and np.allclose(seen.sum(axis=1), 1, atol=1e-4)
+        last = model.last_operator if isinstance(model, Graph) else ""
+        are_probabilities = last == "Sigmoid" or ((seen >= 0).all() and np.allclose(seen.sum(axis=1), 1, atol=1e-4))
         return Setting(
             scores,
             outputs=seen.shape[1],
             backward=Gradients(scores) if isinstance(scores, Scorer) else None,
-            needs_softmax=seen.shape[1] > 1 and (getattr(model, "ends_in_softmax", False) or not are_probabilities),
+            needs_softmax=seen.shape[1] > 1 and (last.endswith("Softmax") or not are_probabilities),
             layout=layout,
             reference=self._reference_of(data),
             data=data,
