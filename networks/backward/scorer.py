@@ -48,8 +48,7 @@ class Graph:
             self.sizes[:2] = self.sizes[1::-1]
             nodes.insert(0, helper.make_node("Transpose", [f"{entry}/batch_first"], [entry], perm=[1, 0, 2]))
             entry = nodes[0].input[0]
-        if negated:
-            nodes.append(helper.make_node("Neg", [output], [output := f"{output}/negated"]))
+        nodes.append(helper.make_node("Neg" if negated else "Identity", [output], [output := f"{output}/scores"]))
         described = helper.make_tensor_value_info(entry, source.elem_type, None)
         graph.CopyFrom(
             helper.make_graph(nodes, "scores", [described], [onnx.ValueInfoProto(name=output)], graph.initializer)
