@@ -124,7 +124,24 @@ def lime(peer, folder):
     Scorer.__call__ = call
 
 
+def agreement():
+    """With the outputs of Captum that the tests keep, at a zero and a random reference."""
+    record = np.load(ROOT / "tests" / "golden" / "attribution" / "captum.npz")
+    header("Model", "Saliency", "IG", "DeepLift", "DeepLift's gap")
+    for name in ("co2_lstm", "ecg200_one_layer_cnn", "ecg200_simple_cnn", "ecg200_resnet"):
+        errors = {"gradient": [], "ig": [], "deeplift": [], "gap": []}
+        for start, reference in (("zero", "zero"), ("other", record[f"{name}.reference"])):
+            attributor = stlwatch.Attributor(MODELS / f"{name}.onnx", reference=reference)
+            for method, key in (("saliency", "gradient"), ("ig", f"ig_{start}"), ("deeplift", f"deeplift_{start}")):
+                values = attributor.attribute(record[f"{name}.windows"], method, signed=True).values
+                if (expected := record.get(f"{name}.{key}")) is not None:
+                    errors[key.split("_")[0]].append(np.abs(values - expected).max() / np.abs(expected).max())
+            errors["gap"].append(np.abs(values.sum(axis=(1, 2)) - record[f"{name}.change_{start}"]).max())
+        row(name, *(f"{max(each):.0e}" if each else "-" for each in errors.values()))
+
+
 def findings():
+    agreement()
     (training, _), (test, rising) = co2()
     attributor = stlwatch.Attributor(MODELS / "co2_lstm.onnx", training)
     accuracy = (attributor.attribute(test, "saliency").targets == rising).mean()
@@ -138,7 +155,7 @@ def findings():
     header("Model", "Accuracy", "Method", "Deletion", "Insertion", "Difference", "Lead over random")
     for kind in ("one_layer_cnn", "simple_cnn", "resnet"):
         ranking = stlwatch.rank(MODELS / f"ecg200_{kind}.onnx", test, methods=GRADIENT_METHODS, most=100)
-        accuracy = (ranking.attributions["ig"].targets == labels).mean()
+        accuracy = (ranking.attributions["ig"].targets == labels[ranking.positions]).mean()
         for each in ranking.rows():
             areas = (f"{each[name]:.2f}" for name in ("deletion", "insertion", "difference"))
             row(kind, f"{accuracy:.2f}", each["method"], *areas, f"{each['lead']:.2f} ± {each['lead_error']:.2f}")

@@ -117,6 +117,10 @@ class Attribution:
         return moved[np.arange(len(moved)), self.targets]
 
     @property
+    def is_signed(self) -> bool:
+        return self.method != "saliency" or self.settings.signed
+
+    @property
     def gaps(self) -> Floats | None:
         """Per window, the values' sum less that change, for the methods that promise none."""
         if self.method in ("saliency", "lime"):

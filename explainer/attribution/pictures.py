@@ -31,11 +31,13 @@ def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         figure.savefig(path, dpi=110)
 
 
-def draw_heat(series: Cells, values: Cells, signals: Sequence[str], title: str, path: Path) -> None:
+def draw_heat(
+    series: Cells, values: Cells, signals: Sequence[str], title: str, path: Path, signed: bool = True
+) -> None:
     """Both arrays are (time, signal)."""
     with _figure(path, 10, 1.2 + 1.5 * min(len(signals), MOST_PANELS)) as figure:
         figure.suptitle(title, fontsize=10, wrap=True)
-        _heat_panels(figure, series, values, signals)
+        _heat_panels(figure, series, values, signals, signed)
 
 
 def draw_attribution(found: Attribution, path: Path, window: int = 0, classes: Sequence[str] | None = None) -> None:
@@ -47,7 +49,7 @@ def draw_attribution(found: Attribution, path: Path, window: int = 0, classes: S
         where = (
             "" if found.method == "saliency" else f"; the reference gets {found.reference_probabilities[target]:.3g}"
         )
-        draw_heat(series, values, layout.signals, title + where, path)
+        draw_heat(series, values, layout.signals, title + where, path, found.is_signed)
         return
     fit, conditions = found.fits[window], found.conditions(window)[:MOST_BARS]
     heights = [1.4 + 0.25 * len(conditions), 0.7 + 1.4 * min(len(layout.signals), MOST_PANELS)]
@@ -85,7 +87,10 @@ def draw_curves(rankings: Mapping[str, Ranking], path: Path) -> None:
                     lines = panel.plot(SHARES, deletion, DELETION) + panel.plot(SHARES, insertion, INSERTION, ls="--")
                     for where, colour in ((insertion >= deletion, INSERTION), (insertion < deletion, DELETION)):
                         panel.fill_between(SHARES, deletion, insertion, where, True, color=colour, alpha=0.12, lw=0)
-                    panel.set_title(f"{TITLES.get(method, method.title())}: {standing.difference:+.2f}", fontsize=10)
+                    few = f" (n = {len(standing.differences)})" if method == "anchor" else ""
+                    panel.set_title(
+                        f"{TITLES.get(method, method.title())}: {standing.difference:+.2f}{few}", fontsize=10
+                    )
         figure.legend(lines, ["deletion", "insertion"], loc="outside upper right", ncols=2, frameon=False)
         figure.supxlabel("cells changed; each title gives the green area less the orange", fontsize=10)
         figure.supylabel("probability of the explained class", fontsize=10)
@@ -102,14 +107,14 @@ def draw_heat_grid(rankings: Mapping[str, Ranking], path: Path, window: int = 0)
                 layout = found.setting.layout
                 place.suptitle(f"{name}: {TITLES[method]}", fontsize=10)
                 series, values = (layout.series(each[window])[0] for each in (found.windows, found.cells))
-                _heat_panels(place, series, values, layout.signals)
+                _heat_panels(place, series, values, layout.signals, found.is_signed)
 
 
 def _methods(ranking: Ranking) -> list[str]:
     return [standing.method for standing in ranking.standings]
 
 
-def _heat_panels(figure: FigureBase, series: Cells, values: Cells, signals: Sequence[str]) -> None:
+def _heat_panels(figure: FigureBase, series: Cells, values: Cells, signals: Sequence[str], signed: bool = True) -> None:
     """Of many signals, those with the most weight."""
     columns = np.sort(np.argsort(-np.abs(values).sum(axis=0), kind="stable")[:MOST_PANELS])
     panels, limit = figure.subplots(len(columns), 1, sharex=True, squeeze=False)[:, 0], np.abs(values).max() or 1
@@ -118,7 +123,8 @@ def _heat_panels(figure: FigureBase, series: Cells, values: Cells, signals: Sequ
         panel.set_ylabel(signals[column])
     panels[-1].set_xlabel("samples ago")
     panels[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    figure.colorbar(image, ax=panels, label="against  /  for", aspect=12 * len(columns), pad=0.02)
+    bar = figure.colorbar(image, ax=panels, aspect=12 * len(columns), pad=0.02)
+    bar.ax.set(ylabel="against  /  for" if signed else "size of the slope", ylim=(-limit if signed else 0, limit))
 
 
 def _heat(panel: Axes, series: Cells, values: Cells, limit: float) -> AxesImage:

@@ -26,6 +26,8 @@ class Ranking:
     """The largest lead over the random order first."""
     attributions: dict[str, Attribution]
     notes: list[str]
+    positions: Ints
+    """Where the ranked windows stood among those given; they are sampled, in a random order."""
 
     def __getitem__(self, method: str) -> Standing:
         return {standing.method: standing for standing in self.standings}[method]

@@ -63,6 +63,7 @@ def test_the_one_cell_that_matters_puts_every_method_and_the_anchor_above_random
         "random": False,
     }
     assert ranking["anchor"].difference == pytest.approx(ranking["shap"].difference, abs=0.1)
+    np.testing.assert_array_equal(ranking.attributions["shap"].windows, windows[ranking.positions])
     assert "Anchor" in (tmp_path / "curves.svg").read_text()
 
 

@@ -128,7 +128,7 @@ class Attributor:
                 notes.append(f"The anchor is left out: {error}.")
         control = standings[0]
         standings.sort(key=lambda each: -each.lead_over(control)[0])
-        ranking = Ranking(standings, attributions, [*dict.fromkeys(notes)])
+        ranking = Ranking(standings, attributions, [*dict.fromkeys(notes)], kept)
         if plot is not None:
             from stlwatch.explainer.attribution.pictures import draw_curves
 
