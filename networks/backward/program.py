@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from stlwatch.networks.backward.tape import Step, Tape, Value
-from stlwatch.networks.backward.trace import open_session
+from stlwatch.networks.runtime import open_session
 
 OPSET, IR_VERSION = 18, 8
 Arrays = dict[str, np.ndarray]
@@ -62,7 +62,10 @@ def _session_stage(steps: Sequence[Step], wanted: set[Value], positions: set[Val
         for each in values:
             kind = TensorProto.INT64 if each in positions else TensorProto.FLOAT
             entries.append(helper.make_tensor_value_info(each.name, kind, each.shape))
-    session, (inputs, outputs) = open_session(model), ([each.name for each in values] for values in ends)
+    session, (inputs, outputs) = (
+        open_session(model.SerializeToString()),
+        ([each.name for each in values] for values in ends),
+    )
 
     def run(arrays: Arrays) -> None:
         arrays.update(zip(outputs, session.run(outputs, {name: arrays[name] for name in inputs}), strict=True))

@@ -12,9 +12,9 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from stlwatch.errors import InputError, ModelError
 from stlwatch.networks.backward.recurrent import CELLS
 from stlwatch.networks.backward.tape import Shape, integers
-from stlwatch.networks.backward.trace import Trace, Tracer, ancestors, open_session
-from stlwatch.networks.graphs import to_onnx
-from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.backward.trace import Trace, Tracer, ancestors
+from stlwatch.networks.exports import read_export
+from stlwatch.networks.runtime import open_session
 
 FLOAT_TYPES = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}
 BLOCK_CELLS = 1 << 13
@@ -56,24 +56,17 @@ class Graph:
 
     @classmethod
     def read(cls, path: Path, negated: bool = False) -> "Graph":
-        if path.suffix.lower() == ".nnet":
-            return cls(onnx.load_from_string(to_onnx(read_nnet(path))), str(path), negated)
-        try:
-            return cls(onnx.load(path, format="protobuf"), str(path), negated)
-        except (OSError, ModelError):
-            raise
-        except Exception as error:
-            raise ModelError(f"{path}: not a complete ONNX model ({error})") from error
+        return cls(read_export(path, is_nnet=path.suffix.lower() == ".nnet").model, str(path), negated)
 
     def _scores(self) -> tuple[str, list[int | None], str]:
         """The first output of floats, before any final softmax; its declared number of rows; and what made it."""
         graph = self.model.graph
         makers = {name: node for node in graph.node for name in node.output}
         for entry in graph.output:
-            # scikit-learn's classifiers give a label first, and then probabilities as a list of maps.
-            if entry.type.tensor_type.elem_type in FLOAT_TYPES or entry.type.HasField("sequence_type"):
+            # scikit-learn's classifiers give a label first.
+            if entry.type.tensor_type.elem_type in FLOAT_TYPES:
                 name = entry.name
-                while name in makers and makers[name].op_type in ("Identity", "ZipMap"):
+                while name in makers and makers[name].op_type == "Identity":
                     name = makers[name].input[0]
                 last = makers[name].op_type if name in makers else ""
                 return makers[name].input[0] if last.endswith("Softmax") else name, _sizes(entry)[:1], last
@@ -95,11 +88,16 @@ class Scorer:
         self.least_rows = 1
         self._source, self._block = self.model.graph.input[0].name, max(16, BLOCK_CELLS // math.prod(shape))
         try:
-            self._session = open_session(self.model)
+            self._session = open_session(self.model.SerializeToString())
         except Exception as error:
             raise ModelError(f"{graph.name}: cannot load the model: {error}") from error
         probe = self.probe(3)
-        expected = self(probe)
+        try:
+            expected = self(probe)
+        except ModelError:
+            # An export may call its batch free, and yet have its example's size traced into it.
+            self.rows = self.rows or 1
+            expected = self(probe)
         if self.rows:
             self._free_batch(probe, expected)
         try:
@@ -139,7 +137,7 @@ class Scorer:
         fixed = self.model, self._session, self.rows
         try:
             self.model = _with_free_batch(self.model, Tracer(self.model)(self.probe(self.rows or 1)))
-            self._session, self.rows = open_session(self.model), None
+            self._session, self.rows = open_session(self.model.SerializeToString()), None
             if agree(self(probe), expected) and agree(self(probe[1:]), expected[1:]):
                 return
         except Exception:  # onnxruntime's errors share no base class.

@@ -2,23 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
 
-from stlwatch.networks.runtime import onnxruntime
+from stlwatch.networks.runtime import open_session
 
 SHAPE_READERS = {"Shape", "Size"}
-
-
-def open_session(model: ModelProto, optimise: bool = True) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    if not optimise:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 def branches(node: NodeProto) -> list[GraphProto]:
@@ -65,7 +55,7 @@ class Tracer:
         del opened.graph.output[:]
         for name in self._names:
             opened.graph.output.add(name=name)
-        self._session = open_session(opened, optimise=False)
+        self._session = open_session(opened.SerializeToString())
 
     def __call__(self, windows: np.ndarray) -> Trace:
         found = dict(zip(self._names, self._session.run(None, {self._source: windows}), strict=True))

@@ -198,6 +198,11 @@ def test_outputs_become_probabilities_once(tmp_path, last, expected):
     np.testing.assert_allclose(found.reference_probabilities, expected, 1e-6)
 
 
+def test_a_batch_that_is_free_only_in_name(tmp_path):
+    path = chain(tmp_path, (5, 3), ("Reshape", [[1, 15]], {}), ("ReduceSum", [[1]], {}))
+    np.testing.assert_allclose(attribute(path, weights(4, 5, 3)).values, weights(4, 5, 3), 1e-5)
+
+
 def test_a_scikit_learn_export_is_explained_through_its_probabilities(tmp_path):
     from skl2onnx import to_onnx
     from sklearn.tree import DecisionTreeClassifier
