@@ -1,8 +1,8 @@
 """The options of an attribution. The command line imports this, so it imports nothing heavy."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Bins = Literal["quartile", "decile", "entropy", "none"]
 NAMED_REFERENCES = ("zero", "mean", "typical")
@@ -19,7 +19,7 @@ class AttributionSettings(BaseModel):
     """Model calls per window, for LIME and SHAP."""
     features: int = Field(default=10, ge=0)
     """How many cells LIME keeps; 0 keeps all."""
-    bins: Bins = "quartile"
+    bins: Annotated[Bins, BeforeValidator(lambda name: str(name).casefold())] = "quartile"
     around_window: bool = False
     """Without bins, LIME's draws centre on the window, not on the data's mean."""
     segment: int | None = Field(default=None, ge=1)

@@ -42,7 +42,7 @@ def test_rank_reports_every_method_and_why_one_is_left_out(cli, windows):
     found = json.loads(cli("rank", MODEL, windows, "--samples", 100, "--json"))
     assert {row["method"] for row in found["methods"]} == {"saliency", "ig", "deeplift", "lime", "shap", "random"}
     assert "at least 16 windows" in found["notes"][0]
-    assert "over random" in cli("rank", MODEL, windows, "--methods", "ig", "--most", 1)
+    assert "over random" in cli("rank", MODEL, windows, "--methods", "IG", "--bins", "Decile", "--most", 1)
 
 
 def test_mistakes_get_one_line_and_lose_nothing(cli, windows, tmp_path):

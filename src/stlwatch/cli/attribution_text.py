@@ -100,7 +100,9 @@ def _reference_line(found: "Attribution", reference: str) -> str:
 
 
 def _condition_lines(conditions: Sequence["Condition"]) -> list[str]:
-    return _aligned([[f"  {each.text}", f"{each.weight:+.3f} ± {each.error:.3f}"] for each in conditions[:SHOWN_CELLS]])
+    return _aligned(
+        [[f"  {each.text}", f"{each.weight:+#.2g} ± {each.error:#.2g}"] for each in conditions[:SHOWN_CELLS]]
+    )
 
 
 def _cell_lines(values: Any, layout: "Layout") -> list[str]:
