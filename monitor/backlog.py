@@ -2,7 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
 
+import msgspec
+import numpy as np
+
+from stlwatch.monitor.core.events import Decision
 from stlwatch.monitor.core.firings import Firing, Firings
 
 CAPACITY = 2048
@@ -13,6 +19,7 @@ class Backlog:
         self._capacity = capacity
         self._uncovered: deque[Firing] = deque()
         self._covered: deque[Firing] = deque()
+        self._under_way: dict[str, Firing] = {}
         self._filled = asyncio.Event()
 
     def __len__(self) -> int:
@@ -20,17 +27,45 @@ class Backlog:
 
     def add(self, firings: Firings) -> int:
         """Returns how many were shed: first those that a provisional anchor covers, then the oldest."""
-        for index in firings.uncited():
-            if firings.full[index]:
-                (self._covered if firings.covered[index] else self._uncovered).append(firings[index])
-                self._filled.set()
+        return self._add((firings[at], firings.covered[at]) for at in firings.uncited() if firings.full[at])
+
+    async def take(self) -> Firing:
+        """It stays in snapshots until it is `done`."""
+        while not self:
+            self._filled.clear()
+            await self._filled.wait()
+        firing = (self._uncovered or self._covered).popleft()
+        self._under_way[firing.event.id] = firing
+        return firing
+
+    def done(self, firing: Firing) -> None:
+        self._under_way.pop(firing.event.id, None)
+
+    def keep(self, of_stream: Callable[[str], bool]) -> None:
+        self._uncovered = deque(firing for firing in self._uncovered if of_stream(firing.event.stream))
+        self._covered = deque(firing for firing in self._covered if of_stream(firing.event.stream))
+
+    def snapshot(self) -> dict[str, Any]:
+        firings = [*self._under_way.values(), *self._uncovered, *self._covered]
+        return {
+            "events": msgspec.json.encode([firing.event for firing in firings]).decode(),
+            "windows": np.array([firing.window for firing in firings]),
+            "uncovered": len(firings) - len(self._covered),
+        }
+
+    def add_snapshot(self, snapshot: dict[str, Any], of_stream: Callable[[str], bool]) -> int:
+        pairs = enumerate(zip(msgspec.json.decode(snapshot["events"]), snapshot["windows"], strict=True))
+        return self._add(
+            (Firing(Decision(**event), window), at >= snapshot["uncovered"])
+            for at, (event, window) in pairs
+            if of_stream(event["stream"])
+        )
+
+    def _add(self, firings: Iterable[tuple[Firing, bool]]) -> int:
+        for firing, covered in firings:
+            (self._covered if covered else self._uncovered).append(firing)
+            self._filled.set()
         excess = max(0, len(self) - self._capacity)
         for _ in range(excess):
             (self._covered or self._uncovered).popleft()
         return excess
-
-    async def take(self) -> Firing:
-        while not self:
-            self._filled.clear()
-            await self._filled.wait()
-        return (self._uncovered or self._covered).popleft()

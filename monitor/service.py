@@ -1,219 +1,150 @@
-"""The engine on a Kafka topic."""
+"""A station on a Kafka topic. After any failure of the broker or the disk, it starts again from its checkpoint."""
 
 import asyncio
+import contextlib
 import hashlib
 import logging
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+import os
+import tempfile
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field
 
-from stlwatch.errors import UnavailableError
-from stlwatch.explainer.anchors.explanation import Explanation, too_short
-from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters.fields import Fields
-from stlwatch.monitor.adapters.kafka import Messages, Source, Topic
-from stlwatch.monitor.adapters.metrics import Metrics
+from stlwatch.monitor.adapters.kafka import board, handoffs
+from stlwatch.monitor.adapters.kafka.cluster import LARGEST_RECORD, PATIENCE_SECONDS, UNREACHABLE, Cluster, create_topic
+from stlwatch.monitor.adapters.kafka.outlet import KafkaOutlet
+from stlwatch.monitor.adapters.kafka.source import consumer_options
 from stlwatch.monitor.adapters.records import RecordDecoder
-from stlwatch.monitor.adapters.workers import Workers
-from stlwatch.monitor.backlog import Backlog
-from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.core.events import Explained
-from stlwatch.monitor.core.firings import Firing, Firings
-from stlwatch.monitor.state import State
+from stlwatch.monitor.adapters.scribe import CannotStore
+from stlwatch.monitor.session import Links, Session
+from stlwatch.monitor.settings import ServiceSettings
+from stlwatch.monitor.sharing import Sharing
+from stlwatch.monitor.station import Station
+from stlwatch.monitor.takeover import Holding
 
-CHECKPOINT_SECONDS = 1.0
-CHECKPOINT_SHARE_OF_TIME = 0.05
-PROBE_SECONDS = 1.0
-STUCK_SECONDS = 120.0
+RETRY_SECONDS = 0.5
+MOST_RETRY_SECONDS = 30.0
+ROOM_TO_RESUME = 8 << 20
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
 
-class ServiceSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    topic: Topic
-    baseline_file: Path
-    group: str | None = Field(default=None, min_length=1)
-    state: Path | None = None
-    explain: bool = True
-    workers: int = Field(default=1, ge=1, le=64)
-    search: SearchSettings = SearchSettings()
-    columns: dict[str, str] = {}
-
-
 class Service:
-    """One thread owns the engine and the journal. The event loop only moves records, searches and replies."""
-
-    def __init__(self, engine: Engine, settings: ServiceSettings) -> None:
-        self.engine, self._settings = engine, settings
-        self._group = settings.group or f"stlwatch.{engine.system.name}.{settings.topic.name}"
-        self._decoder = RecordDecoder(Fields(engine.system, settings.columns))
-        self._thread = ThreadPoolExecutor(1, "engine")
-        self._backlog = Backlog()
-        self._source: Source | None = None
-        self._workers: Workers | None = None
-        self._state: State | None = None
-        self._feeding_since: float | None = None
-        self._unsaved = True
-        self.metrics = Metrics(engine.status())
+    def __init__(self, station: Station, settings: ServiceSettings, columns: Mapping[str, str] | None = None) -> None:
+        self.station, self._settings, self._cluster = station, settings, Cluster(settings)
+        self._group = settings.group or f"stlwatch.{station.engine.system.name}.{settings.topic}"
+        self._decoder = RecordDecoder(Fields(station.engine.system, columns))
         if settings.state:
-            self._open_state(settings.state)
-
-    @property
-    def is_ready(self) -> bool:
-        return self._source is not None and self._source.reachable
-
-    @property
-    def is_stuck(self) -> bool:
-        return self._feeding_since is not None and time.monotonic() - self._feeding_since > STUCK_SECONDS
-
-    async def ask(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Runs `work` on the engine's thread, between two batches."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
-
-    async def recent(self, kind: str | None, stream: str | None, limit: int) -> list[dict[str, Any]]:
-        return await self.ask(self._state.journal.recent, kind, stream, limit) if self._state else []
-
-    async def explain(self, decision_id: str) -> Explained:
-        """Any stored decision, whether its search was run, shed or never needed."""
-        if self._state is None:
-            raise UnavailableError("the service is still waiting for Kafka")
-        firing = await self.ask(self._state.journal.firing, decision_id, len(self.engine.system.signals))
-        return firing.explained_by(await self._search(firing))
+            station.open(settings.state)
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Until `stop` is set. Then it finishes the batch in hand, and saves and commits."""
-        async with AsyncExitStack() as stack:
-            stack.callback(self._close)
-            connecting, stopping = asyncio.create_task(self._connect(stack)), asyncio.create_task(stop.wait())
-            await asyncio.wait([connecting, stopping], return_when=asyncio.FIRST_COMPLETED)
-            stopping.cancel()
-            if connecting.cancel():
-                return
-            source, prefix = connecting.result()
-            helpers = [asyncio.create_task(self._keep_probing(source))]
-            if self._settings.explain:
-                self._pool().warm_up()
-                # One search more than there are workers, so that none idles while an answer is stored.
-                helpers += [asyncio.create_task(self._keep_searching()) for _ in range(self._settings.workers + 1)]
-            for helper in helpers:
-                stack.callback(helper.cancel)
-            await self._consume(source, prefix, lambda: stop.is_set() or any(helper.done() for helper in helpers))
-            for helper in helpers:
-                if helper.done():
-                    helper.result()
+        """Until `stop` is set."""
+        station, pause = self.station, RETRY_SECONDS
+        with contextlib.closing(station):
+            if station.is_open:
+                await station.resume()
+            while not stop.is_set():
+                began, disk_failed = asyncio.get_running_loop().time(), False
+                try:
+                    await self._stay(stop)
+                except* CannotStore as errors:
+                    station.set_problem(f"{_first(errors)}; commits have stopped until there is room")
+                    disk_failed = True
+                except* UNREACHABLE as errors:
+                    station.set_problem(self._cluster.trouble(_first(errors)))
+                # Each new stay makes the whole group rebalance, so failures in quick succession wait longer.
+                is_repeat = asyncio.get_running_loop().time() - began < MOST_RETRY_SECONDS
+                pause = min(MOST_RETRY_SECONDS, 2 * pause) if is_repeat else RETRY_SECONDS
+                await _unless(stop, self._wait(pause, disk_failed))
 
-    async def _connect(self, stack: AsyncExitStack) -> tuple[Source, str]:
-        topic = self._settings.topic
-        prefix = f"{await topic.wait()}/{topic.name}/"
-        if self._state is None:
+    async def _stay(self, stop: asyncio.Event) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if session := await _unless(stop, self._connect(stack)):
+                await session.run(stop)
+
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> Session:
+        station, settings, cluster = self.station, self._settings, self._cluster
+        prefix, partitions = await self._prepare_topics()
+        if not station.is_open:
             name = hashlib.sha256(f"{prefix}{self._group}".encode()).hexdigest()[:12]
-            await self.ask(self._open_state, platformdirs.user_state_path("stlwatch") / name)
-        assert self._state is not None
-        stored = self._state.run.offsets
-        source = Source(
-            topic,
-            self._group,
-            {int(key[len(prefix) :]): stored[key] for key in stored if key.startswith(prefix)},
+            station.open(platformdirs.user_state_path("stlwatch") / name)
+        log.info("resuming", extra={"group": self._group, "state": str(station.state.journal.folder)})
+        snapshot, topics, enter = await station.resume(), settings.own_topics(), stack.enter_async_context
+        # A producer of their own, so that large records do not delay events.
+        bulk = await enter(cluster.producer())
+        station.outlet = outlet = KafkaOutlet(
+            await enter(cluster.producer()), topics["events"], partitions, topics["dead-letters"]
         )
-        stack.push_async_callback(source.stop)
-        await source.start()
-        log.info("reading %s as %s; state is in %s", topic.name, self._group, self._state.journal.folder)
-        self._source = source
-        return source, prefix
+        shared = board.Board(
+            await enter(cluster.consumer(auto_offset_reset="earliest")), bulk, topics["shared"], self._group
+        )
+        sharing = Sharing(station, shared, snapshot.get("shared_offset", 0))
+        await sharing.take_in(await asyncio.wait_for(shared.catch_up(), 24 * PATIENCE_SECONDS))
+        links = Links(
+            cluster=cluster,
+            admin=await enter(cluster.admin()),
+            consumer=await enter(cluster.consumer(**consumer_options(self._group, settings.session_seconds))),
+            outlet=outlet,
+            handoffs=handoffs.Handoffs(cluster, bulk, topics["checkpoints"]),
+            board=shared,
+        )
+        holding = Holding(station, prefix, snapshot)
+        return Session(station, settings, self._decoder, links, holding, sharing, self._group)
 
-    async def _consume(self, source: Source, prefix: str, should_stop: Callable[[], bool]) -> None:
-        assert self._state is not None
-        due, stopping = 0.0, False
-        while not stopping:
-            messages = await source.poll()
-            if messages.records:
-                firings = await self.ask(self._feed, messages)
-                if self._settings.explain:
-                    self.metrics.shed.inc(self._backlog.add(firings))
-            self.metrics.waiting.set(len(self._backlog))
-            if (stopping := should_stop()) or time.monotonic() >= due:
-                began, offsets = time.monotonic(), dict(source.offsets)
-                if self._unsaved:
-                    self._unsaved = False
-                    await self.ask(self._state.save, {f"{prefix}{key}": offset for key, offset in offsets.items()})
-                due = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
-                # Last, so that a crash repeats work and never loses it.
-                await source.commit(offsets)
-
-    def _feed(self, messages: Messages) -> Firings:
-        assert self._state is not None
-        self._feeding_since, self._unsaved = time.monotonic(), True
-        report = self.engine.feed(self._decoder.messages(messages.values(), messages.key, messages.where))
-        firings, length = report.firings, self.engine.system.window
-        for index in (~firings.full).nonzero()[0].tolist() if self._settings.explain else ():
-            report.events.append(firings[index].explained_by(too_short(firings.events[index].decision, length)))
-        self._state.store(report)
-        self.metrics.count(report.events)
-        for event in report.events:
-            if event.type == "drift":
-                log.warning("drift: %r", event.summary)
-        self._feeding_since = None
-        return firings
-
-    async def _keep_probing(self, source: Source) -> None:
+    async def _prepare_topics(self) -> tuple[str, int]:
+        """Waits for the samples' topic, and creates the others. Returns a name for it, and the events' partitions."""
+        topic, own = self._settings.topic, self._settings.own_topics()
         while True:
-            await source.probe()
-            self.metrics.lag.set(source.lag)
-            await asyncio.sleep(PROBE_SECONDS)
-
-    async def _keep_searching(self) -> None:
-        while True:
-            firing = await self._backlog.take()
             try:
-                explanation = await self._search(firing)
-            except UnavailableError as error:
-                log.warning("%s", error)
-                await asyncio.sleep(PROBE_SECONDS)
-            else:
-                await self.ask(self._answer, firing, explanation)
+                async with asyncio.timeout(12 * PATIENCE_SECONDS), self._cluster.admin() as admin:
 
-    async def _search(self, firing: Firing) -> Explanation:
-        try:
-            with self.metrics.search_seconds.time():
-                return await asyncio.wrap_future(self._pool().submit(firing))
-        except Exception as error:
-            # The worker ran the user's model, or died. Neither may stop the samples.
-            self.metrics.failed.inc()
-            raise UnavailableError(f"the search for {firing.event.id!r} failed: {error}") from error
+                    async def partitions_of(name: str) -> int:
+                        return len((await admin.describe_topics([name]))[0]["partitions"])
 
-    def _answer(self, firing: Firing, explanation: Explanation) -> None:
-        assert self._state is not None
-        event = self.engine.answer(firing, explanation)
-        self._state.journal.append([event])
-        self.metrics.count([event])
-        self._unsaved = True
+                    if topic in await admin.list_topics():
+                        await create_topic(admin, own["events"], await partitions_of(topic))
+                        await create_topic(admin, own["dead-letters"], 1, {"max.message.bytes": LARGEST_RECORD})
+                        await create_topic(admin, own["shared"], 1, board.TOPIC_CONFIG)
+                        await create_topic(admin, own["checkpoints"], 1, handoffs.TOPIC_CONFIG)
+                        cluster_id = (await admin.describe_cluster())["cluster_id"]
+                        return f"{cluster_id}/{topic}/", await partitions_of(own["events"])
+                self.station.set_problem(f"waiting for the topic {topic}")
+            except UNREACHABLE as error:
+                self.station.set_problem(self._cluster.trouble(error))
+            await asyncio.sleep(RETRY_SECONDS)
 
-    def _pool(self) -> Workers:
-        assert self._state is not None
-        settings = self._settings
-        if self._workers is None:
-            self._workers = Workers(
-                self.engine.system.source, self._state.baseline_file, settings.search, settings.workers
-            )
-        return self._workers
+    async def _wait(self, seconds: float, for_room: bool) -> None:
+        await asyncio.sleep(seconds)
+        while for_room and not await asyncio.to_thread(_has_room, self.station.state.journal.folder):
+            await asyncio.sleep(1)
 
-    def _open_state(self, folder: Path) -> None:
-        self._state = State(folder, self.engine, self._settings.baseline_file, self._settings.search)
-        self.metrics = Metrics(self.engine.status())
 
-    def _close(self) -> None:
-        self._source = None
-        if self._workers:
-            self._workers.close()
-        self._thread.shutdown()
-        if self._state:
-            self._state.close()
+def _has_room(folder: Path) -> bool:
+    """By trying, since a quota does not show in the free space."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(ROOM_TO_RESUME))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        return False
+    return True
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+async def _unless(stop: asyncio.Event, work: Awaitable[Result]) -> Result | None:
+    """Gives up on `work` once `stop` is set."""
+    working, stopping = asyncio.ensure_future(work), asyncio.create_task(stop.wait())
+    await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    stopping.cancel()
+    if working.cancel():
+        await asyncio.wait([working])
+        return None
+    return working.result()

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+from serving import Topic
 from stlwatch.cli.main import main
 from stlwatch.cli.options import obtain_baseline
 from stlwatch.errors import StlwatchError
@@ -93,6 +95,11 @@ def broker(tmp_path_factory, own_cache):
         yield running
     finally:
         running.stop()
+
+
+@pytest.fixture
+def topic(broker, request):
+    return Topic(broker.address, re.sub(r"\W", "_", request.node.name))
 
 
 @pytest.fixture

@@ -1,38 +1,35 @@
-"""A state folder: events, the engine's last checkpoint and drifted traffic in SQLite, beside the baseline."""
+"""What a state folder holds beside its baselines: events, the engine's last checkpoint, and drifted traffic."""
 
 import json
-import sqlite3
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.adapters import archive
-from stlwatch.monitor.core.events import EVENT_TYPES, Decision, Event, check_event_type
+from stlwatch.monitor.adapters import archive, database
+from stlwatch.monitor.adapters.database import BLOCK, SUMMARISE
+from stlwatch.monitor.adapters.pages import EventFilter, Page, read_page
+from stlwatch.monitor.core.events import Decision, Event
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.traffic import Traffic
 
-FORMAT = 1
-DATABASE = "stlwatch.db"
-EVENTS_KEPT_PER_TYPE = 200_000
 DRIFTED_SAMPLES_KEPT = 300_000
-SCHEMA = f"""
-    CREATE TABLE events (
-        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, type TEXT NOT NULL, stream TEXT,
-        body TEXT NOT NULL, window BLOB
-    );
-    CREATE INDEX events_by_type ON events (type, seq);
-    CREATE TABLE drifted (seq INTEGER PRIMARY KEY, samples INTEGER NOT NULL, traffic BLOB NOT NULL);
-    CREATE TABLE checkpoint (one INTEGER PRIMARY KEY CHECK (one = 1), run TEXT NOT NULL, snapshot BLOB NOT NULL);
-    PRAGMA user_version = {FORMAT};
-"""
+MOST_ROWS_A_STATEMENT = 1024
+
+
+class Retention(BaseModel):
+    keep_events: int = Field(default=1_000_000, ge=1, le=10**12)
+    """Of each type."""
+    keep_hours: float | None = Field(default=None, gt=0)
 
 
 class Run(BaseModel):
@@ -42,6 +39,8 @@ class Run(BaseModel):
     """A bundled system's name, or the full path of a .toml file."""
     baseline: str
     """A file in the state folder."""
+    replaces: list[str] = []
+    """The baselines that it was accepted in place of, oldest first."""
     engine: EngineSettings
     search: SearchSettings
     offsets: dict[str, int] = {}
@@ -52,79 +51,40 @@ class Run(BaseModel):
 class Checkpoint:
     run: Run
     snapshot: dict[str, Any]
+    drifted: Sequence[Traffic] = ()
+    """New since the last checkpoint. The earlier is kept only if `drift_goes_on`."""
+    drift_goes_on: bool = False
+    events: Sequence[Event] = ()
+    """Stored with the snapshot, or not at all."""
 
 
 class Journal:
-    """For one thread at a time. Other processes may read the folder meanwhile."""
+    """For one thread at a time. Other threads and processes may read the folder meanwhile."""
 
-    def __init__(self, folder: Path, create: bool = False) -> None:
-        self.folder, path = folder, folder / DATABASE
-        if create:
-            folder.mkdir(parents=True, exist_ok=True)
-        elif not path.is_file():
-            raise InputError(f"{folder} is not a state folder; give the one that serve or replay got as --state")
-        try:
-            self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-            found = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if create and not found:
-                self._db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {SCHEMA} COMMIT;")
-            elif found != FORMAT:
-                raise InputError(f"{path} has format {found}, and this release reads format {FORMAT}")
-        except sqlite3.Error as error:
-            raise InputError(f"cannot open {path}: {error}") from error
-        self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;")
+    def __init__(self, folder: Path, writing: bool = False) -> None:
+        self.folder, self._db = folder, database.connect(folder, writing)
+        self._db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA cache_size = {-65536 if writing else -8192};")
 
     def close(self) -> None:
         self._db.close()
 
     def append(self, events: Sequence[Event], firings: Firings | None = None) -> None:
         """An event that is there already, from before a crash, is left as it is."""
-        windows = {}
-        if firings:
-            windows = dict(
-                zip(
-                    (event.id for event in firings.events),
-                    map(np.ndarray.tobytes, firings.windows.astype("<f8")),
-                    strict=True,
-                )
-            )
-        encode = msgspec.json.encode
-        rows = [(event.id, event.type, event.stream, encode(event), windows.get(event.id)) for event in events]
         with self._db:
-            self._db.executemany(
-                "INSERT OR IGNORE INTO events (id, type, stream, body, window) VALUES (?, ?, ?, CAST(? AS TEXT), ?)",
-                rows,
-            )
+            self._insert(events, firings)
 
-    def save(self, checkpoint: Checkpoint, drifted: Sequence[Traffic], drift_goes_on: bool) -> None:
-        """One transaction. `drifted` is new since the last; the earlier is kept only if its episode goes on."""
-        db = self._db
+    def save(self, checkpoint: Checkpoint, retention: Retention) -> bytes:
+        """One transaction. Returns the snapshot as it was stored."""
+        db, packed = self._db, archive.to_bytes(checkpoint.snapshot)
         # Offsets are committed to Kafka next, so this and all events before it must survive a power cut.
         db.execute("PRAGMA synchronous = FULL")
         with db:
-            db.execute(
-                "REPLACE INTO checkpoint VALUES (1, ?, ?)",
-                (checkpoint.run.model_dump_json(), archive.to_bytes(checkpoint.snapshot)),
-            )
-            if not drift_goes_on:
-                db.execute("DELETE FROM drifted")
-            if drifted:
-                traffic = Traffic.chained(drifted)
-                db.execute(
-                    "INSERT INTO drifted VALUES (NULL, ?, ?)",
-                    (len(traffic), archive.to_bytes(traffic.arrays())),
-                )
-                db.execute(
-                    "DELETE FROM drifted WHERE seq IN (SELECT seq FROM (SELECT seq, SUM(samples) OVER "
-                    "(ORDER BY seq DESC) - samples AS newer FROM drifted) WHERE newer >= ?)",
-                    (DRIFTED_SAMPLES_KEPT,),
-                )
-            db.executemany(
-                "DELETE FROM events WHERE type = :type AND seq <= "
-                "(SELECT seq FROM events WHERE type = :type ORDER BY seq DESC LIMIT 1 OFFSET :kept)",
-                [{"type": kind, "kept": EVENTS_KEPT_PER_TYPE} for kind in EVENT_TYPES],
-            )
+            db.execute("REPLACE INTO checkpoint VALUES (1, ?, ?)", (checkpoint.run.model_dump_json(), packed))
+            self._insert(checkpoint.events, None)
+            self._keep_drifted(checkpoint)
+            self._expire(retention)
         db.execute("PRAGMA synchronous = NORMAL")
+        return packed
 
     def checkpoint(self) -> Checkpoint | None:
         row = self._db.execute("SELECT run, snapshot FROM checkpoint").fetchone()
@@ -136,20 +96,69 @@ class Journal:
     def drifted(self) -> list[Traffic]:
         return [Traffic(**archive.from_bytes(blob)) for (blob,) in self._db.execute("SELECT traffic FROM drifted")]
 
-    def recent(self, kind: str | None, stream: str | None, limit: int) -> list[dict[str, Any]]:
-        """Newest first."""
-        check_event_type(kind)
-        filters = {name: value for name, value in (("type", kind), ("stream", stream)) if value}
-        condition = " AND ".join(f"{name} = ?" for name in filters) or "1"
-        query = f"SELECT body FROM events WHERE {condition} ORDER BY seq DESC LIMIT ?"
-        return [json.loads(body) for (body,) in self._db.execute(query, (*filters.values(), limit))]
+    def page(self, wanted: EventFilter) -> Page:
+        return read_page(self._db, wanted)
+
+    def event(self, event_id: str) -> dict[str, Any] | None:
+        row = self._db.execute("SELECT body FROM events WHERE id = ?", (event_id,)).fetchone()
+        return row and json.loads(row[0])
 
     def firing(self, decision_id: str, signal_count: int) -> Firing:
-        row = self._db.execute(
-            "SELECT body, window FROM events WHERE id = ? AND type = 'decision'", (decision_id,)
-        ).fetchone()
+        query = "SELECT body, window FROM events WHERE id = ? AND window IS NOT NULL"
+        row = self._db.execute(query, (decision_id,)).fetchone()
         if row is None:
             raise InputError(
                 f'no stored decision has the id "{decision_id}"; list them with: stlwatch query --type decision'
             )
         return Firing(Decision(**json.loads(row[0])), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
+
+    def _insert(self, events: Sequence[Event], firings: Firings | None) -> None:
+        windows, encode, now = {}, msgspec.json.encode, time.time()
+        if firings:
+            packed = map(np.ndarray.tobytes, firings.windows.astype("<f8"))
+            windows = dict(zip((event.id for event in firings.events), packed, strict=True))
+        rows = [
+            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), encode(e), windows.get(e.id), now)
+            for e in events
+        ]
+        (newest,) = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
+        # Many rows a statement: SQLite lets go of Python's lock at each, and has to wait to get it back.
+        while rows:
+            count = min(MOST_ROWS_A_STATEMENT, 1 << (len(rows).bit_length() - 1))
+            places = ", ".join(["(?, ?, ?, ?, ?, CAST(? AS TEXT), ?, ?)"] * count)
+            self._db.execute(
+                "INSERT OR IGNORE INTO events (id, type, stream, time, decision, body, window, stored) "
+                f"VALUES {places}",
+                list(chain.from_iterable(rows[:count])),
+            )
+            del rows[:count]
+        self._db.execute(SUMMARISE.format("seq > ?"), (newest,))
+
+    def _keep_drifted(self, checkpoint: Checkpoint) -> None:
+        if not checkpoint.drift_goes_on:
+            self._db.execute("DELETE FROM drifted")
+        if checkpoint.drifted:
+            traffic = Traffic.chained(checkpoint.drifted)
+            self._db.execute(
+                "INSERT INTO drifted VALUES (NULL, ?, ?)", (len(traffic), archive.to_bytes(traffic.arrays()))
+            )
+            self._db.execute(
+                "DELETE FROM drifted WHERE seq IN (SELECT seq FROM (SELECT seq, SUM(samples) OVER "
+                "(ORDER BY seq DESC) - samples AS newer FROM drifted) WHERE newer >= ?)",
+                (DRIFTED_SAMPLES_KEPT,),
+            )
+
+    def _expire(self, retention: Retention) -> None:
+        db = self._db
+        cutoff = time.time() - 3600 * retention.keep_hours if retention.keep_hours else 0
+        for kind, count in db.execute("SELECT type, sum(count) FROM spans GROUP BY type").fetchall():
+            values = {"type": kind, "cutoff": cutoff, "excess": max(0, count - retention.keep_events)}
+            (values["kept"],) = db.execute(
+                "SELECT coalesce((SELECT seq FROM events WHERE type = :type AND stored >= :cutoff AND seq >= "
+                "(SELECT seq FROM events WHERE type = :type ORDER BY seq LIMIT 1 OFFSET :excess) "
+                "ORDER BY seq LIMIT 1), 1 << 62)",
+                values,
+            ).fetchone()
+            if db.execute("DELETE FROM events WHERE type = :type AND seq < :kept", values).rowcount:
+                db.execute(f"DELETE FROM spans WHERE type = :type AND block <= :kept / {BLOCK}", values)
+                db.execute(SUMMARISE.format(f"type = :type AND seq < (:kept / {BLOCK} + 1) * {BLOCK}"), values)

@@ -12,6 +12,12 @@ from stlwatch.monitor.core.status import Status
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 DRIFT_STATES = ("no-drift", "uncalibrated", "drift")
+ENGINE_COUNTS = (
+    ("samples", "samples", "Samples accepted."),
+    ("rejected", "rejected", "Records that could not be used."),
+    ("windows", "windows", "Samples that ended a full window."),
+    ("covered_windows", "covered", "Windows inside some baseline anchor."),
+)
 
 
 @dataclass(eq=False)
@@ -26,7 +32,7 @@ class Metrics:
     """Counters count from the start of the process."""
 
     def __init__(self, start: Status) -> None:
-        self._start = start
+        self._start = {field: getattr(start, field) for _, field, _ in ENGINE_COUNTS}
         self._registry = registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
 
@@ -44,6 +50,17 @@ class Metrics:
         self.failed = counter("searches_failed", "Searches whose worker failed or died.")
         self.waiting = gauge("searches_waiting", "Searches in the queue.")
         self.lag = gauge("consumer_lag_records", "Records on the topic that are not read yet.")
+        self.ready = gauge("ready", "1 while samples can be read, stored and published.")
+        self.partitions = gauge("partitions", "Partitions that this instance reads.")
+        self.dead_letters = counter("dead_letters", "Records sent to the dead-letter topic.")
+        self.missed = counter("missed_offsets", "Offsets that the broker deleted before they were read.")
+        self.checkpointed = gauge("checkpoint_timestamp_seconds", "When the last checkpoint was stored.")
+        self.latency = prometheus_client.Histogram(
+            "stlwatch_latency_seconds",
+            "From the timestamp of each batch's oldest record to its events.",
+            buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300),
+            registry=registry,
+        )
         self.search_seconds = prometheus_client.Histogram(
             "stlwatch_search_seconds", "Time of one search.", registry=registry
         )
@@ -56,19 +73,19 @@ class Metrics:
         for outcome in (event.source or event.status for event in events if isinstance(event, Explained)):
             self._explanations.labels(outcome).inc()
 
+    def rebase(self, old: Status, new: Status) -> None:
+        """The engine has been replaced, and its counts with it. The counters go on from where they were."""
+        for field in self._start:
+            self._start[field] += getattr(new, field) - getattr(old, field)
+
     def render(self, status: Status) -> bytes:
         scrape = prometheus_client.CollectorRegistry()
         scrape.register(_Scrape([*self._of_engine(status), *self._registry.collect()]))
         return prometheus_client.generate_latest(scrape)
 
     def _of_engine(self, status: Status) -> Iterator[Metric]:
-        for name, field, text in (
-            ("samples", "samples", "Samples accepted."),
-            ("rejected", "rejected", "Records that could not be used."),
-            ("windows", "windows", "Samples that ended a full window."),
-            ("covered_windows", "covered", "Windows inside some baseline anchor."),
-        ):
-            yield CounterMetricFamily(f"stlwatch_{name}", text, getattr(status, field) - getattr(self._start, field))
+        for name, field, text in ENGINE_COUNTS:
+            yield CounterMetricFamily(f"stlwatch_{name}", text, getattr(status, field) - self._start[field])
         yield GaugeMetricFamily("stlwatch_streams", "Streams remembered.", status.streams)
         drift = GaugeMetricFamily("stlwatch_drift_state", "1 for the state that the fleet is in.", labels=["state"])
         for state in DRIFT_STATES:

@@ -1,13 +1,16 @@
 """Searches in worker processes, each with its own model and pool."""
 
+import asyncio
 import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -37,24 +40,43 @@ class Workers:
             self._pool.submit(int)
 
     def close(self) -> None:
-        # A search has nothing to save, and a worker that is still compiling could take long to finish.
-        for process in multiprocessing.active_children():
-            if process.pid in (self._pool._processes or {}):
-                process.kill()
-        self._pool.shutdown(cancel_futures=True)
+        _kill(self._pool)
 
     def _new_pool(self) -> ProcessPoolExecutor:
         # Not forked: onnxruntime and the event loop have threads.
         return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start, self._setup)
 
 
-def _start(system: str, baseline_file: Path, settings: SearchSettings) -> None:
-    global _explainer
+async def in_own_process(work: Callable[..., object], *arguments: object) -> None:
+    """For a long job, which on a thread would slow the samples."""
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle)
+    try:
+        await asyncio.wrap_future(pool.submit(work, *arguments))
+    except BrokenProcessPool as error:
+        raise UnavailableError("the worker process died; is there enough memory?") from error
+    finally:
+        _kill(pool)
+
+
+def _kill(pool: ProcessPoolExecutor) -> None:
+    """Work under way fails with BrokenProcessPool. It has nothing to save, and could take long to finish."""
+    for process in multiprocessing.active_children():
+        if process.pid in (pool._processes or {}):
+            process.kill()
+    pool.shutdown()
+
+
+def _settle() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    # Samples come first.
+    os.nice(10)
+
+
+def _start(system: str, baseline_file: Path, settings: SearchSettings) -> None:
+    global _explainer
     _explainer = load_baseline(load_system(system), baseline_file).explainer(settings)
-    # Samples come before searches.
-    os.nice(5)
+    _settle()
 
 
 def _die_with_parent() -> None:

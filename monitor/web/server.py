@@ -1,14 +1,14 @@
-"""The service and its HTTP API, run together."""
+"""The HTTP server."""
 
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.service import Service
+from stlwatch.monitor.station import Station
 from stlwatch.monitor.web.api import create_app
 
 
@@ -29,12 +29,15 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def serve(service: Service, listener: socket.socket, stop: asyncio.Event) -> None:
-    config = uvicorn.Config(create_app(service), log_level="warning", lifespan="off", timeout_graceful_shutdown=2)
-    server = _Server(config)
-    answering = asyncio.create_task(server.serve([listener]))
+@contextlib.asynccontextmanager
+async def answering(station: Station, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
+    app = create_app(station, token)
+    server = _Server(
+        uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
+    )
+    task = asyncio.create_task(server.serve([listener]))
     try:
-        await service.run(stop)
+        yield
     finally:
         server.should_exit = True
-        await answering
+        await task

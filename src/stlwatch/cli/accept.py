@@ -1,11 +1,12 @@
 """stlwatch accept"""
 
-from contextlib import closing
+import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from stlwatch.cli.connection import TokenFile
 from stlwatch.cli.learn import baseline_lines
 from stlwatch.cli.options import check_output
 from stlwatch.cli.printing import progress_bar, say
@@ -13,22 +14,37 @@ from stlwatch.errors import InputError
 
 
 def accept(
-    state: Annotated[Path, Option(help="The state folder of a service or a replay.")],
-    out: Annotated[Path, Option(help="The new baseline file. It must not exist yet.")],
+    url: Annotated[str | None, Argument(metavar="[URL]", help="A service, whose whole group then switches.")] = None,
+    undo: Annotated[bool, Option("--undo", help="Take the group back to its baseline before.")] = False,
+    token_file: TokenFile = None,
+    state: Annotated[Path | None, Option(help="Or the state folder of a service or a replay.")] = None,
+    out: Annotated[Path | None, Option(help="With --state, the new baseline file. It must not exist yet.")] = None,
 ) -> None:
     """Make a new baseline from what a run has learned."""
-    from stlwatch.monitor.adapters.baselines import save_baseline
-    from stlwatch.monitor.adapters.journal import Journal
-    from stlwatch.monitor.core import accepting
-    from stlwatch.monitor.state import stored_engine
+    if url and not (state or out):
+        _in_service(url, undo, token_file)
+    elif state and out and not (url or undo):
+        _into_file(state, out)
+    else:
+        raise InputError("give either a service's address, or --state FOLDER and --out FILE")
+
+
+def _in_service(url: str, undo: bool, token_file: Path | None) -> None:
+    from stlwatch.monitor.web.client import post
+
+    token = token_file.read_text(encoding="utf-8-sig") if token_file else os.environ.get("STLWATCH_TOKEN", "")
+    reply = post(url, "/api/accept", token.rstrip("\r\n"), undo=undo)
+    say(f"The group is switching to {reply['baseline']}, which is in each instance's state folder.")
+
+
+def _into_file(state: Path, out: Path) -> None:
+    from stlwatch.monitor.state import write_accepted
 
     check_output(out)
     if out.exists():
         raise InputError(f"{out} exists, and an old baseline is never replaced; choose another name")
-    engine = stored_engine(state)
-    with closing(Journal(state)) as journal, progress_bar("Learning the new baseline") as progress:
-        baseline = accepting.accept(engine, journal.drifted(), progress)
-    save_baseline(baseline, out)
+    with progress_bar("Learning the new baseline") as progress:
+        engine, baseline = write_accepted(state, out, progress)
     kept = {anchor.id for anchor in baseline.anchors}
 
     def share(anchors: list) -> str:

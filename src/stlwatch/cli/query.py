@@ -38,9 +38,10 @@ def query(
     place = _located(source, url, state)
     if isinstance(place, Path):
         from stlwatch.monitor.adapters.journal import Journal
+        from stlwatch.monitor.adapters.pages import EventFilter
 
         with closing(Journal(place)) as journal:
-            events = journal.recent(kind, stream, limit)
+            events = journal.page(EventFilter(type=kind, stream=stream, limit=limit)).events()
     else:
         from stlwatch.monitor.web.client import fetch
 

@@ -1,38 +1,52 @@
 """stlwatch serve"""
 
 import logging
-import os
 import signal
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from stlwatch.cli import options
-
-
-class Searches(StrEnum):
-    ALL = "all"
-    NONE = "none"
+from stlwatch.cli import connection, options
 
 
 def serve(
+    context: Context,
     system: options.SystemName,
-    kafka: Annotated[str, Option(metavar="HOST:PORT", help="The brokers, separated by commas.")],
-    topic: options.TopicName = options.DEFAULT_TOPIC,
+    kafka: connection.Brokers = None,
+    topic: connection.Topic = None,
+    config: connection.Config = None,
     group: Annotated[str | None, Option(help="The consumer group. [stlwatch.SYSTEM.TOPIC]")] = None,
     baseline: options.BaselineFile = None,
-    state: Annotated[
-        Path | None, Option(help="Where events and checkpoints go. [under the user's state folder]")
-    ] = None,
-    host: Annotated[str, Option(help="The address to answer HTTP on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="Its port.")] = options.DEFAULT_PORT,
-    explain: Annotated[Searches, Option(help="Whether firings are searched as they come.")] = Searches.ALL,
-    workers: Annotated[int | None, Option(help="Processes that search. [one fewer than the cores, up to 4]")] = None,
-    engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the anchors.")] = "batched",
+    state: Annotated[Path | None, Option(help="Where events and checkpoints go. [in the user's state folder]")] = None,
+    host: Annotated[str | None, Option(help="The address to answer HTTP on. [127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="Its port. [8000]")] = None,
+    token_file: connection.TokenFile = None,
+    log_format: Annotated[str | None, Option(metavar="json|text", help="[text on a terminal, else json]")] = None,
+    explain: Annotated[str | None, Option(metavar="all|none", help="Whether to search firings. [all]")] = None,
+    workers: Annotated[int | None, Option(help="Processes that search. [one fewer than the cores, up to 2]")] = None,
+    engine: Annotated[str | None, Option(metavar="batched|rtamt", help="What evaluates anchors. [batched]")] = None,
     column: options.Columns = None,
     false_alarm_every: options.FalseAlarmEvery = None,
+    keep_events: Annotated[int | None, Option(help="How many events of each type are kept. [1000000]")] = None,
+    keep_hours: Annotated[float | None, Option(help="How long an event is kept. [no limit]")] = None,
+    idle_seconds: Annotated[float | None, Option(help="A stream silent for so long is forgotten. [a day]")] = None,
+    events_topic: Annotated[str | None, Option(help="Where events go. [stlwatch.events]")] = None,
+    dead_letter_topic: Annotated[
+        str | None, Option(help="Where undecodable records go. [stlwatch.dead-letters]")
+    ] = None,
+    shared_topic: Annotated[str | None, Option(help="For anchors and baselines. [stlwatch.shared]")] = None,
+    checkpoint_topic: Annotated[str | None, Option(help="For partitions that move. [stlwatch.checkpoints]")] = None,
+    session_seconds: Annotated[float | None, Option(help="How soon a dead instance is replaced. [10]")] = None,
+    compression: connection.Compression = None,
+    security_protocol: connection.Protocol = None,
+    tls_ca_file: connection.CaFile = None,
+    tls_cert_file: connection.CertFile = None,
+    tls_key_file: connection.KeyFile = None,
+    tls_key_password_file: connection.KeyPasswordFile = None,
+    sasl_mechanism: connection.Mechanism = None,
+    sasl_username: connection.Username = None,
+    sasl_password_file: connection.PasswordFile = None,
     precision: options.Precision = None,
     risk: options.Risk = None,
     margin: options.Margin = None,
@@ -43,39 +57,38 @@ def serve(
     """Run the whole job on a Kafka topic."""
     import asyncio
 
-    from stlwatch.monitor.adapters.kafka import Topic
+    from stlwatch.monitor.adapters.kafka.settings import secret
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
-    from stlwatch.monitor.service import Service, ServiceSettings
+    from stlwatch.monitor.logs import start_logging
+    from stlwatch.monitor.service import Service
+    from stlwatch.monitor.settings import ServiceSettings
+    from stlwatch.monitor.station import Station, StationSettings
     from stlwatch.monitor.web import server
     from stlwatch.simulators.catalog import load_system
 
-    source, loaded = Topic(kafka, topic), load_system(system)
-    engine_settings = EngineSettings.model_validate(options.given(engine=engine, false_alarm_every=false_alarm_every))
-    search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
-    with server.listen(host, port) as listener:
-        approved, baseline_file = options.obtain_baseline(loaded, baseline)
-        settings = ServiceSettings(
-            topic=source,
-            baseline_file=baseline_file,
-            group=group,
-            state=state,
-            explain=explain is Searches.ALL,
-            workers=min(4, max(1, (os.cpu_count() or 1) - 1)) if workers is None else workers,
-            search=options.search_settings(approved.manifest.settings, search),
-            columns=options.pairs(column, "--column"),
+    settings = ServiceSettings.gather(config, context.params)
+    settings.client_options()
+    loaded, token = load_system(system), secret(settings.token, settings.token_file)
+    engine_settings = EngineSettings(**settings.model_dump(include={*EngineSettings.model_fields}, exclude_none=True))
+    search = settings.model_dump(include={*options.SearchSettings.model_fields}, exclude_none=True)
+    with server.listen(settings.host, settings.port) as listener:
+        approved, baseline_file = options.obtain_baseline(loaded, settings.baseline)
+        searching = options.search_settings(approved.manifest.settings, search)
+        station = Station(
+            Engine(approved, engine_settings),
+            StationSettings(baseline_file, settings.explain == "all", settings.workers, searching, settings),
         )
-        service = Service(Engine(approved, engine_settings), settings)
+        service = Service(station, settings, options.pairs(settings.column, "--column"))
         options.settle_memory()
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        log = logging.getLogger("stlwatch")
-        log.setLevel(logging.INFO)
-        log.info("answering on http://%s:%d", host, listener.getsockname()[1])
+        start_logging(settings.log_format)
+        logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
 
         async def until_signalled() -> None:
             stop = asyncio.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            await server.serve(service, listener, stop)
+            async with server.answering(station, listener, token):
+                await service.run(stop)
 
         asyncio.run(until_signalled())

@@ -1,23 +1,26 @@
 """stlwatch simulate"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from stlwatch.cli.options import DEFAULT_TOPIC, SystemName, TopicName, check_output
+from stlwatch.cli import connection
+from stlwatch.cli.options import SystemName, check_output
 from stlwatch.cli.printing import counted, say
 from stlwatch.errors import InputError
 
 
 def simulate(
+    context: Context,
     system: SystemName,
     streams: Annotated[int, Option(help="How many streams.")] = 100,
     steps: Annotated[int, Option(help="Samples in each.")] = 60,
     fault: Annotated[str | None, Option(help="A fault to inject; `--fault list` names them.")] = None,
     out: Annotated[Path | None, Option(help="A .jsonl, .csv or .parquet file to write.")] = None,
-    kafka: Annotated[str | None, Option(metavar="HOST:PORT", help="A broker to publish to.")] = None,
-    topic: TopicName = DEFAULT_TOPIC,
+    kafka: connection.Brokers = None,
+    topic: connection.Topic = None,
     partitions: Annotated[int, Option(min=1, max=1024, help="For a topic that it has to create.")] = 1,
     fault_share: Annotated[float, Option(help="The share of streams that are faulty.")] = 1.0,
     fault_from_stream: Annotated[int, Option(help="The first stream that may be faulty.")] = 0,
@@ -27,6 +30,9 @@ def simulate(
     decisions: Annotated[bool, Option("--decisions", help="Also write what the controller decided.")] = False,
     start: Annotated[float, Option(help="The time of the first sample.")] = 0.0,
     seed: Annotated[int, Option(help="The random seed.")] = 0,
+    rate: Annotated[float | None, Option(min=0.001, help="Samples a second, onto Kafka. [as fast as it can]")] = None,
+    config: connection.Config = None,
+    compression: connection.Compression = None,
 ) -> None:
     """Simulate a fleet, healthy or not, into a file or onto Kafka."""
     from stlwatch.monitor.adapters.fleets import fleet_frame, messages, write_frame
@@ -37,7 +43,7 @@ def simulate(
     if fault == "list":
         say(*(f"{name}: {each.description}" for name, each in loaded.faults.items()))
         return
-    if (out is None) == (kafka is None):
+    if out and kafka:
         raise InputError("give either --out FILE or --kafka HOST:PORT")
     plan = FleetPlan(
         streams=streams,
@@ -54,11 +60,17 @@ def simulate(
     if out is not None:
         check_output(out)
         write_frame(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions), out)
-    elif kafka is not None:
+    else:
         import asyncio
 
-        from stlwatch.monitor.adapters.kafka import Topic, publish
+        from stlwatch.monitor.adapters.kafka.cluster import Cluster
+        from stlwatch.monitor.adapters.kafka.settings import KafkaSettings
+        from stlwatch.monitor.settings import ServiceSettings
 
-        target = Topic(kafka, topic)
-        asyncio.run(publish(target, messages(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions)), partitions))
+        if not (kafka or config or os.environ.get("STLWATCH_KAFKA")):
+            raise InputError("give either --out FILE or --kafka HOST:PORT")
+        of_service = ServiceSettings.model_fields.keys() - KafkaSettings.model_fields.keys()
+        settings = KafkaSettings.gather(config, context.params, ignoring=of_service)
+        frame, topic = fleet_frame(loaded, simulate_fleet(loaded, plan), decisions), settings.topic
+        asyncio.run(Cluster(settings).publish(messages(frame), partitions, rate))
     say(f"wrote {streams * steps:,} samples from {counted(streams, 'stream')} to {out or topic}", to_error=True)

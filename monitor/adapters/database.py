@@ -1,0 +1,71 @@
+"""The SQLite file of a state folder: its tables, and the way up from older formats."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from stlwatch.errors import InputError
+
+FORMAT = 2
+FILE = "stlwatch.db"
+BLOCK = 2048
+"""Events are summarised in blocks of this many, so that a query can skip most blocks."""
+
+SUMMARISE = f"""
+    INSERT INTO spans SELECT type, coalesce(decision, ''), seq / {BLOCK}, count(*), min(time), max(time)
+    FROM events WHERE {{}} GROUP BY 1, 2, 3
+    ON CONFLICT DO UPDATE SET
+        count = count + excluded.count,
+        earliest = coalesce(min(earliest, excluded.earliest), earliest, excluded.earliest),
+        latest = coalesce(max(latest, excluded.latest), latest, excluded.latest)
+"""
+_EVENT_TABLES = """
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, type TEXT NOT NULL, stream TEXT,
+        time REAL, decision TEXT, stored REAL NOT NULL, body TEXT NOT NULL, window BLOB
+    );
+    CREATE INDEX events_of_type ON events (type);
+    CREATE INDEX events_of_stream ON events (stream);
+    CREATE TABLE spans (
+        type TEXT, decision TEXT, block INTEGER, count INTEGER, earliest REAL, latest REAL,
+        PRIMARY KEY (type, block, decision)
+    ) WITHOUT ROWID;
+"""
+_TO_CURRENT = {
+    0: f"""
+        {_EVENT_TABLES}
+        CREATE TABLE drifted (seq INTEGER PRIMARY KEY, samples INTEGER NOT NULL, traffic BLOB NOT NULL);
+        CREATE TABLE checkpoint (one INTEGER PRIMARY KEY CHECK (one = 1), run TEXT NOT NULL, snapshot BLOB NOT NULL);
+    """,
+    1: f"""
+        ALTER TABLE events RENAME TO earlier;
+        {_EVENT_TABLES}
+        INSERT INTO events SELECT seq, id, type, stream, json_extract(body, '$.time'),
+            json_extract(body, '$.decision'), strftime('%s'), body, window FROM earlier;
+        DROP TABLE earlier;
+        {SUMMARISE.format("true")};
+    """,
+}
+
+
+def connect(folder: Path, writing: bool) -> sqlite3.Connection:
+    """Only a writer upgrades the file. A reader of an older format gets an upgraded copy."""
+    path = folder / FILE
+    if not writing and not path.is_file():
+        raise InputError(f"{folder} is not a state folder; give the one that serve or replay got as --state")
+    try:
+        db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        found = db.execute("PRAGMA user_version").fetchone()[0]
+        if found == FORMAT:
+            return db
+        if found not in _TO_CURRENT:
+            raise InputError(f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade stlwatch")
+        if writing:
+            db.execute("PRAGMA journal_mode = WAL")
+        else:
+            with closing(db) as original:
+                original.backup(db := sqlite3.connect("", check_same_thread=False))
+        db.executescript(f"BEGIN; {_TO_CURRENT[found]} PRAGMA user_version = {FORMAT}; COMMIT;")
+    except sqlite3.Error as error:
+        raise InputError(f"cannot open {path}: {error}") from error
+    return db

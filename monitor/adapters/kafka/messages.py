@@ -1,0 +1,70 @@
+"""The records of one poll, and the way back from a batch's rows to them."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.signals import Ints
+
+_PLACE = re.compile(r"\[(\d+)\]@(\d+)")
+_offset = attrgetter("offset")
+
+
+class Messages:
+    def __init__(self, by_partition: Mapping[int, list[Any]]) -> None:
+        self._by_partition = {number: by_partition[number] for number in sorted(by_partition) if by_partition[number]}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_partition)
+
+    @cached_property
+    def records(self) -> list[Any]:
+        return list(chain.from_iterable(self._by_partition.values()))
+
+    def values(self) -> list[bytes | None]:
+        return [record.value for record in self.records]
+
+    def key(self, index: int) -> bytes | None:
+        return self.records[index].key
+
+    def where(self, index: int) -> str:
+        record = self.records[index]
+        return f"{record.topic}[{record.partition}]@{record.offset}"
+
+    def next_offsets(self) -> dict[int, int]:
+        return {number: records[-1].offset + 1 for number, records in self._by_partition.items()}
+
+    def oldest_timestamp(self) -> float:
+        return min(records[0].timestamp for records in self._by_partition.values()) / 1000
+
+    def split(self, offsets: Mapping[int, int]) -> tuple["Messages", "Messages"]:
+        """Those before the offsets, and the rest."""
+        parts = self._by_partition.items()
+        cuts = {number: bisect_left(records, offsets.get(number, 0), key=_offset) for number, records in parts}
+        if not any(cuts.values()):
+            return Messages({}), self
+        return Messages({n: each[: cuts[n]] for n, each in parts}), Messages({n: each[cuts[n] :] for n, each in parts})
+
+    def record_of(self, batch: Batch, row: int) -> Any:
+        place = _PLACE.search(batch.where(row))
+        assert place
+        records = self._by_partition[int(place[1])]
+        return records[bisect_left(records, int(place[2]), key=_offset)]
+
+    def partitions_of(self, batch: Batch) -> Ints:
+        """Per row."""
+        counts = [len(records) for records in self._by_partition.values()]
+        if len(batch) != sum(counts):
+            ends = [
+                bisect_right(range(len(batch)), number, key=lambda row: self.record_of(batch, row).partition)
+                for number in self._by_partition
+            ]
+            counts = np.diff(ends, prepend=0).tolist()
+        return np.repeat(list(self._by_partition), counts)

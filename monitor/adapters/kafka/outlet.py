@@ -1,0 +1,62 @@
+"""Events and dead letters on their way to their topics."""
+
+import asyncio
+import zlib
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import MessageSizeTooLargeError
+
+MOST_UNCONFIRMED = 50_000
+SURELY_FITS = 500_000
+
+
+class KafkaOutlet:
+    """`send` only queues. A failure is raised by a later call, at the latest by `delivered`."""
+
+    def __init__(self, producer: AIOKafkaProducer, events: str, partitions: int, dead_letters: str) -> None:
+        self._producer, self._events, self._partitions, self._dead_letters = producer, events, partitions, dead_letters
+        self._unconfirmed: deque[asyncio.Future[Any]] = deque()
+
+    async def send(self, events: Sequence[Any]) -> None:
+        """Events, or their fields in a dict. Each stream's go to one partition, the fleet's to the first."""
+        send, encode = self._producer.send, msgspec.json.encode
+        for event in events:
+            key = ((event["stream"] if type(event) is dict else event.stream) or "").encode()
+            partition = zlib.crc32(key) % self._partitions
+            self._unconfirmed.append(await send(self._events, encode(event), key or None, partition))
+        await self._confirm(MOST_UNCONFIRMED)
+
+    async def send_dead_letter(self, record: Any, reason: str) -> None:
+        where = f"{record.topic}[{record.partition}]@{record.offset}"
+        headers = [("reason", reason.encode()), ("where", where.encode())]
+        if len(record.value or b"") + len(record.key or b"") <= SURELY_FITS:
+            self._unconfirmed.append(
+                await self._producer.send(self._dead_letters, record.value, record.key, headers=headers)
+            )
+            return
+        try:
+            await self._producer.send_and_wait(self._dead_letters, record.value, record.key, headers=headers)
+        except MessageSizeTooLargeError:
+            # It must not be tried for ever. The whole record is still at `where`.
+            headers.append(("truncated", b"true"))
+            await self._producer.send_and_wait(self._dead_letters, (record.value or b"")[:SURELY_FITS], headers=headers)
+
+    async def delivered(self) -> None:
+        """Until the broker has all that was sent before this call."""
+        for delivery in list(self._unconfirmed):
+            await asyncio.shield(delivery)
+        await self._confirm(MOST_UNCONFIRMED)
+
+    async def _confirm(self, may_stay: int) -> None:
+        waiting = self._unconfirmed
+        while waiting and (waiting[0].done() or len(waiting) > may_stay):
+            if waiting[0].done():
+                # A failed one stays first in line, so that no later checkpoint can pass over it.
+                waiting[0].result()
+                waiting.popleft()
+            else:
+                await asyncio.shield(waiting[0])

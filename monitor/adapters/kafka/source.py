@@ -1,0 +1,124 @@
+"""Samples from a consumer group."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import (
+    CommitFailedError,
+    IllegalStateError,
+    KafkaError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
+
+from stlwatch.monitor.adapters.kafka.cluster import PATIENCE_SECONDS
+from stlwatch.monitor.adapters.kafka.handoffs import Pointer
+from stlwatch.monitor.adapters.kafka.messages import Messages
+
+MOST_RECORDS = 20_000
+MOST_BYTES = 4 << 20
+"""In one batch, as far as the size of earlier records can tell."""
+POLL_MS = 100
+
+
+def consumer_options(group: str, session_seconds: float) -> dict[str, Any]:
+    return {
+        "group_id": group,
+        "auto_offset_reset": "none",
+        "isolation_level": "read_committed",
+        "max_partition_fetch_bytes": 4 << 20,
+        "fetch_max_bytes": 32 << 20,
+        "metadata_max_age_ms": 30_000,
+        "session_timeout_ms": int(1000 * session_seconds),
+        "heartbeat_interval_ms": min(1000, int(250 * session_seconds)),
+        # Time for the old owner to hand its streams on.
+        "rebalance_timeout_ms": 60_000,
+    }
+
+
+class Source(ConsumerRebalanceListener):
+    """After a rebalance it gives no records until `seek` has said where each partition goes on."""
+
+    def __init__(
+        self,
+        consumer: AIOKafkaConsumer,
+        admin: AIOKafkaAdminClient,
+        topic: str,
+        group: str,
+        before_rebalance: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._consumer, self._admin, self._topic, self._group = consumer, admin, topic, group
+        self._before_rebalance, self._records_a_poll = before_rebalance, 100
+        self.assigned: set[int] | None = None
+        """None during a rebalance."""
+        self.positioned = False
+        consumer.subscribe([topic], listener=self)
+
+    async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        await self._before_rebalance()
+        self.assigned, self.positioned = None, False
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self.assigned, self.positioned = {each.partition for each in assigned}, False
+
+    async def commits(self) -> dict[int, tuple[int, Pointer | None]]:
+        async with asyncio.timeout(4 * PATIENCE_SECONDS):
+            found = await self._admin.list_consumer_group_offsets(self._group)
+        return {
+            each.partition: (commit.offset, Pointer.read(commit.metadata))
+            for each, commit in found.items()
+            if each.topic == self._topic and commit.offset >= 0
+        }
+
+    async def bounds(self, numbers: Iterable[int]) -> dict[int, tuple[int, int]]:
+        """Each partition's first offset, and the one after its last."""
+        partitions = [TopicPartition(self._topic, number) for number in numbers]
+        if not partitions:
+            return {}
+        async with asyncio.timeout(2 * PATIENCE_SECONDS):
+            starts = await self._consumer.beginning_offsets(partitions)
+            ends = await self._consumer.end_offsets(partitions)
+        return {each.partition: (starts[each], ends[each]) for each in partitions}
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        for number, offset in offsets.items():
+            self._consumer.seek(TopicPartition(self._topic, number), offset)
+        self.positioned = True
+
+    async def poll(self) -> Messages:
+        # With records at hand, getmany gives no other task a turn.
+        await asyncio.sleep(0)
+        try:
+            fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=self._records_a_poll)
+        except (NoOffsetForPartitionError, OffsetOutOfRangeError):
+            self.positioned = False
+            return Messages({})
+        except KafkaError as error:
+            if not error.retriable:
+                raise
+            return Messages({})
+        if sizes := [records[-1].serialized_value_size for records in fetched.values()]:
+            self._records_a_poll = max(1, min(MOST_RECORDS, MOST_BYTES * len(sizes) // max(1, sum(sizes))))
+        return Messages({each.partition: records for each, records in fetched.items()})
+
+    async def commit(self, offsets: Mapping[int, tuple[int, Pointer]]) -> bool:
+        """False if the group has moved on. That costs nothing: the next owner repeats the work."""
+        texts = {TopicPartition(self._topic, number): (at, pointer.text()) for number, (at, pointer) in offsets.items()}
+        try:
+            await asyncio.wait_for(self._consumer.commit(texts), 2 * PATIENCE_SECONDS)
+        except (CommitFailedError, IllegalStateError, TimeoutError):
+            return False
+        return True
+
+    async def probe(self) -> tuple[set[str], int]:
+        """The cluster's topics, and the lag. A consumer whose broker is gone just gets no records, so it must ask."""
+        consumer = self._consumer
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            topics = await consumer.topics()
+            partitions = list(consumer.assignment()) if self.positioned and self._topic in topics else []
+            ends = await consumer.end_offsets(partitions) if partitions else {}
+            still_ours = ends.keys() & consumer.assignment() if self.positioned else ()
+            return topics, sum([max(0, ends[each] - await consumer.position(each)) for each in still_ours])

@@ -1,0 +1,44 @@
+"""Which partition each stream came from, and when it was last heard."""
+
+from collections.abc import Collection, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.signals import Ints
+
+UNKNOWN = (1 << 20) - 1
+"""The partition of a stream that was stored before partitions were."""
+
+
+class Homes:
+    """A stream's partition and second share one number, which saves memory and time with many streams."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = {}
+
+    def note(self, batch: Batch, partitions: Ints, now: float) -> None:
+        """`partitions` is per row."""
+        # One more, for the rows that name no stream.
+        of_stream = np.full(len(batch.names) + 1, UNKNOWN)
+        of_stream[batch.streams] = partitions
+        self.put(batch.names, of_stream[:-1], np.full(len(batch.names), int(now)))
+
+    def put(self, names: Sequence[str], partitions: Ints, heard: Ints) -> None:
+        self._codes.update(zip(names, (heard * (UNKNOWN + 1) + partitions).tolist(), strict=True))
+
+    def is_among(self, name: str, partitions: Collection[int]) -> bool:
+        return (partition := self._codes.get(name, UNKNOWN) & UNKNOWN) == UNKNOWN or partition in partitions
+
+    def silent_since(self, moment: float) -> set[str]:
+        return {name for name, code in self._codes.items() if code < int(moment) * (UNKNOWN + 1)}
+
+    def snapshot(self, names: Sequence[str], now: float) -> dict[str, Any]:
+        """A row for each of `names`. All other streams are forgotten."""
+        codes = list(map(self._codes.get, names, repeat(int(now) * (UNKNOWN + 1) + UNKNOWN)))
+        if len(names) != len(self._codes):
+            self._codes = dict(zip(names, codes, strict=True))
+        heard, partitions = np.divmod(np.array(codes, np.int64), UNKNOWN + 1)
+        return {"partitions": partitions, "silent": int(now) - heard}
