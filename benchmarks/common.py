@@ -22,7 +22,11 @@ from stlwatch.simulators.catalog import load_system
 ROOT = Path(__file__).parents[1]
 SYSTEMS = ("transmission", "acas-xu")
 UV = [sys.executable, "-m", "uv", "--quiet"]
-PEERS = {"alibi": ["alibi==0.9.6", "click==8.5.1", "onnxruntime==1.32.0"], "river": ["river==0.28.0"]}
+PEERS = {
+    "alibi": ["alibi==0.9.6", "click==8.5.1", "onnxruntime==1.32.0"],
+    "river": ["river==0.28.0"],
+    "quix": ["quixstreams==3.28.1", "numpy"],
+}
 
 
 def row(*cells):

@@ -1,96 +1,117 @@
-"""The service on a real broker, against bare consumption of the same topic."""
+"""The service on a real broker: its rate against peers on the same topic, and its latency at half that rate."""
 
 import asyncio
-import contextlib
-import socket
-import subprocess
-import sys
-import tempfile
+import json
 import time
 from statistics import median
 
-import httpx
+import numpy as np
+import polars as pl
 from aiokafka import AIOKafkaConsumer
 
-from common import ROOT, default_baseline, header, row, stlwatch, timed
+from brokers import batches, broker, metric, producer, send, service, until
+from common import default_baseline, header, row, run_peer, timed
+from stlwatch.monitor.adapters.fleets import fleet_frame
+from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-STREAMS = 16_667
-SAMPLES = 60 * STREAMS
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextlib.contextmanager
-def running(*command):
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
+SAMPLES = 2_400_000
+RUNS = 3
+TICK = 0.005
+WARM_UP_SECONDS, LATENCY_SECONDS = 5, 20
 
 
-def until(check):
-    deadline = time.monotonic() + 300
-    while time.monotonic() < deadline:
-        with contextlib.suppress(OSError, httpx.TransportError):
-            if result := check():
-                return result
-        time.sleep(0.1)
-    raise TimeoutError
+def fleet(system, samples, seed):
+    return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=samples // 60, seed=seed)), False)
 
 
-async def bare_rate(address):
+async def fill(address, topic, frame):
+    async with producer(address, topic) as sender:
+        for part in frame.iter_slices(20_000):
+            await asyncio.gather(*await send(sender, topic, batches(sender, part)))
+
+
+async def bare_rate(address, topic):
     options = {"auto_offset_reset": "earliest", "max_partition_fetch_bytes": 4 << 20}
-    async with AIOKafkaConsumer("stlwatch.samples", bootstrap_servers=address, **options) as consumer:
+    async with AIOKafkaConsumer(topic, bootstrap_servers=address, **options) as consumer:
         await consumer.getone()
         began, count = time.perf_counter(), 1
         while count < SAMPLES:
-            count += sum(map(len, (await consumer.getmany(timeout_ms=200, max_records=20_000)).values()))
+            for records in (await consumer.getmany(timeout_ms=200, max_records=20_000)).values():
+                count += len(records)
+                for record in records:
+                    json.loads(record.value)
         return SAMPLES / (time.perf_counter() - began)
 
 
-def measure(address, folder, explain):
-    port, bare = free_port(), max(asyncio.run(bare_rate(address)) for _ in range(2))
-    options = (
-        "--kafka",
-        address,
-        "--group",
-        explain,
-        "--state",
-        f"{folder}/{explain}",
-        "--port",
-        port,
-        "--explain",
-        explain,
-    )
-    with (
-        running(sys.executable, "-m", "stlwatch", "serve", "acas-xu", *options),
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
-    ):
-        first = until(lambda: client.get("/api/status").json()["samples"])
-        seconds, _ = timed(lambda: until(lambda: client.get("/api/status").json()["samples"] == SAMPLES))
-        rate = (SAMPLES - first) / seconds
+def service_rate(address, topic, explain):
+    with service(address, topic, explain) as (_, client):
+        first = until(lambda: metric(client, "samples_total"))
+        seconds, _ = timed(lambda: until(lambda: metric(client, "samples_total") == SAMPLES))
+        return (SAMPLES - first) / seconds
 
-        def reply_time(path):
-            return median(timed(lambda: client.get(path).raise_for_status())[0] for _ in range(15))
 
-        replies = [f"{1000 * reply_time(path):.0f} ms" for path in ("/metrics", "/api/events?limit=1000")]
-    row(explain, f"{rate:,.0f}", f"{bare:,.0f}", f"{rate / bare:.2f}", *replies)
+async def latencies(address, system, rate):
+    """From just before a sample is sent until its decision has been read back from the topic of events."""
+    frame = fleet(system, int(rate * (WARM_UP_SECONDS + LATENCY_SECONDS)), seed=1)
+    per_tick, arrivals, sent = int(rate * TICK), [], []
+    async with producer(address, "paced") as sender:
+        ticks = [batches(sender, part) for part in frame.iter_slices(per_tick)]
+        with service(address, "paced", "all") as (_, client):
+            until(lambda: client.get("/readyz").is_success)
+            time.sleep(8)
+            async with AIOKafkaConsumer("paced.events", bootstrap_servers=address) as consumer:
+
+                async def listen():
+                    while True:
+                        for records in (await consumer.getmany(timeout_ms=200)).values():
+                            arrivals.append((time.perf_counter(), [record.value for record in records]))
+
+                listening = asyncio.create_task(listen())
+                await asyncio.sleep(1)
+                began = time.perf_counter()
+                for number, built in enumerate(ticks):
+                    await asyncio.sleep(began + number * TICK - time.perf_counter())
+                    # When it was due, so that a sender held up by the machine hides nothing.
+                    sent.append(began + number * TICK)
+                    await send(sender, "paced", built)
+                await asyncio.sleep(2)
+                listening.cancel()
+            assert metric(client, "samples_total") == len(frame) and metric(client, "explanations_total")
+    events = [(json.loads(value), at) for at, values in arrivals for value in values]
+    decided = pl.DataFrame(
+        [(event["stream"], event["time"], at) for event, at in events if event["type"] == "decision"],
+        ["stream", "time", "arrived"],
+        orient="row",
+    ).join(frame.with_row_index(), on=["stream", "time"])
+    due = np.array(sent)[decided["index"].to_numpy() // per_tick]
+    return (decided["arrived"].to_numpy() - due)[due >= began + WARM_UP_SECONDS]
 
 
 if __name__ == "__main__":
-    default_baseline("acas-xu")
-    port = free_port()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        running(ROOT / "deploy" / "local-kafka", "--port", port, "--dir", folder),
-    ):
-        until(lambda: socket.create_connection(("127.0.0.1", port)).close() or True)
-        seconds, _ = stlwatch("simulate", "acas-xu", "--streams", STREAMS, "--kafka", f"127.0.0.1:{port}")
-        header("`--explain`", "Records a second", "Bare aiokafka", "Ratio", "`/metrics`", "1,000 events")
-        for explain in ("none", "all"):
-            measure(f"127.0.0.1:{port}", folder, explain)
-        print(f"\n`simulate --kafka` published them in {seconds:.0f} s.")
+    system = default_baseline("acas-xu").system
+    frame = fleet(system, SAMPLES, seed=0)
+    with broker() as address:
+        asyncio.run(fill(address, "single", frame))
+        asyncio.run(fill(address, "columnar", frame.group_by("stream", maintain_order=True).all()))
+        contenders = {
+            "Quix Streams, decoding and counting": lambda: run_peer(
+                "quix", address=address, topic="single", records=SAMPLES
+            ),
+            "aiokafka with `json.loads`": lambda: asyncio.run(bare_rate(address, "single")),
+            "stlwatch, searches off": lambda: service_rate(address, "single", "none"),
+            "stlwatch, searches on": lambda: service_rate(address, "single", "all"),
+            "stlwatch, searches on, 60 samples a record": lambda: service_rate(address, "columnar", "all"),
+        }
+        runs = [[measure() for measure in contenders.values()] for _ in range(RUNS)]
+        rates = [median(each) for each in zip(*runs, strict=True)]
+        header("", "Samples a second", "Against Quix Streams", "Against aiokafka")
+        for name, rate in zip(contenders, rates, strict=True):
+            row(name, f"{rate:,.0f}", f"{rate / rates[0]:.2f}", f"{rate / rates[1]:.2f}")
+
+        waits = asyncio.run(latencies(address, system, rates[3] / 2))
+        header("Samples a second", "Decisions", "Median", "99th percentile", "Most")
+        row(
+            f"{rates[3] / 2:,.0f}",
+            f"{len(waits):,}",
+            *(f"{1000 * w:.0f} ms" for w in np.percentile(waits, [50, 99, 100])),
+        )

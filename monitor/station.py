@@ -282,7 +282,8 @@ class Station:
     async def _search(self, firing: Firing, may_repeat: bool = True) -> Explanation:
         try:
             with self.metrics.search_seconds.time():
-                return await asyncio.wrap_future(self._pool().submit(firing))
+                # Shielded: a pool that breaks trips over a cancelled future.
+                return await asyncio.shield(asyncio.wrap_future(self._pool().submit(firing)))
         except Exception as error:
             # The worker ran the user's model, or died. Neither may stop the samples.
             self.metrics.failed.inc()
@@ -292,7 +293,7 @@ class Station:
 
     async def _learn_accepted(self, folder: Path) -> str:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            await in_own_process(write_accepted, folder, file := Path(scratch, "accepted"))
+            await in_own_process(_write_accepted, folder, file := Path(scratch, "accepted"))
             return await asyncio.to_thread(keep_baseline, folder, file)
 
     def _pool(self) -> Workers:
@@ -307,3 +308,8 @@ class Station:
         if self._workers:
             self._workers.close()
         self._workers = None
+
+
+def _write_accepted(folder: Path, out: Path) -> None:
+    """Returns nothing, since an engine cannot leave its process."""
+    write_accepted(folder, out)

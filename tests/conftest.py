@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import os
 import re
 import shutil
@@ -20,6 +22,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process. Those with a broker mostly wait, so they start first, in two groups."""
+    for item in items:
+        uses_broker = "broker" in item.fixturenames
+        crashes = item.path.stem in ("test_crashes", "test_settings")
+        item.add_marker(pytest.mark.xdist_group(f"kafka{crashes:d}" if uses_broker else item.path.stem))
+    items.sort(key=lambda item: "broker" not in item.fixturenames)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -34,9 +46,12 @@ def own_cache(tmp_path_factory):
     import platformdirs
 
     users = Path(os.environ.get("STLWATCH_CACHE") or platformdirs.user_cache_path("stlwatch"))
-    ours = tmp_path_factory.mktemp("cache")
+    run = tmp_path_factory.getbasetemp()
+    ours = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "cache"
+    ours.mkdir(exist_ok=True)
     (users / "acasxu").mkdir(parents=True, exist_ok=True)
-    (ours / "acasxu").symlink_to(users / "acasxu")
+    with contextlib.suppress(FileExistsError):
+        (ours / "acasxu").symlink_to(users / "acasxu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STLWATCH_CACHE", str(ours))
         patch.setenv("XDG_STATE_HOME", str(ours / "state"))
@@ -68,15 +83,22 @@ def acas_xu():
     return load_system("acas-xu")
 
 
+def learned_once(system):
+    """By the first of the test processes that needs it."""
+    with open(Path(os.environ["STLWATCH_CACHE"], f"{system.name}.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return obtain_baseline(system, None)[0]
+
+
 @pytest.fixture(scope="session")
 def cars(transmission):
     """The default baseline."""
-    return obtain_baseline(transmission, None)[0]
+    return learned_once(transmission)
 
 
 @pytest.fixture(scope="session")
 def drones(acas_xu):
-    return obtain_baseline(acas_xu, None)[0]
+    return learned_once(acas_xu)
 
 
 @pytest.fixture(scope="session", params=["cars", "drones"])
@@ -99,7 +121,7 @@ def broker(tmp_path_factory, own_cache):
 
 @pytest.fixture
 def topic(broker, request):
-    return Topic(broker.address, re.sub(r"\W", "_", request.node.name))
+    return Topic(broker.address, re.sub(r"\W", "_", request.node.name)[:100])
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import trustme
+from cryptography.hazmat.primitives import serialization
 
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
@@ -70,17 +72,48 @@ def free_port():
 
 
 class Broker:
-    """Apache Kafka, through deploy/local-kafka."""
+    """Apache Kafka, through deploy/local-kafka, with a second listener for SASL over TLS."""
+
+    USER, PASSWORD = "monitor", "correct-horse-battery"
 
     def __init__(self, folder, cache):
         self.folder, self.cache, self.port, self.process = folder, cache, free_port(), None
         self.address = f"127.0.0.1:{self.port}"
+        self.secure_address, self.ca_file = f"127.0.0.1:{free_port()}", folder / "ca.pem"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca_file)
+        issued = authority.issue_cert("127.0.0.1")
+        key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        (folder / "broker.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
+        (folder / "secure.properties").write_text(
+            f"""
+            listeners={listeners},CONTROLLER://127.0.0.1:@CONTROLLER@
+            advertised.listeners={listeners}
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+            ssl.keystore.type=PEM
+            ssl.keystore.location=broker.pem
+            sasl.enabled.mechanisms=PLAIN
+            listener.name.sasl_ssl.plain.sasl.jaas.config=\\
+                org.apache.kafka.common.security.plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}";
+            """
+        )
 
     def start(self):
         log = self.folder / "broker.log"
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                [ROOT / "deploy" / "local-kafka", "--port", str(self.port), "--dir", self.folder],
+                [
+                    ROOT / "deploy" / "local-kafka",
+                    "--port",
+                    str(self.port),
+                    "--dir",
+                    self.folder,
+                    "--properties",
+                    self.folder / "secure.properties",
+                ],
                 stdout=output,
                 stderr=output,
                 env=os.environ | {"STLWATCH_CACHE": str(self.cache)},
