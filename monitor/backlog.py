@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stlwatch.monitor.core.events import Decision
 from stlwatch.monitor.core.firings import Firing, Firings
 
 CAPACITY = 2048
@@ -56,7 +55,7 @@ class Backlog:
     def add_snapshot(self, snapshot: dict[str, Any], of_stream: Callable[[str], bool]) -> int:
         pairs = enumerate(zip(msgspec.json.decode(snapshot["events"]), snapshot["windows"], strict=True))
         return self._add(
-            (Firing(Decision(**event), window), at >= snapshot["uncovered"])
+            (Firing.of(event, window), at >= snapshot["uncovered"])
             for at, (event, window) in pairs
             if of_stream(event["stream"])
         )

@@ -78,8 +78,7 @@ class Session:
 
     async def _consume(self) -> None:
         source, station = self._source, self._station
-        while True:
-            messages = await source.poll()
+        async for messages in source.polls():
             async with self._between_batches:
                 if source.positioned:
                     repeated, new = messages.split(self._holding.done_elsewhere)

@@ -17,7 +17,7 @@ from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters import archive, database
 from stlwatch.monitor.adapters.database import BLOCK, SUMMARISE
 from stlwatch.monitor.adapters.pages import EventFilter, Page, read_page
-from stlwatch.monitor.core.events import Decision, Event
+from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.traffic import Traffic
@@ -110,7 +110,7 @@ class Journal:
             raise InputError(
                 f'no stored decision has the id "{decision_id}"; list them with: stlwatch query --type decision'
             )
-        return Firing(Decision(**json.loads(row[0])), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
+        return Firing.of(json.loads(row[0]), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
 
     def _insert(self, events: Sequence[Event], firings: Firings | None) -> None:
         windows, encode, now = {}, msgspec.json.encode, time.time()

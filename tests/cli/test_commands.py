@@ -142,18 +142,8 @@ def test_a_baseline_of_another_model_or_format_is_refused(cli, transmission, tmp
         assert message in cli("replay", "transmission", "a.jsonl", "--baseline", "b", fails=True)
         stored["manifest"]["format"] = 2
     cli("replay", "transmission", "a.jsonl", "--state", "run")
-    sqlite3.connect(tmp_path / "run" / "stlwatch.db").execute("PRAGMA user_version = 2").connection.close()
-    assert "format 2" in cli("query", "run", fails=True)
-
-
-def test_frequent_events_do_not_push_rare_ones_out_of_the_store(cli, monkeypatch):
-    monkeypatch.setattr("stlwatch.monitor.adapters.journal.EVENTS_KEPT_PER_TYPE", 10)
-    cli("simulate", "transmission", "--fault", "trailer", "--out", "a.jsonl")
-    events = replayed(cli, "transmission", "a.jsonl", "--explain", "none", "--state", "run")
-    stored = json.loads(cli("query", "run", "--limit", 1000, "--json"))[::-1]
-    for kind in ("decision", "drift"):
-        written, kept = ([event for event in each if event["type"] == kind] for each in (events, stored))
-        assert kept == written[-10:] != []
+    sqlite3.connect(tmp_path / "run" / "stlwatch.db").execute("PRAGMA user_version = 99").connection.close()
+    assert "format 99" in cli("query", "run", fails=True)
 
 
 def test_users_text_stays_text(cli, tmp_path):

@@ -1,7 +1,7 @@
 """Samples from a consumer group."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
@@ -55,6 +55,7 @@ class Source(ConsumerRebalanceListener):
         self.assigned: set[int] | None = None
         """None during a rebalance."""
         self.positioned = False
+        self._ahead: asyncio.Task[Messages] | None = None
         consumer.subscribe([topic], listener=self)
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
@@ -84,11 +85,28 @@ class Source(ConsumerRebalanceListener):
         return {each.partition: (starts[each], ends[each]) for each in partitions}
 
     def seek(self, offsets: Mapping[int, int]) -> None:
+        self._drop_ahead()
         for number, offset in offsets.items():
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
 
-    async def poll(self) -> Messages:
+    async def polls(self) -> AsyncIterator[Messages]:
+        """With a backlog, the next records are unpacked while the caller works on these."""
+        try:
+            while True:
+                messages = await (self._ahead or self._poll())
+                is_behind = self.positioned and len(messages.records) > self._records_a_poll // 2
+                self._ahead = asyncio.create_task(self._poll()) if is_behind else None
+                yield messages
+        finally:
+            self._drop_ahead()
+
+    def _drop_ahead(self) -> None:
+        if self._ahead:
+            self._ahead.cancel()
+        self._ahead = None
+
+    async def _poll(self) -> Messages:
         # With records at hand, getmany gives no other task a turn.
         await asyncio.sleep(0)
         try:

@@ -1,5 +1,6 @@
 """stlwatch serve"""
 
+import gc
 import logging
 import signal
 from pathlib import Path
@@ -81,6 +82,8 @@ def serve(
         )
         service = Service(station, settings, options.pairs(settings.column, "--column"))
         options.settle_memory()
+        # A poll makes tens of thousands of short-lived objects, none in a cycle.
+        gc.set_threshold(200_000)
         start_logging(settings.log_format)
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
 
