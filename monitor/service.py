@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import platformdirs
 
+from stlwatch.errors import StlwatchError
 from stlwatch.monitor.adapters.fields import Fields
 from stlwatch.monitor.adapters.kafka import board, handoffs
 from stlwatch.monitor.adapters.kafka.cluster import LARGEST_RECORD, PATIENCE_SECONDS, UNREACHABLE, Cluster, create_topic
@@ -56,6 +57,9 @@ class Service:
                     disk_failed = True
                 except* UNREACHABLE as errors:
                     station.set_problem(self._cluster.trouble(_first(errors)))
+                except* StlwatchError as errors:
+                    raise _first(errors) from None
+                station.metrics.partitions.set(0)
                 # Each new stay makes the whole group rebalance, so failures in quick succession wait longer.
                 is_repeat = asyncio.get_running_loop().time() - began < MOST_RETRY_SECONDS
                 pause = min(MOST_RETRY_SECONDS, 2 * pause) if is_repeat else RETRY_SECONDS

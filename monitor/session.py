@@ -27,7 +27,7 @@ PROBE_SECONDS = 1.0
 DRAIN_SECONDS = 15.0
 HANDOFF_BYTES_A_SECOND = 250_000
 MOST_SECONDS_BETWEEN_HANDOFFS = 60.0
-IDLE_HANDOFF_SECONDS = 3600.0
+IDLE_SECONDS = 3600.0
 """An idle instance repeats its checkpoint, which the topic's retention would otherwise remove."""
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Session:
                 if self._saving and self._saving.done():
                     saved, self._saving = self._saving, None
                     saved.result()
-                is_stale = time.monotonic() > self._handed_at + IDLE_HANDOFF_SECONDS and self._pointers
+                is_stale = self._pointers and not station.problem and time.monotonic() > self._handed_at + IDLE_SECONDS
                 if not self._saving and source.positioned and (station.checkpoint_is_due or is_stale):
                     await self._start_checkpoint(must_hand_off=False)
 

@@ -4,10 +4,11 @@ import asyncio
 import logging
 from dataclasses import asdict
 
-from stlwatch.errors import StlwatchError
+from stlwatch.errors import InputError, StlwatchError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.adapters.baselines import load_baseline, write_atomically
 from stlwatch.monitor.adapters.kafka.board import Board, News, SharedAnchor, SharedBaseline
+from stlwatch.monitor.adapters.scribe import CannotStore
 from stlwatch.monitor.core.library import Library
 from stlwatch.monitor.station import Station
 
@@ -54,7 +55,10 @@ class Sharing:
         if len(shared.replaces) < len(state.run.replaces):
             return
         if not (file := state.journal.folder / shared.baseline).exists():
-            await asyncio.to_thread(write_atomically, file, content)
+            try:
+                await asyncio.to_thread(write_atomically, file, content)
+            except InputError as error:
+                raise CannotStore(str(error)) from error
         try:
             if shared.baseline != state.run.baseline:
                 await asyncio.to_thread(load_baseline, state.engine.system, file)

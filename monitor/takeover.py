@@ -67,8 +67,9 @@ class Holding:
         if lost := self.offsets.keys() - bounds.keys():
             await self._release(lost, bounds.keys())
         for place, offsets in wanted.items():
-            packed = await handoffs.fetch(place)
-            if packed and await self._adopt(archive.from_bytes(packed), offsets.keys()):
+            donor = self._usable(await handoffs.fetch(place))
+            if donor:
+                await self._adopt(donor, offsets.keys())
                 self.offsets |= offsets
             else:
                 log.warning("no usable checkpoint, so these streams start afresh", extra={"partitions": [*offsets]})
@@ -112,10 +113,17 @@ class Holding:
         streams = self._station.engine.streams
         streams.restore(handover.without_streams(streams.snapshot(), names))
 
-    async def _adopt(self, donor: Snapshot, partitions: Collection[int]) -> bool:
+    def _usable(self, packed: bytes | None) -> Snapshot | None:
+        """Not if it is gone, damaged, or of another system."""
+        try:
+            donor = archive.from_bytes(packed or b"")
+            outline = Outline.model_validate(donor["outline"])
+        except archive.UNREADABLE:
+            return None
+        return None if outline.differences(self._station.engine.baseline.manifest.system) else donor
+
+    async def _adopt(self, donor: Snapshot, partitions: Collection[int]) -> None:
         station = self._station
-        if Outline.model_validate(donor["outline"]).differences(station.engine.baseline.manifest.system):
-            return False
         same_baseline, is_first = donor["baseline"] == station.state.run.baseline, not self.offsets
         names, homes = donor["streams"]["names"], donor["homes"]["partitions"]
 
@@ -140,7 +148,6 @@ class Holding:
         if not same_baseline:
             station.hold([DriftCleared.of(episode["id"], None) for episode in donor["drift"]["episodes"].values()])
         log.info("took over", extra={"partitions": [*partitions], "streams": len(taken)})
-        return True
 
     def _note_homes(self, names: list[str], homes: Snapshot, chosen: np.ndarray) -> set[str]:
         taken = [names[at] for at in np.flatnonzero(chosen).tolist()]

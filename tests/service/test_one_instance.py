@@ -77,9 +77,10 @@ async def test_undecodable_records_are_rejected_passed_and_kept_as_dead_letters(
 async def test_a_large_or_columnar_bad_record_is_one_dead_letter(cars, topic):
     columns = {"time": [0, 1, 2], "rpm": ["x", "y", 0], "speed": [0] * 3, "throttle": [0] * 3}
     bad = {b"a": json.dumps(columns).encode(), b"b": os.urandom(900_000), b"c": b"x" * 3_000_000}
+    bad[b"d"] = json.dumps({"rpm": 0, "rpm" + " " * 1_500_000: 0}).encode()
     await topic.publish(list(bad.items()), partitions=3, compression="zstd")
     async with running(cars, topic) as (_, client):
-        await topic.until_committed(3)
+        await topic.until_committed(4)
         await client.until_samples(1)
     assert sorted((letter.key, letter.value) for letter in await topic.read("dead-letters")) == list(bad.items())
 

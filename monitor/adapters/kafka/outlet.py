@@ -12,6 +12,12 @@ from aiokafka.errors import MessageSizeTooLargeError
 
 MOST_UNCONFIRMED = 50_000
 SURELY_FITS = 500_000
+LONGEST_TEXT = 10_000
+
+
+def _cut(value: Any) -> Any:
+    """A reason may quote a huge record. If the broker refused it, that record would be tried for ever."""
+    return value[:LONGEST_TEXT] if isinstance(value, str) else value
 
 
 class KafkaOutlet:
@@ -26,13 +32,14 @@ class KafkaOutlet:
         send, encode = self._producer.send, msgspec.json.encode
         for event in events:
             key = ((event["stream"] if type(event) is dict else event.stream) or "").encode()
-            partition = zlib.crc32(key) % self._partitions
-            self._unconfirmed.append(await send(self._events, encode(event), key or None, partition))
+            if len(body := encode(event)) > SURELY_FITS:
+                body = encode({name: _cut(value) for name, value in msgspec.to_builtins(event).items()})
+            self._unconfirmed.append(await send(self._events, body, key or None, zlib.crc32(key) % self._partitions))
         await self._confirm(MOST_UNCONFIRMED)
 
     async def send_dead_letter(self, record: Any, reason: str) -> None:
         where = f"{record.topic}[{record.partition}]@{record.offset}"
-        headers = [("reason", reason.encode()), ("where", where.encode())]
+        headers = [("reason", _cut(reason).encode()), ("where", where.encode())]
         if len(record.value or b"") + len(record.key or b"") <= SURELY_FITS:
             self._unconfirmed.append(
                 await self._producer.send(self._dead_letters, record.value, record.key, headers=headers)
