@@ -1,6 +1,5 @@
 """What a user may ask of the service."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,7 +34,7 @@ class ServiceSettings(KafkaSettings, Retention):
     false_alarm_every: float | None = None
 
     explain: Annotated[Literal["all", "none"], Lower] = "all"
-    workers: int = Field(default=min(2, max(1, (os.cpu_count() or 1) - 1)), ge=1, le=64)
+    workers: int = Field(default=1, ge=1, le=64)
     precision: float | None = None
     risk: float | None = None
     margin: float | None = None

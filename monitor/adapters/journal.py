@@ -63,7 +63,7 @@ class Journal:
 
     def __init__(self, folder: Path, writing: bool = False) -> None:
         self.folder, self._db = folder, database.connect(folder, writing)
-        self._db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA cache_size = {-65536 if writing else -8192};")
+        self._db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA cache_size = {-24576 if writing else -4096};")
 
     def close(self) -> None:
         self._db.close()
@@ -74,12 +74,17 @@ class Journal:
             self._insert(events, firings)
 
     def save(self, checkpoint: Checkpoint, retention: Retention) -> bytes:
-        """One transaction. Returns the snapshot as it was stored."""
+        """One transaction. Returns the snapshot as it was stored, and empties the checkpoint's, which may be large."""
         db, packed = self._db, archive.to_bytes(checkpoint.snapshot)
+        checkpoint.snapshot.clear()
         # Offsets are committed to Kafka next, so this and all events before it must survive a power cut.
         db.execute("PRAGMA synchronous = FULL")
         with db:
-            db.execute("REPLACE INTO checkpoint VALUES (1, ?, ?)", (checkpoint.run.model_dump_json(), packed))
+            run = checkpoint.run.model_dump_json()
+            db.execute("REPLACE INTO checkpoint VALUES (1, ?, zeroblob(?))", (run, len(packed)))
+            # As a parameter, it would be copied twice.
+            with db.blobopen("checkpoint", "snapshot", 1) as blob:
+                blob.write(packed)
             self._insert(checkpoint.events, None)
             self._keep_drifted(checkpoint)
             self._expire(retention)

@@ -71,7 +71,7 @@ class Board:
         )
 
     async def share_baseline(self, name: str, replaces: list[str], content: bytes) -> None:
-        chunks, old = chunks_of(content), self._current
+        chunks, old = list(chunks_of(content)), self._current
         await self._post({f"file/{name}/{at}": chunk for at, chunk in enumerate(chunks)})
         await self._post({"baseline": msgspec.json.encode(SharedBaseline(name, replaces, len(chunks)))})
         if old and old.baseline != name:

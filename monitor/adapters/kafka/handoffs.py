@@ -7,6 +7,7 @@ lost the partition, so a stale owner cannot mislead the next one.
 import asyncio
 import contextlib
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -25,8 +26,8 @@ TOPIC_CONFIG = {
 }
 
 
-def chunks_of(content: bytes) -> list[bytes]:
-    return [content[start : start + CHUNK] for start in range(0, len(content), CHUNK)]
+def chunks_of(content: bytes) -> Iterator[bytes]:
+    return (content[start : start + CHUNK] for start in range(0, len(content), CHUNK))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +73,10 @@ class Handoffs:
 
     async def publish(self, packed: bytes) -> Place:
         name = self._names[0]
-        deliveries = [
-            await self._producer.send(self._topic, chunk, f"{name}/{at}".encode(), partition=0)
+        offsets = [
+            (await self._producer.send_and_wait(self._topic, chunk, f"{name}/{at}".encode(), partition=0)).offset
             for at, chunk in enumerate(chunks_of(packed))
         ]
-        offsets = [(await delivery).offset for delivery in deliveries]
         return Place(name, offsets[0], offsets[-1], len(offsets))
 
     async def fetch(self, place: Place) -> bytes | None:

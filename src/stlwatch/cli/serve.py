@@ -25,7 +25,7 @@ def serve(
     token_file: connection.TokenFile = None,
     log_format: Annotated[str | None, Option(metavar="json|text", help="[text on a terminal, else json]")] = None,
     explain: Annotated[str | None, Option(metavar="all|none", help="Whether to search firings. [all]")] = None,
-    workers: Annotated[int | None, Option(help="Processes that search. [one fewer than the cores, up to 2]")] = None,
+    workers: Annotated[int | None, Option(help="Processes that search, of about 280 MB each. [1]")] = None,
     engine: Annotated[str | None, Option(metavar="batched|rtamt", help="What evaluates anchors. [batched]")] = None,
     column: options.Columns = None,
     false_alarm_every: options.FalseAlarmEvery = None,
