@@ -45,25 +45,24 @@ class Service:
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set."""
         station, pause = self.station, RETRY_SECONDS
-        with contextlib.closing(station):
-            if station.is_open:
-                await station.resume()
-            while not stop.is_set():
-                began, disk_failed = asyncio.get_running_loop().time(), False
-                try:
-                    await self._stay(stop)
-                except* CannotStore as errors:
-                    station.set_problem(f"{_first(errors)}; commits have stopped until there is room")
-                    disk_failed = True
-                except* UNREACHABLE as errors:
-                    station.set_problem(self._cluster.trouble(_first(errors)))
-                except* StlwatchError as errors:
-                    raise _first(errors) from None
-                station.metrics.partitions.set(0)
-                # Each new stay makes the whole group rebalance, so failures in quick succession wait longer.
-                is_repeat = asyncio.get_running_loop().time() - began < MOST_RETRY_SECONDS
-                pause = min(MOST_RETRY_SECONDS, 2 * pause) if is_repeat else RETRY_SECONDS
-                await _unless(stop, self._wait(pause, disk_failed))
+        if station.is_open:
+            await station.resume()
+        while not stop.is_set():
+            began, disk_failed = asyncio.get_running_loop().time(), False
+            try:
+                await self._stay(stop)
+            except* CannotStore as errors:
+                station.set_problem(f"{_first(errors)}; commits have stopped until there is room")
+                disk_failed = True
+            except* UNREACHABLE as errors:
+                station.set_problem(self._cluster.trouble(_first(errors)))
+            except* StlwatchError as errors:
+                raise _first(errors) from None
+            station.metrics.partitions.set(0)
+            # Each new stay makes the whole group rebalance, so failures in quick succession wait longer.
+            is_repeat = asyncio.get_running_loop().time() - began < MOST_RETRY_SECONDS
+            pause = min(MOST_RETRY_SECONDS, 2 * pause) if is_repeat else RETRY_SECONDS
+            await _unless(stop, self._wait(pause, disk_failed))
 
     async def _stay(self, stop: asyncio.Event) -> None:
         async with contextlib.AsyncExitStack() as stack:

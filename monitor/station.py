@@ -282,8 +282,10 @@ class Station:
     async def _search(self, firing: Firing, may_repeat: bool = True) -> Explanation:
         try:
             with self.metrics.search_seconds.time():
-                # Shielded: a pool that breaks trips over a cancelled future.
-                return await asyncio.shield(asyncio.wrap_future(self._pool().submit(firing)))
+                search = asyncio.wrap_future(self._pool().submit(firing))
+                # Never cancelled, only left to end: a pool that breaks trips over a cancelled future.
+                search.add_done_callback(asyncio.Future.exception)
+                return await asyncio.shield(search)
         except Exception as error:
             # The worker ran the user's model, or died. Neither may stop the samples.
             self.metrics.failed.inc()

@@ -134,7 +134,7 @@ async def running(approved, topic, **options):
     file = settings.baseline or default_baseline_path(approved.system)
     station = Station(Engine(approved), StationSettings(file, settings.explain == "all", retention=settings))
     service = Service(station, settings)
-    with listen("127.0.0.1", 0) as listener:
+    with contextlib.closing(station), listen("127.0.0.1", 0) as listener:
         async with Client(listener.getsockname()[1]) as client, answering(station, listener, TOKEN):
             task = asyncio.create_task(service.run(stop))
             try:

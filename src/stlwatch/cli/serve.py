@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -94,4 +95,5 @@ def serve(
             async with server.answering(station, listener, token):
                 await service.run(stop)
 
-        asyncio.run(until_signalled())
+        with closing(station):
+            asyncio.run(until_signalled())
