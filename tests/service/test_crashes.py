@@ -38,7 +38,8 @@ async def test_kills_a_broker_restart_and_a_second_instance_change_no_decision(c
             await more()
 
     async with serving("transmission", topic, first, *QUIET) as (process, client):
-        await client.until_ready()
+        # The drift has begun by here. Once that is committed, a second instance inherits it and raises none.
+        await topic.until_committed(15_000)
         await more()
         await asyncio.to_thread(broker.stop)
         await client.until_unready("cannot use Kafka")
