@@ -71,7 +71,7 @@ class Service:
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> Session:
         station, settings, cluster = self.station, self._settings, self._cluster
-        prefix, partitions = await self._prepare_topics()
+        prefix, partitions, event_partitions = await self._prepare_topics()
         if not station.is_open:
             name = hashlib.sha256(f"{prefix}{self._group}".encode()).hexdigest()[:12]
             station.open(platformdirs.user_state_path("stlwatch") / name)
@@ -80,7 +80,7 @@ class Service:
         # A producer of their own, so that large records do not delay events.
         bulk = await enter(cluster.producer())
         station.outlet = outlet = KafkaOutlet(
-            await enter(cluster.producer()), topics["events"], partitions, topics["dead-letters"]
+            await enter(cluster.producer()), topics["events"], event_partitions, topics["dead-letters"]
         )
         shared = board.Board(
             await enter(cluster.consumer(auto_offset_reset="earliest")), bulk, topics["shared"], self._group
@@ -90,7 +90,9 @@ class Service:
         links = Links(
             cluster=cluster,
             admin=await enter(cluster.admin()),
-            consumer=await enter(cluster.consumer(**consumer_options(self._group, settings.session_seconds))),
+            consumer=await enter(
+                cluster.consumer(**consumer_options(self._group, settings.session_seconds, partitions))
+            ),
             outlet=outlet,
             handoffs=handoffs.Handoffs(cluster, bulk, topics["checkpoints"]),
             board=shared,
@@ -98,8 +100,8 @@ class Service:
         holding = Holding(station, prefix, snapshot)
         return Session(station, settings, self._decoder, links, holding, sharing, self._group)
 
-    async def _prepare_topics(self) -> tuple[str, int]:
-        """Waits for the samples' topic, and creates the others. Returns a name for it, and the events' partitions."""
+    async def _prepare_topics(self) -> tuple[str, int, int]:
+        """Waits for the samples' topic, and makes the rest. Returns its full name, its partitions and the events'."""
         topic, own = self._settings.topic, self._settings.own_topics()
         while True:
             try:
@@ -109,12 +111,12 @@ class Service:
                         return len((await admin.describe_topics([name]))[0]["partitions"])
 
                     if topic in await admin.list_topics():
-                        await create_topic(admin, own["events"], await partitions_of(topic))
+                        await create_topic(admin, own["events"], partitions := await partitions_of(topic))
                         await create_topic(admin, own["dead-letters"], 1, {"max.message.bytes": LARGEST_RECORD})
                         await create_topic(admin, own["shared"], 1, board.TOPIC_CONFIG)
                         await create_topic(admin, own["checkpoints"], 1, handoffs.TOPIC_CONFIG)
                         cluster_id = (await admin.describe_cluster())["cluster_id"]
-                        return f"{cluster_id}/{topic}/", await partitions_of(own["events"])
+                        return f"{cluster_id}/{topic}/", partitions, await partitions_of(own["events"])
                 self.station.set_problem(f"waiting for the topic {topic}")
             except UNREACHABLE as error:
                 self.station.set_problem(self._cluster.trouble(error))

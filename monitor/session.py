@@ -100,7 +100,7 @@ class Session:
 
         def decode() -> Batch:
             batch = self._decoder.messages(messages.values(), messages.key, messages.where)
-            self._holding.homes.note(batch, messages.partitions_of(batch), time.monotonic())
+            self._holding.homes.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
             for row, reason in sorted(batch.problems.items()):
                 record = messages.record_of(batch, row)
                 undecodable.setdefault((record.partition, record.offset), (record, reason))

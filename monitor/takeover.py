@@ -17,6 +17,7 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.events import DriftCleared
 from stlwatch.monitor.core.handover import Snapshot
 from stlwatch.monitor.core.homes import UNKNOWN, Homes
+from stlwatch.monitor.core.streams import Streams
 from stlwatch.monitor.station import Station
 
 log = logging.getLogger(__name__)
@@ -130,8 +131,8 @@ class Holding:
             own, linked = station.engine.snapshot(), dict[str, str]()
             is_known = np.array([*map(set(own["streams"]["names"]).__contains__, names)], bool)
             chosen = np.isin(homes, [*partitions]) | ((homes == UNKNOWN) & ~is_known)
-            # Through an engine, which fits another instance's requirements to this one's.
-            moved = Engine(station.engine.baseline, station.engine.settings).streams
+            # Through Streams, which fits another instance's requirements to this one's.
+            moved = Streams(station.engine.system)
             moved.restore(handover.only_streams(donor["streams"], chosen))
             if same_baseline and is_first:
                 own = handover.with_judgement(own, donor)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from stlwatch.monitor.core.batch import Batch
 from stlwatch.signals import Ints
 
 UNKNOWN = (1 << 20) - 1
@@ -19,14 +18,7 @@ class Homes:
     def __init__(self) -> None:
         self._codes: dict[str, int] = {}
 
-    def note(self, batch: Batch, partitions: Ints, now: float) -> None:
-        """`partitions` is per row."""
-        # One more, for the rows that name no stream.
-        of_stream = np.full(len(batch.names) + 1, UNKNOWN)
-        of_stream[batch.streams] = partitions
-        self.put(batch.names, of_stream[:-1], np.full(len(batch.names), int(now)))
-
-    def put(self, names: Sequence[str], partitions: Ints, heard: Ints) -> None:
+    def put(self, names: Sequence[str], partitions: Ints, heard: Ints | int) -> None:
         self._codes.update(zip(names, (heard * (UNKNOWN + 1) + partitions).tolist(), strict=True))
 
     def is_among(self, name: str, partitions: Collection[int]) -> bool:

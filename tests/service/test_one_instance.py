@@ -144,3 +144,14 @@ async def test_records_that_the_broker_deleted_unread_are_counted_and_leave_a_ga
         await client.until_samples(8)
         assert await client.metric("stlwatch_missed_offsets_total") == 4
         assert (await client.json("/api/status"))["windows"] == 2
+
+
+async def test_a_backlog_in_many_partitions_is_judged_in_order(cars, topic):
+    everything = records(cars.system, streams=2000, fault="trailer", fault_from_stream=1400)
+    await topic.publish(everything, partitions=12)
+    async with running(cars, topic) as (_, client):
+        await topic.until_committed(120_000)
+        (drift,) = await client.events("drift")
+        assert 1400 < drift["time"] < 1460 and not await client.events("drift_cleared")
+        times = [event["time"] for event in await client.events("decision")]
+        assert min(times) > 1500

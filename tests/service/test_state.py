@@ -5,6 +5,7 @@ import time
 import zipfile
 from contextlib import closing
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import pytest
 from serving import stored
 from stlwatch.monitor.adapters.baselines import default_baseline_path, load_baseline
 from stlwatch.monitor.adapters.journal import Journal, Retention
+from stlwatch.monitor.adapters.kafka.merging import Merger
+from stlwatch.monitor.adapters.kafka.messages import Messages
 from stlwatch.monitor.adapters.pages import EventFilter
 from stlwatch.monitor.backlog import Backlog
 from stlwatch.monitor.core import handover
@@ -127,3 +130,21 @@ def test_a_folder_of_format_1_is_upgraded_whole_and_only_by_a_writer(transmissio
     assert format_of() == (2, len(before)) and stored(folder, None) == before
     with closing(Journal(folder)) as journal:
         assert journal.drifted() and journal.page(EventFilter(decision="2", since=5)).cursors
+
+
+@pytest.mark.parametrize("jitter", [0, 50])
+def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
+    rng, merger, merged = np.random.default_rng(jitter), Merger(), []
+    stamps = [np.sort(rng.integers(0, 1000, size)) + rng.integers(0, jitter + 1, size) for size in (500, 40, 200)]
+    written = [
+        [SimpleNamespace(partition=number, offset=at, timestamp=stamp, value=b"") for at, stamp in enumerate(each)]
+        for number, each in enumerate(stamps)
+    ]
+    unread = [list(records) for records in written]
+    while any(unread):
+        number, count = rng.integers(3), rng.integers(1, 30)
+        merger.add({number: unread[number][:count]})
+        del unread[number][:count]
+        merged += Messages(merger.release([at for at in range(3) if unread[at]])).records
+    assert [[record for record in merged if record.partition == at] for at in range(3)] == written
+    assert np.diff([record.timestamp for record in merged]).min() >= -2 * jitter

@@ -1,7 +1,7 @@
 """The records of one poll, and the way back from a batch's rows to them."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import chain
@@ -14,7 +14,7 @@ from stlwatch.monitor.core.batch import Batch
 from stlwatch.signals import Ints
 
 _PLACE = re.compile(r"\[(\d+)\]@(\d+)")
-_offset = attrgetter("offset")
+_offset, _timestamp = attrgetter("offset"), attrgetter("timestamp")
 
 
 class Messages:
@@ -26,7 +26,15 @@ class Messages:
 
     @cached_property
     def records(self) -> list[Any]:
-        return list(chain.from_iterable(self._by_partition.values()))
+        """Merged by their timestamps."""
+        chained = list(chain.from_iterable(self._by_partition.values()))
+        return chained if len(self._by_partition) < 2 else list(map(chained.__getitem__, self._order.tolist()))
+
+    @cached_property
+    def _order(self) -> Ints:
+        stamps = [np.fromiter(map(_timestamp, records), np.int64) for records in self._by_partition.values()]
+        # A partition keeps its order, even where its timestamps go back.
+        return np.concatenate([np.maximum.accumulate(each) for each in stamps]).argsort(kind="stable")
 
     def values(self) -> list[bytes | None]:
         return [record.value for record in self.records]
@@ -59,12 +67,11 @@ class Messages:
         return records[bisect_left(records, int(place[2]), key=_offset)]
 
     def partitions_of(self, batch: Batch) -> Ints:
-        """Per row."""
+        """Of each of the batch's streams."""
+        # One more, for the rows that name no stream.
+        rows = np.zeros(len(batch.names) + 1, np.int64)
+        rows[batch.streams] = np.arange(len(batch))
+        if len(batch) != len(self.records):
+            return np.array([self.record_of(batch, row).partition for row in rows[:-1].tolist()], np.int64)
         counts = [len(records) for records in self._by_partition.values()]
-        if len(batch) != sum(counts):
-            ends = [
-                bisect_right(range(len(batch)), number, key=lambda row: self.record_of(batch, row).partition)
-                for number in self._by_partition
-            ]
-            counts = np.diff(ends, prepend=0).tolist()
-        return np.repeat(list(self._by_partition), counts)
+        return np.repeat(list(self._by_partition), counts)[self._order[rows[:-1]]]

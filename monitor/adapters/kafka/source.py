@@ -1,6 +1,7 @@
 """Samples from a consumer group."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,21 +17,24 @@ from aiokafka.errors import (
 
 from stlwatch.monitor.adapters.kafka.cluster import PATIENCE_SECONDS
 from stlwatch.monitor.adapters.kafka.handoffs import Pointer
+from stlwatch.monitor.adapters.kafka.merging import Merger
 from stlwatch.monitor.adapters.kafka.messages import Messages
 
-MOST_RECORDS = 20_000
-MOST_BYTES = 4 << 20
-"""In one batch, as far as the size of earlier records can tell."""
+FETCH_BYTES = 4 << 20
+MOST_RECORDS = 100_000
+STRAGGLER_SECONDS = 2.0
+"""How long the other partitions wait for one that gives nothing, such as one with no leader."""
 POLL_MS = 100
 
 
-def consumer_options(group: str, session_seconds: float) -> dict[str, Any]:
+def consumer_options(group: str, session_seconds: float, partitions: int) -> dict[str, Any]:
     return {
         "group_id": group,
         "auto_offset_reset": "none",
         "isolation_level": "read_committed",
-        "max_partition_fetch_bytes": 2 << 20,
-        "fetch_max_bytes": 8 << 20,
+        # Each fetch has some of every partition, so that they can be merged.
+        "max_partition_fetch_bytes": FETCH_BYTES // partitions,
+        "fetch_max_bytes": 2 * FETCH_BYTES,
         "metadata_max_age_ms": 30_000,
         "session_timeout_ms": int(1000 * session_seconds),
         "heartbeat_interval_ms": min(1000, int(250 * session_seconds)),
@@ -51,7 +55,9 @@ class Source(ConsumerRebalanceListener):
         before_rebalance: Callable[[], Awaitable[None]],
     ) -> None:
         self._consumer, self._admin, self._topic, self._group = consumer, admin, topic, group
-        self._before_rebalance, self._records_a_poll = before_rebalance, 100
+        self._before_rebalance, self._merger = before_rebalance, Merger()
+        self._unfinished: set[int] = set()
+        self._heard: dict[int, float] = {}
         self.assigned: set[int] | None = None
         """None during a rebalance."""
         self.positioned = False
@@ -86,6 +92,8 @@ class Source(ConsumerRebalanceListener):
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         self._drop_ahead()
+        self._merger, self._heard = Merger(), dict.fromkeys(offsets, time.monotonic())
+        self._consumer.resume(*self._consumer.paused())
         for number, offset in offsets.items():
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
@@ -95,7 +103,7 @@ class Source(ConsumerRebalanceListener):
         try:
             while True:
                 messages = await (self._ahead or self._poll())
-                is_behind = self.positioned and len(messages.records) > self._records_a_poll // 2
+                is_behind = self.positioned and messages and self._unfinished
                 self._ahead = asyncio.create_task(self._poll()) if is_behind else None
                 yield messages
         finally:
@@ -110,7 +118,7 @@ class Source(ConsumerRebalanceListener):
         # With records at hand, getmany gives no other task a turn.
         await asyncio.sleep(0)
         try:
-            fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=self._records_a_poll)
+            fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MOST_RECORDS)
         except (NoOffsetForPartitionError, OffsetOutOfRangeError):
             self.positioned = False
             return Messages({})
@@ -118,9 +126,27 @@ class Source(ConsumerRebalanceListener):
             if not error.retriable:
                 raise
             return Messages({})
-        if sizes := [records[-1].serialized_value_size for records in fetched.values()]:
-            self._records_a_poll = max(1, min(MOST_RECORDS, MOST_BYTES * len(sizes) // max(1, sum(sizes))))
-        return Messages({each.partition: records for each, records in fetched.items()})
+        return await self._in_step(fetched) if self.positioned else Messages({})
+
+    async def _in_step(self, fetched: Mapping[TopicPartition, list[Any]]) -> Messages:
+        consumer, now = self._consumer, time.monotonic()
+        self._merger.add({each.partition: records for each, records in fetched.items()})
+        self._heard |= dict.fromkeys(self._merger.holding(), now)
+        self._unfinished = {
+            each.partition
+            for each in consumer.assignment()
+            if now < self._heard[each.partition] + STRAGGLER_SECONDS and await self._has_more(each)
+        }
+        released = self._merger.release(self._unfinished)
+        holding, share = self._merger.holding(), FETCH_BYTES // max(1, len(self._heard))
+        full = {TopicPartition(self._topic, number) for number, size in holding.items() if size > share}
+        consumer.resume(*consumer.paused() - full)
+        consumer.pause(*full)
+        return Messages(released)
+
+    async def _has_more(self, partition: TopicPartition) -> bool:
+        end = self._consumer.last_stable_offset(partition)
+        return end is None or await self._consumer.position(partition) < end
 
     async def commit(self, offsets: Mapping[int, tuple[int, Pointer]]) -> bool:
         """False if the group has moved on. That costs nothing: the next owner repeats the work."""
