@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,12 +13,32 @@ from stlwatch.monitor.core.status import Status
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 DRIFT_STATES = ("no-drift", "uncalibrated", "drift")
+OUTCOMES = ("known", "fleet", "local", "not-needed", "missed", "too-short")
 ENGINE_COUNTS = (
-    ("samples", "samples", "Samples accepted."),
-    ("rejected", "rejected", "Records that could not be used."),
-    ("windows", "windows", "Samples that ended a full window."),
-    ("covered_windows", "covered", "Windows inside some baseline anchor."),
+    # The metric, the field of Status, the labels of that field's keys, and the help.
+    ("samples", "samples", (), "Samples accepted."),
+    ("rejected", "rejected", (), "Records that could not be used."),
+    ("rejections", "rejections", ("cause",), "Records that could not be used, by cause."),
+    ("windows", "windows", (), "Samples that ended a full window."),
+    ("covered_windows", "covered", (), "Windows inside some baseline anchor."),
+    ("decisions", "decisions", ("decision",), "Decisions that fired."),
+    ("gaps", "gaps", (), "Times that a stream skipped a sample or more."),
+    ("clock_steps", "clock_steps", (), "Times that a stream's clock went back."),
+    ("out_of_range_samples", "out_of_range", ("signal",), "Samples outside what the model was made for."),
+    ("guard_samples", "guard", ("outcome",), "Samples, by the outcome of the system's guard."),
+    ("requirement_samples", "requirements", ("requirement", "verdict"), "Samples, by each requirement's verdict."),
 )
+Counts = dict[tuple[str, ...], int]
+"""By a field of Status, then its keys."""
+
+
+def _counts(status: Status) -> Counts:
+    def flat(key: tuple[str, ...], value: Any) -> Counts:
+        if not isinstance(value, dict):
+            return {key: value}
+        return {path: count for name, inner in value.items() for path, count in flat((*key, name), inner).items()}
+
+    return flat((), status.model_dump(include={field for _, field, _, _ in ENGINE_COUNTS}))
 
 
 @dataclass(eq=False)
@@ -32,7 +53,7 @@ class Metrics:
     """Counters count from the start of the process."""
 
     def __init__(self, start: Status) -> None:
-        self._start = {field: getattr(start, field) for _, field, _ in ENGINE_COUNTS}
+        self._start = Counter(_counts(start))
         self._registry = registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
 
@@ -66,6 +87,8 @@ class Metrics:
         )
         for kind in EVENT_TYPES:
             self._events.labels(kind)
+        for outcome in OUTCOMES:
+            self._explanations.labels(outcome)
 
     def count(self, events: Sequence[Event]) -> None:
         for kind, count in Counter(event.type for event in events).items():
@@ -75,17 +98,34 @@ class Metrics:
 
     def rebase(self, old: Status, new: Status) -> None:
         """The engine has been replaced, and its counts with it. The counters go on from where they were."""
-        for field in self._start:
-            self._start[field] += getattr(new, field) - getattr(old, field)
+        self._start.update(_counts(new))
+        self._start.subtract(_counts(old))
 
-    def render(self, status: Status) -> bytes:
+    def totals(self, status: Status) -> Counts:
+        """Since the process began. Call it where `rebase` is called, on the engine's thread."""
+        return {key: count - self._start[key] for key, count in _counts(status).items()}
+
+    def lag_now(self) -> int:
+        return int(next(iter(self.lag.collect())).samples[0].value)
+
+    def render(self, status: Status, totals: Counts, baseline_coverage: float) -> bytes:
+        own = list(self._registry.collect())
+        for family in own:
+            family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
+        expected = GaugeMetricFamily(
+            "stlwatch_baseline_coverage_ratio", "The share of the baseline's windows in an anchor.", baseline_coverage
+        )
         scrape = prometheus_client.CollectorRegistry()
-        scrape.register(_Scrape([*self._of_engine(status), *self._registry.collect()]))
+        scrape.register(_Scrape([*self._of_engine(status, totals), expected, *own]))
         return prometheus_client.generate_latest(scrape)
 
-    def _of_engine(self, status: Status) -> Iterator[Metric]:
-        for name, field, text in ENGINE_COUNTS:
-            yield CounterMetricFamily(f"stlwatch_{name}", text, getattr(status, field) - self._start[field])
+    def _of_engine(self, status: Status, totals: Counts) -> Iterator[Metric]:
+        for name, field, keys, text in ENGINE_COUNTS:
+            counter = CounterMetricFamily(f"stlwatch_{name}", text, labels=keys)
+            for (of_field, *values), count in totals.items():
+                if of_field == field:
+                    counter.add_metric(values, count)
+            yield counter
         yield GaugeMetricFamily("stlwatch_streams", "Streams remembered.", status.streams)
         drift = GaugeMetricFamily("stlwatch_drift_state", "1 for the state that the fleet is in.", labels=["state"])
         for state in DRIFT_STATES:

@@ -1,5 +1,6 @@
 """Stored events, filtered and a page at a time."""
 
+import json
 import sqlite3
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -44,25 +45,49 @@ class Page:
     """Each event's place in the order of storing."""
     bodies: list[str]
     """As JSON."""
+    before: int | None = None
+    """The cursor of the next older page; None if this one was not full, or runs forward."""
+    after: int = 0
+    """The cursor to follow on from."""
 
     def events(self) -> list[dict[str, Any]]:
         return [msgspec.json.decode(body) for body in self.bodies]
 
 
 def read_page(db: sqlite3.Connection, wanted: EventFilter) -> Page:
+    """In few statements of one row each: for every row, SQLite has to win Python's lock back from the engine."""
     values = {name: value for name, value in asdict(wanted).items() if value is not None and value != ""}
     conditions = [("true", "true"), *(_CONDITIONS[name] for name in values if name in _CONDITIONS)]
     of_blocks, of_events = (" AND ".join(each) for each in zip(*conditions, strict=True))
-    order = "DESC" if wanted.after is None else "ASC"
-    index = "INDEXED BY events_of_stream" if wanted.stream else ""
-    query = (
-        f"SELECT seq, body FROM events {index} WHERE seq >= :first AND seq < :first + {BLOCK} AND {of_events} "
-        f"ORDER BY seq {order} LIMIT :limit"
-    )
-    blocks = db.execute(f"SELECT DISTINCT block FROM spans WHERE {of_blocks} ORDER BY block {order}", values)
+    forward = wanted.after is not None
+    listed, newest = db.execute(
+        "SELECT json_group_array(DISTINCT block), (SELECT coalesce(max(seq), 0) FROM events) "
+        f"FROM spans WHERE {of_blocks}",
+        values,
+    ).fetchone()
+    blocks = sorted(json.loads(listed), reverse=not forward)
+    index = "events_of_stream" if wanted.stream else "events_of_type" if wanted.type else None
+    # JSON text holds no raw line break, so one can part the events.
+    query = f"""
+        SELECT group_concat(seq || ' ' || body, char(10)) FROM events WHERE seq IN (
+            SELECT seq FROM json_each(:blocks) AS blocks CROSS JOIN (
+                SELECT seq FROM events {f"INDEXED BY {index}" if index else ""} WHERE {of_events} AND +seq <= :newest
+            ) WHERE seq >= blocks.value * {BLOCK} AND seq < (blocks.value + 1) * {BLOCK}
+            ORDER BY seq {"ASC" if forward else "DESC"} LIMIT :limit
+        )
+    """
     found: list[tuple[int, str]] = []
-    for (block,) in blocks.fetchall():
-        found += db.execute(query, values | {"first": block * BLOCK, "limit": wanted.limit - len(found)})
-        if len(found) >= wanted.limit:
-            break
-    return Page([cursor for cursor, _ in found], [body for _, body in found])
+    read = 0
+    while read < len(blocks) and (missing := wanted.limit - len(found)):
+        # As many blocks as should fill the page, at the rate so far.
+        count = 1 + min(8 * read, read * missing // max(1, len(found)))
+        asked = {"blocks": json.dumps(blocks[read : read + count]), "limit": missing, "newest": newest}
+        (text,) = db.execute(query, values | asked).fetchone()
+        rows = (line.partition(" ") for line in (text.split("\n") if text else ()))
+        found += sorted(((int(cursor), body) for cursor, _, body in rows), reverse=not forward)
+        read += count
+    cursors, bodies = [cursor for cursor, _ in found], [body for _, body in found]
+    last = cursors[-1] if cursors and len(cursors) == wanted.limit else None
+    if forward:
+        return Page(cursors, bodies, after=last or (newest if wanted.limit else wanted.after or 0))
+    return Page(cursors, bodies, before=last, after=newest)

@@ -9,17 +9,22 @@ from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any, TypeVar
 
 from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters.baselines import load_baseline
+from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.simulators.catalog import load_system
 
+Result = TypeVar("Result")
+
+_baseline: Baseline
 _explainer: Explainer
-"""Set once in each worker."""
+"""Both are set once in each worker."""
 
 
 class Workers:
@@ -28,12 +33,11 @@ class Workers:
         self._pool = self._new_pool()
 
     def submit(self, firing: Firing) -> Future[Explanation]:
-        """If a worker dies, the searches under way fail with BrokenProcessPool, and the next gets new workers."""
-        try:
-            return self._pool.submit(_explain, firing)
-        except BrokenProcessPool:
-            self._pool = self._new_pool()
-            return self._pool.submit(_explain, firing)
+        return self._submit(_explain, firing)
+
+    def study(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        """Calls `work(baseline, *arguments)` in a worker."""
+        return self._submit(_study, work, *arguments)
 
     def warm_up(self) -> None:
         for _ in range(self.count):
@@ -41,6 +45,14 @@ class Workers:
 
     def close(self) -> None:
         _kill(self._pool)
+
+    def _submit(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        """If a worker dies, the work under way fails with BrokenProcessPool, and the next gets new workers."""
+        try:
+            return self._pool.submit(work, *arguments)
+        except BrokenProcessPool:
+            self._pool = self._new_pool()
+            return self._pool.submit(work, *arguments)
 
     def _new_pool(self) -> ProcessPoolExecutor:
         # Not forked: onnxruntime and the event loop have threads.
@@ -74,8 +86,9 @@ def _settle() -> None:
 
 
 def _start(system: str, baseline_file: Path, settings: SearchSettings) -> None:
-    global _explainer
-    _explainer = load_baseline(load_system(system), baseline_file).explainer(settings)
+    global _baseline, _explainer
+    _baseline = load_baseline(load_system(system), baseline_file)
+    _explainer = _baseline.explainer(settings)
     _settle()
 
 
@@ -87,3 +100,7 @@ def _die_with_parent() -> None:
 
 def _explain(firing: Firing) -> Explanation:
     return firing.explain(_explainer)[0]
+
+
+def _study(work: Callable[..., Result], *arguments: Any) -> Result:
+    return work(_baseline, *arguments)

@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The HTTP API and its client, the dashboard, and the offline report."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import socket
 from collections.abc import AsyncIterator, Iterator
 
@@ -10,6 +11,7 @@ import uvicorn
 from stlwatch.errors import InputError
 from stlwatch.monitor.station import Station
 from stlwatch.monitor.web.api import create_app
+from stlwatch.monitor.web.guard import for_local_names
 
 
 class _Server(uvicorn.Server):
@@ -32,12 +34,14 @@ def listen(host: str, port: int) -> socket.socket:
 @contextlib.asynccontextmanager
 async def answering(station: Station, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
     app = create_app(station, token)
+    served = for_local_names(app) if ipaddress.ip_address(listener.getsockname()[0]).is_loopback else app
     server = _Server(
-        uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
+        uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
     )
     task = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        async with app.state.desk.attending():
+            yield
     finally:
         server.should_exit = True
         await task

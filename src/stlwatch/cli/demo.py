@@ -1,15 +1,24 @@
 """stlwatch demo"""
 
+import os
 import shutil
+import signal
+import sys
 import textwrap
+import threading
+from contextlib import closing
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from stlwatch.cli import options
 from stlwatch.cli.printing import event_lines, explanation_lines, say, status_lines
 from stlwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from stlwatch.simulators.system import System
 
 HEALTHY_STREAMS = 300
 FAULTY_STREAMS = 100
@@ -20,6 +29,10 @@ SEARCHES = 6
 def demo(
     system: Annotated[str, Argument(metavar="[SYSTEM]", help="transmission or acas-xu.")] = "transmission",
     fault: Annotated[str | None, Option(help="The fault to inject. [the system's first]")] = None,
+    serve: Annotated[bool, Option("--serve", help="Keep the fleet running, and open the dashboard on it.")] = False,
+    port: Annotated[int, Option(min=0, max=65535, help="The dashboard's port.")] = options.DEFAULT_PORT,
+    speed: Annotated[float, Option(min=0.1, max=1000, help="With --serve, how much faster it runs.")] = 1.0,
+    browser: Annotated[bool, Option(help="With --serve on a terminal, open a browser.")] = True,
 ) -> None:
     """Show the whole job on a simulated fleet, with no broker."""
     from stlwatch.monitor.core.batch import Batch
@@ -32,6 +45,10 @@ def demo(
     if not loaded.faults:
         raise InputError(f"the demo needs a simulator, and {loaded.name} has none; try transmission or acas-xu")
     fault = fault or next(iter(loaded.faults))
+    if serve:
+        simulate_fleet(loaded, FleetPlan(streams=1, fault=fault))
+        _serve(loaded, fault, port, speed, browser)
+        return
     plan = FleetPlan(streams=HEALTHY_STREAMS + FAULTY_STREAMS, fault=fault, fault_from_stream=HEALTHY_STREAMS)
     fleet = simulate_fleet(loaded, plan)
     batch, onset = Batch.of_fleet(fleet), int(fleet.times.searchsorted(fleet.first_fault_time or 0.0))
@@ -63,6 +80,44 @@ def demo(
         (faulty,) = replay(engine, [(batch.part(onset, len(batch)), 1.0)], search, 0)
     alerts = [line for event in faulty.events if event.type == "drift" for line in event_lines(asdict(event))]
     _show(*(f"   {line}" for line in alerts or ["No drift was flagged in this short run."]))
+
+
+def _serve(system: "System", fault: str, port: int, speed: float, browser: bool) -> None:
+    import asyncio
+    import tempfile
+    import webbrowser
+
+    from stlwatch.monitor.adapters.journal import Retention
+    from stlwatch.monitor.core.engine import Engine
+    from stlwatch.monitor.station import Station, StationSettings
+    from stlwatch.monitor.web import server, showcase
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with server.answering(station, listener, os.environ.get("STLWATCH_TOKEN")):
+            await showcase.run(station, fault, speed, stop)
+
+    with server.listen("127.0.0.1", port) as listener, tempfile.TemporaryDirectory() as folder:
+        baseline, file = options.obtain_baseline(system, None)
+        settings = StationSettings(file, search=baseline.manifest.settings, retention=Retention(keep_events=100_000))
+        with closing(Station(Engine(baseline), settings)) as station:
+            station.open(Path(folder))
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            say(
+                f"The dashboard is at {address}",
+                f"After about {showcase.SECONDS_TO_FAULT / speed:.0f} s, new {system.stream_noun}s have a fault for a "
+                f"while: {system.faults[fault].description}. Ctrl-C stops it.",
+            )
+            if browser and sys.stdout.isatty() and _has_display():
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            asyncio.run(until_signalled())
+
+
+def _has_display() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def _show(*lines: str) -> None:

@@ -1,81 +1,217 @@
 """stlwatch query, and stlwatch status"""
 
-from contextlib import closing
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import event_lines, say, say_json, status_lines
-from stlwatch.errors import InputError
+from stlwatch.cli import event_formats, options
+from stlwatch.cli.printing import explanation_lines, say, say_json, status_lines
+from stlwatch.errors import InputError, StlwatchError, UnavailableError
+from stlwatch.monitor.web.times import parse_time
 
-Source = Annotated[str | None, Argument(metavar="[SOURCE]", help="A service's address, or a state folder.")]
-Url = Annotated[str | None, Option(help=f"A service's address. [http://127.0.0.1:{options.DEFAULT_PORT}]")]
+if TYPE_CHECKING:
+    from stlwatch.monitor.web.sources import Fields, Reader, Source
 
+DEFAULT_URL = f"http://127.0.0.1:{options.DEFAULT_PORT}"
+POLL_SECONDS = 0.25
+IDS_REMEMBERED = 1_000_000
+Result = TypeVar("Result")
 
-def _located(source: str | None, url: str | None, state: Path | None) -> str | Path:
-    named = [place for place in (source, url, state) if place is not None]
-    if len(named) > 1:
-        raise InputError("give one source: a service's address, or a state folder")
-    if source and (Path(source).exists() or ":" not in source):
-        return Path(source)
-    return named[0] if named else f"http://127.0.0.1:{options.DEFAULT_PORT}"
+Sources = Annotated[
+    list[str] | None, Argument(metavar="[SOURCE]...", help=f"Services' addresses and state folders. [{DEFAULT_URL}]")
+]
+Urls = Annotated[list[str] | None, Option(help="A source that is a service.")]
+Folders = Annotated[list[Path] | None, Option(help="A source that is a state folder.")]
+Time = Annotated[str | None, Option(metavar="TIME", help="In the samples' time: seconds, or an ISO 8601 date.")]
+Cursor = Annotated[
+    int | None, Option(metavar="CURSOR", min=0, max=2**62, help="Of one source. --after runs oldest first, from 0.")
+]
 
 
 def query(
-    source: Source = None,
-    url: Url = None,
-    state: options.StateFolder = None,
+    source: Sources = None,
+    url: Urls = None,
+    state: Folders = None,
     kind: Annotated[
         str | None, Option("--type", help="Only events of this type, such as explanation or drift.")
     ] = None,
     stream: Annotated[str | None, Option(help="Only this stream's events.")] = None,
-    limit: Annotated[int, Option(min=1, max=10_000_000, help="How many; a service gives at most 1,000.")] = 20,
-    as_json: options.AsJson = False,
+    decision: Annotated[str | None, Option(help="Only events of this decision.")] = None,
+    since: Time = None,
+    until: Time = None,
+    before: Cursor = None,
+    after: Cursor = None,
+    limit: Annotated[int, Option(min=1, max=10_000_000, help="How many.")] = 20,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing new events, oldest first.")] = False,
+    explain: Annotated[str | None, Option(metavar="ID", help="Instead, explain this decision.")] = None,
+    attribute: Annotated[str | None, Option(metavar="METHOD", help="With --explain: shap or lime weights.")] = None,
+    score: Annotated[str | None, Option(metavar="RULE", help="Instead, score this rule for --decision.")] = None,
+    previous: Annotated[str | None, Option(help="With --score: only after this decision.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON; with --follow, JSON Lines.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show recent events and explanations, newest first."""
-    place = _located(source, url, state)
-    if isinstance(place, Path):
-        from stlwatch.monitor.adapters.journal import Journal
-        from stlwatch.monitor.adapters.pages import EventFilter
+    for is_wrong, problem in (
+        (as_csv and (as_json or explain or score), "--csv goes with none of --json, --explain and --score"),
+        (sum(map(bool, (follow, explain, score))) > 1, "give one of --follow, --explain and --score"),
+        (score and not decision, "--score needs the --decision that the rule should imply"),
+        (attribute and not explain, "--attribute needs --explain and a decision's id"),
+        (previous and not score, "--previous goes with --score"),
+        (follow and before is not None, "--follow runs forward, so it takes --after, not --before"),
+    ):
+        if is_wrong:
+            raise InputError(problem)
+    wanted = {"type": kind, "stream": stream, "decision": decision, "before": before, "after": after}
+    wanted |= {"since": parse_time(since), "until": parse_time(until)}  # type: ignore[dict-item]
+    with _opened(source, url, state) as sources:
+        if explain or score:
+            answer, lines = _answer(sources, explain, attribute, (score or "", decision or "", previous))
+            say_json(answer) if as_json else say(*lines)
+            return
+        if len(sources) > 1 and (before, after) != (None, None):
+            raise InputError("a cursor belongs to one source; across several, use --since and --until")
+        from stlwatch.monitor.web.sources import Reader, merged
 
-        with closing(Journal(place)) as journal:
-            events = journal.page(EventFilter(type=kind, stream=stream, limit=limit)).events()
-    else:
-        from stlwatch.monitor.web.client import fetch
+        readers = _from_each(sources, lambda each: Reader(each, wanted, limit))
+        events: Iterable[Fields] = merged(readers, newest_first=after is None)
+        events = _once_each(events) if len(sources) > 1 else events
+        events, measured = islice(events, None if follow and after is not None else limit), min(limit, 1000)
+        if follow:
+            backlog = list(events)[::-1] if after is None else list(islice(events, measured))
+            events, measured = _once_each(chain(backlog, events, _followed(readers))), min(measured, len(backlog))
+        with suppress(KeyboardInterrupt) if follow else ExitStack():
+            if as_csv:
+                event_formats.as_csv(events, kind)
+            elif as_json:
+                (event_formats.as_json_lines if follow else event_formats.as_json_list)(events)
+            else:
+                event_formats.as_table(events, measured)
+        if len(readers) < len(sources):
+            raise Exit(1)
+        if len(sources) == 1 and not (follow or as_json or as_csv) and limit <= 1000:
+            _say_cursor(readers[0], forward=after is not None)
 
-        events = fetch(place, "/api/events", type=kind, stream=stream, limit=limit)
-    if as_json:
-        say_json(events)
-    else:
-        say(*[line for event in events for line in event_lines(event)] or ["no events"])
 
-
-def status(
-    source: Source = None, url: Url = None, state: options.StateFolder = None, as_json: options.AsJson = False
-) -> None:
+def status(source: Sources = None, url: Urls = None, state: Folders = None, as_json: options.AsJson = False) -> None:
     """Show drift, live precision and what is still trusted."""
+    from stlwatch.monitor.web.sources import merged_status
+
+    with _opened(source, url, state) as sources:
+        found = dict(_from_each(sources, lambda each: (each.name, each.status())))
+    if len(systems := {each["system"] for each in found.values()}) > 1:
+        raise InputError(f"these sources watch different systems ({', '.join(sorted(systems))}); ask for each apart")
+    now = next(iter(found.values()))
+    if len(sources) > 1:
+        now = merged_status(list(found.values()))
+        now["sources"] = {
+            name: {"state": each["drift"]["state"], "samples": each["samples"]} for name, each in found.items()
+        }
+    say_json(now) if as_json else say(*_status_table(now))
+    if len(found) < len(sources):
+        raise Exit(1)
+
+
+@contextmanager
+def _opened(given: list[str] | None, urls: list[str] | None, folders: list[Path] | None) -> Iterator[list["Source"]]:
+    from stlwatch.monitor.web.sources import Folder, Service
+
+    places = [Path(place) if Path(place).exists() or ":" not in place else place for place in given or ()]
+    places = [*places, *(urls or ()), *(folders or ())] or [DEFAULT_URL]
+    distinct = {place.resolve() if isinstance(place, Path) else place.rstrip("/"): place for place in places}
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(closing(Folder(place))) if isinstance(place, Path) else Service(place)
+            for place in distinct.values()
+        ]
+
+
+def _from_each(sources: Sequence["Source"], ask: Callable[["Source"], Result]) -> list[Result]:
+    """An instance that is down is named, and the others still answer."""
+    answers, failures = [], []
+    for source in sources:
+        try:
+            answers.append(ask(source))
+        except UnavailableError as error:
+            failures.append(error)
+    if not answers:
+        raise UnavailableError("; ".join(map(str, failures)))
+    say(*(f"stlwatch: {error}" for error in failures), to_error=True)
+    return answers
+
+
+def _once_each(events: Iterable["Fields"]) -> Iterator["Fields"]:
+    recent: set[str] = set()
+    older: set[str] = set()
+    for event in events:
+        if event["id"] not in recent and event["id"] not in older:
+            recent.add(event["id"])
+            yield event
+        if len(recent) == IDS_REMEMBERED:
+            recent, older = set(), recent
+
+
+def _followed(readers: Sequence["Reader"]) -> Iterator["Fields"]:
+    """It outlasts a service's restart."""
+    silent = set()
+    while True:
+        for reader in readers:
+            try:
+                yield from reader.newer()
+                silent.discard(reader)
+            except UnavailableError:
+                if reader not in silent:
+                    say(f"stlwatch: {reader.source.name} does not answer; still trying", to_error=True)
+                silent.add(reader)
+        time.sleep(POLL_SECONDS)
+
+
+def _say_cursor(reader: "Reader", forward: bool) -> None:
+    if forward or reader.before:
+        say(f"next: --after {reader.after}" if forward else f"older: --before {reader.before}", to_error=True)
+
+
+def _answer(
+    sources: Sequence["Source"], decision_id: str | None, method: str | None, rule: tuple[str, str, str | None]
+) -> tuple["Fields", list[str]]:
+    """From the first source that can give it."""
+    problems = []
+    for source in sources:
+        try:
+            if not decision_id:
+                scored = source.score(*rule)
+                return scored, [scored["summary"], scored["formula"]]
+            explanation = source.explain(decision_id)
+            if not method:
+                return explanation, explanation_lines(explanation)
+            weights = source.attribute(decision_id, method)
+            return explanation | {"attribution": weights}, [*explanation_lines(explanation), *_weight_lines(weights)]
+        except StlwatchError as error:
+            problems.append(str(error))
+    raise InputError("; ".join(dict.fromkeys(problems)))
+
+
+def _weight_lines(weights: "Fields") -> Iterator[str]:
+    width, rows = max(map(len, [*weights["signals"], "samples ago"])), weights["values"]
+    yield weights["note"]
+    yield "samples ago".ljust(width) + "".join(f"{ago:>11}" for ago in reversed(range(len(rows))))
+    for name, *values in zip(weights["signals"], *rows, strict=True):
+        yield name.ljust(width) + "".join(f"{value:>11.3g}" for value in values)
+
+
+def _status_table(now: dict[str, Any]) -> Iterator[str]:
     from stlwatch.explainer.anchors.wording import KIND_WORDS
 
-    place = _located(source, url, state)
-    if isinstance(place, Path):
-        from stlwatch.monitor.state import stored_engine
-
-        engine = stored_engine(place)
-        now, certificate = engine.status().model_dump(), engine.trust.certificate().model_dump()
-    else:
-        from stlwatch.monitor.web.client import fetch
-
-        now, certificate = fetch(place, "/api/status"), fetch(place, "/api/certificate")
-    if as_json:
-        say_json(now | {"certificate": certificate})
-        return
-    say(f"{'anchor':14}{'decision':10}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state")
+    certificate = now["certificate"]
+    yield f"{'anchor':14}{'decision':10}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state"
     for anchor in now["anchors"]:
         live = "-" if anchor["live_precision"] is None else f"{anchor['live_precision']:.1%}"
         trust = "provisional" if anchor["provisional"] else certificate["anchors"][anchor["id"]]
-        say(
+        yield (
             f"{anchor['id']:14}{anchor['decision']:10}{KIND_WORDS[anchor['kind']]:19}{anchor['precision_lower']:>10.1%}"
             f"{live:>8}{anchor['live_matches']:>12,}  {trust}"
         )
@@ -83,7 +219,7 @@ def status(
     regions = (
         f"{suspect} of {len(certificate['regions'])} suspect, {len(certificate['provisional_regions'])} provisional"
     )
-    say(
-        f"regions: {'uncalibrated; ' + certificate['lacking'] if certificate['lacking'] else regions}",
-        *status_lines(now),
-    )
+    yield f"regions: {'uncalibrated; ' + certificate['lacking'] if certificate['lacking'] else regions}"
+    yield from status_lines(now)
+    for name, each in now.get("sources", {}).items():
+        yield f"{name}: {each['state']}, {each['samples']:,} samples"

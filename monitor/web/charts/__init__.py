@@ -1,0 +1,1 @@
+"""The geometry of each picture. The templates turn it into SVG."""

@@ -1,0 +1,1 @@
+"""What the service answers. A route's docstring is its text in the OpenAPI schema."""

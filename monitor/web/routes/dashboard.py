@@ -1,0 +1,160 @@
+"""The dashboard's pages. Each shows what is ready, and its script asks again for the rest."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+
+from stlwatch.errors import StlwatchError
+from stlwatch.monitor.adapters.journal import Journal
+from stlwatch.monitor.adapters.pages import EventFilter
+from stlwatch.monitor.web import studies, views
+from stlwatch.monitor.web.desk import Desk
+from stlwatch.monitor.web.jobs import Job, NotFound, status_code
+from stlwatch.monitor.web.routes.events import Before, Wanted
+from stlwatch.monitor.web.routes.operation import Minutes
+from stlwatch.monitor.web.scene import ALERT_TYPES, Pulse, Scene, has_window, subject_of
+from stlwatch.monitor.web.timeline import Stretch
+
+ROWS = 50
+PATIENCE_SECONDS = 0.25
+"""A page waits this long for slow work, and then shows what it has."""
+SHIFT_SECONDS = 15
+
+
+class Pages:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._station = desk, desk.station
+
+    async def overview(self, minutes: Minutes = 10) -> Response:
+        alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=views.ALERTS_SHOWN)]
+        decisions = await self._events(type="decision", limit=views.DECISIONS_SHOWN)
+        return await self._show("overview", await self._scene(minutes), decisions=decisions, alerts=alerts, span=minutes)
+
+    async def events(self, request: Request, wanted: Wanted, before: Before = None) -> Response:
+        page = await self._station.page(replace(wanted, before=before, limit=ROWS))
+        asked = {name: value for name, value in request.query_params.items() if value and name != "before"}
+        return await self._show("events", events=page.events(), asked=asked, older=page.before, is_newest=not before)
+
+    async def library(self, rule: str = "", decision: str = "", previous: str = "") -> Response:
+        job = self._desk.score(rule, decision, previous) if rule else None
+        await _briefly(job)
+        return await self._show("library", score=job, asked={"rule": rule, "decision": decision, "previous": previous})
+
+    async def episodes(self) -> Response:
+        kinds = ("drift", "drift_cleared", "suspect")
+        drifts, cleared, suspects = [await self._events(type=kind, limit=ROWS) for kind in kinds]
+        return await self._show("episodes", drifts=drifts, cleared=cleared, suspects=suspects)
+
+    async def event(self, id: str = "", method: str = "") -> Response:
+        event = await self._desk.event(id)
+        if subject_of(event) != event["id"]:
+            event = await self._station.read(Journal.event, subject_of(event)) or event
+        if has_window(event):
+            return await self._decision(event, method)
+        return await self._drift(event) if event["type"] == "drift" else await self._show("other", event=event)
+
+    async def docs(self, request: Request) -> Response:
+        return await self._show("docs", schema=request.app.openapi())
+
+    async def refusal(self, error: StlwatchError) -> Response:
+        heading = "Not found" if isinstance(error, NotFound) else "That did not work"
+        return await self._show("refusal", code=status_code(error), heading=heading, message=str(error))
+
+    async def _decision(self, event: dict[str, Any], method: str) -> Response:
+        desk = self._desk
+        firing = await desk.firing(event["id"])
+        at_once = await asyncio.to_thread(studies.without_search, desk.baseline, firing)
+        explanation_id = "explanation:" + event["id"].removeprefix("decision:")
+        known = await self._station.read(Journal.event, explanation_id) or (at_once and asdict(at_once))
+        is_full = studies.firing_is_full(firing)
+        explaining = None if known else desk.explanation(firing)
+        attribution = desk.attribution(firing, method) if method and is_full else None
+        search = desk.search(firing) if is_full else None
+        await _briefly(explaining, attribution, search)
+        if explaining and explaining.result:
+            known = asdict(explaining.result)
+        nearby = await self._events(stream=event["stream"], type="decision", until=event["time"], limit=6)
+        return await self._show(
+            "decision",
+            event=event,
+            raw=firing.window if is_full else None,
+            explanation=known,
+            explaining=explaining,
+            attribution=attribution,
+            method=method,
+            search=search,
+            earlier=[other for other in nearby if other["time"] < event["time"]],
+        )
+
+    async def _drift(self, event: dict[str, Any]) -> Response:
+        station = self._station
+        # A state folder keeps the traffic of this one episode.
+        kept = await station.ask(lambda: station.engine.drift.episodes.get("baseline"))
+        shifts = None
+        if kept and kept.id == event["id"]:
+            version = int(time.monotonic() // SHIFT_SECONDS)
+            await _briefly(shifts := self._desk.shifts(event, version))
+        cleared = await station.read(Journal.event, f"cleared:{event['id']}")
+        return await self._show("drift", event=event, cleared=cleared, shifts=shifts)
+
+    async def _events(self, **wanted: Any) -> list[dict[str, Any]]:
+        return (await self._station.page(EventFilter(**wanted))).events()
+
+    async def _scene(self, minutes: float = 0) -> Scene:
+        desk, station = self._desk, self._station
+        baseline, status, certificate = await station.ask(
+            lambda: (station.engine.baseline, station.engine.status(), station.engine.trust.certificate())
+        )
+        lately = desk.readings(0.5)
+        pulse = Pulse(
+            problem=station.problem,
+            lag=station.metrics.lag_now(),
+            silent_seconds=time.time() - desk.last_sample_at,
+            lately=Stretch.over(lately) if len(lately) > 1 else None,
+        )
+        return Scene(baseline, status, certificate, desk.readings(minutes), pulse)
+
+    async def _show(self, name: str, scene: Scene | None = None, code: int = 200, **values: Any) -> Response:
+        shown = scene or await self._scene()
+        return HTMLResponse(await asyncio.to_thread(views.live_page, name, shown, values), code)
+
+
+async def _briefly(*jobs: Job | None) -> None:
+    await asyncio.gather(*(job.wait(PATIENCE_SECONDS) for job in jobs if job))
+
+
+def routes(desk: Desk) -> APIRouter:
+    pages = Pages(desk)
+
+    class PageRoute(APIRoute):
+        """Refuses with a page, where the API would with JSON."""
+
+        def get_route_handler(self) -> Callable[[Request], Any]:
+            handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+
+            async def handle_or_refuse(request: Request) -> Response:
+                try:
+                    return await handle(request)
+                except StlwatchError as error:
+                    return await pages.refusal(error)
+
+            return handle_or_refuse
+
+    router = APIRouter(include_in_schema=False, route_class=PageRoute)
+    # All at one depth, with relative links, so that a proxy may put them under any path.
+    for path, page in {
+        "/": pages.overview,
+        "/events": pages.events,
+        "/library": pages.library,
+        "/drift": pages.episodes,
+        "/event": pages.event,
+        "/docs": pages.docs,
+    }.items():
+        router.add_api_route(path, page)
+    return router

@@ -1,0 +1,49 @@
+"""Coverage over time, from running totals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The totals at one moment."""
+
+    at: float
+    """Seconds since 1970 in a service; records read in a report."""
+    samples: int
+    rejected: int
+    windows: int
+    covered: int
+    drifting: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """What happened between two readings."""
+
+    start: float
+    end: float
+    samples: int
+    rejected: int
+    windows: int
+    coverage: float | None
+    drifting: bool
+
+    @classmethod
+    def over(cls, readings: Sequence[Reading]) -> "Stretch":
+        first, last = readings[0], readings[-1]
+        windows = last.windows - first.windows
+        return cls(
+            start=first.at,
+            end=last.at,
+            samples=last.samples - first.samples,
+            rejected=last.rejected - first.rejected,
+            windows=windows,
+            coverage=(last.covered - first.covered) / windows if windows else None,
+            drifting=any(reading.drifting for reading in readings[1:]),
+        )
+
+
+def stretches(readings: Sequence[Reading], most: int = 120) -> list[Stretch]:
+    step = max(1, -(-(len(readings) - 1) // most))
+    return [Stretch.over(readings[start : start + step + 1]) for start in range(0, len(readings) - 1, step)]
