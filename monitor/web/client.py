@@ -42,7 +42,9 @@ def _client() -> httpx.Client:
     return httpx.Client(timeout=TIMEOUT, limits=httpx.Limits(keepalive_expiry=2))
 
 
-def _call(method: str, url: str, path: str, headers: dict[str, str], query: dict[str, Any]) -> tuple[Any, httpx.Headers]:
+def _call(
+    method: str, url: str, path: str, headers: dict[str, str], query: dict[str, Any]
+) -> tuple[Any, httpx.Headers]:
     base = url if "://" in url else f"http://{url}"
     if not re.fullmatch(r"https?://([^/@]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/.*)?", base):
         raise InputError(f'"{url}" is not an address; write it as in http://127.0.0.1:8000')

@@ -98,11 +98,14 @@ class OfflineReport:
         chosen += [firing for firing, _ in self._searched.values()]
         chosen += [firing for each in self._changes.values() for firing in each]
         firings = {firing.event.id: firing for firing in chosen}
+        studied = {name: self._study(firing, rank < STUDIED_PAGES) for rank, (name, firing) in enumerate(firings.items())}
         events = {kind: [asdict(event) for event in reversed(kept)] for kind, kept in self._latest.items()}
         events = defaultdict(list, events | {"explanation": [asdict(each) for _, each in self._searched.values()]})
-        decided = [asdict(firing.event) for firing in firings.values()]
-        others = [event for kind in events for event in events[kind] if kind != "decision" and event["id"] not in firings]
-        listed = sorted([*decided, *others], key=lambda event: event["time"] or 0, reverse=True)
+        decided = {name: values["event"] | {"explanation": values["explanation"]} for name, values in studied.items()}
+        others = [
+            event for kind in events for event in events[kind] if kind != "decision" and event["id"] not in firings
+        ]
+        listed = sorted([*decided.values(), *others], key=lambda event: event["time"] or 0, reverse=True)
         paged = [event for event in others if event["type"] in ALERT_TYPES and not has_window(event)]
         scene = Scene(
             engine.baseline,
@@ -113,7 +116,7 @@ class OfflineReport:
             past_drifts=self._counts["drift"],
         )
         overview = {
-            "decisions": events["decision"][: views.DECISIONS_SHOWN],
+            "decisions": [decided[firing.event.id] for firing in reversed(self._newest)],
             "alerts": [event for kind in ALERT_TYPES for event in events[kind][: views.ALERTS_SHOWN]],
         }
         episodes = {"drifts": events["drift"], "cleared": events["drift_cleared"], "suspects": events["suspect"]}
@@ -123,8 +126,7 @@ class OfflineReport:
             ("library", views.section("library", scene, {})),
             ("drift", views.section("episodes", scene, episodes)),
         ]
-        for rank, firing in enumerate(firings.values()):
-            sections.append((section_id(firing.event.id), self._decision(scene, firing, rank < STUDIED_PAGES)))
+        sections += [(section_id(name), views.section("decision", scene, values)) for name, values in studied.items()]
         sections += [(section_id(event["id"]), self._other(scene, event, events["drift_cleared"])) for event in paged]
         write_atomically(path, views.offline_file(scene, self._source, sections).encode())
 
@@ -145,8 +147,9 @@ class OfflineReport:
         decisions = [at for at, event in enumerate(firings.events) if event.type == "decision"]
         self._newest += [firings[at] for at in decisions[-views.DECISIONS_SHOWN :]]
 
-    def _decision(self, scene: Scene, firing: Firing, is_studied: bool) -> Markup:
-        baseline, is_full = scene.baseline, studies.firing_is_full(firing)
+    def _study(self, firing: Firing, is_studied: bool) -> dict[str, Any]:
+        """What its page shows."""
+        baseline, is_full = self._engine.baseline, studies.firing_is_full(firing)
         searched = self._searched.get(firing.event.id)
         explanation = searched[1] if searched else studies.without_search(baseline, firing)
         values: dict[str, Any] = {"event": asdict(firing.event), "raw": firing.window if is_full else None}
@@ -155,7 +158,7 @@ class OfflineReport:
             explanation = explanation or (search.result and search.result[0])
         if is_full and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
-        return views.section("decision", scene, values | {"explanation": explanation and asdict(explanation)})
+        return values | {"explanation": explanation and asdict(explanation)}
 
     def _other(self, scene: Scene, event: dict[str, Any], ends: list[dict[str, Any]]) -> Markup:
         if event["type"] != "drift":
@@ -164,6 +167,8 @@ class OfflineReport:
         values = {
             "event": event,
             "cleared": next((end for end in ends if end["drift_id"] == event["id"]), None),
-            "shifts": Finished(shifts(scene.baseline, drifted, event)) if drifted is not None and len(drifted) else None,
+            "shifts": Finished(shifts(scene.baseline, drifted, event))
+            if drifted is not None and len(drifted)
+            else None,
         }
         return views.section("drift", scene, values)

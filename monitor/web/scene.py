@@ -59,7 +59,8 @@ class Scene:
         return [
             anchor.id
             for anchor in self.status.anchors
-            if anchor.live_matches >= LEAST_MATCHES and (anchor.live_precision or 0) < anchor.precision_lower - SHORTFALL
+            if anchor.live_matches >= LEAST_MATCHES
+            and (anchor.live_precision or 0) < anchor.precision_lower - SHORTFALL
         ]
 
     @cached_property
@@ -99,6 +100,10 @@ class Scene:
 
 def section_id(event_id: str) -> str:
     return "event-" + hashlib.sha256(event_id.encode()).hexdigest()[:12]
+
+
+def explanation_id(decision_id: str) -> str:
+    return "explanation:" + decision_id.removeprefix("decision:")
 
 
 def subject_of(event: Mapping[str, Any]) -> str:

@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stlwatch.explainer.anchors.explanation import Explanation, certified, too_short
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.scoring import score_rule
@@ -23,11 +25,11 @@ def without_search(baseline: Baseline, firing: Firing) -> Explanation | None:
     if not firing_is_full(firing):
         return too_short(event.decision, system.window)
     cited = next((anchor for anchor in baseline.anchors if anchor.id == event.anchor), None)
-    return cited and certified(cited, "known", system.with_derived(firing.window), system.all_signals)
+    return certified(cited, "known", system.with_derived(firing.window), system.all_signals) if cited else None
 
 
 def firing_is_full(firing: Firing) -> bool:
-    return bool((firing.window == firing.window).all())
+    return not np.isnan(firing.window).any()
 
 
 def search_afresh(baseline: Baseline, settings: SearchSettings, firing: Firing) -> tuple[Explanation, Dag | None]:

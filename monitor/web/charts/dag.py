@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from stlwatch.explainer.anchors.search import Node, Search
 
-BOX_HEIGHT, ROW, GAP, LETTER = 40, 48, 36, 6.7
+LINE, PADDING, GAP, LETTER = 14, 26, 36, 6.7
 ROOT_WIDTH = 150
 LONGEST_LABEL = 48
 
@@ -15,8 +15,8 @@ class Box:
     x: float
     y: float
     width: float
-    label: str
-    """The term that it adds."""
+    height: float
+    lines: list[str]
     formula: str
     visits: int
     precision: float
@@ -40,16 +40,18 @@ def dag_of(search: Search) -> Dag:
 
     places, best = _layout(search), max(search.steps, key=lambda step: step.reward)
     terms = {node: [str(term.rounded()) for term in search.quest.pool.terms(node.literals)] for node in places}
-    labels = {node: own[-1] if own else "no condition" for node, own in terms.items()}
-    width = max(ROOT_WIDTH, round(20 + LETTER * min(LONGEST_LABEL, max(map(len, labels.values())))))
+    lines = {node: [_shortened(term) for term in own] or ["no condition"] for node, own in terms.items()}
+    width = max(ROOT_WIDTH, round(20 + LETTER * max(len(line) for own in lines.values() for line in own)))
+    tallest = PADDING + LINE * max(map(len, lines.values()))
 
     def box(node: Node) -> Box:
-        (depth, row), text = places[node], labels[node]
+        (depth, row), height = places[node], PADDING + LINE * len(lines[node])
         return Box(
             x=1 + (ROOT_WIDTH + GAP + (depth - 1) * (width + GAP) if depth else 0),
-            y=round(1 + row * ROW, 1),
+            y=round(1 + row * (tallest + 6) + (tallest - height) / 2, 1),
             width=width if depth else ROOT_WIDTH,
-            label=text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…",
+            height=height,
+            lines=lines[node],
             formula=" and ".join(terms[node]) or "true",
             visits=node.visits,
             precision=node.precision,
@@ -61,7 +63,7 @@ def dag_of(search: Search) -> Dag:
     edges = [(_curve(boxes[parent], boxes[child]), (parent, child) in pairwise(best.path)) for parent, child in taken]
     return Dag(
         width=max(each.x + each.width for each in boxes.values()) + 1,
-        height=max(each.y for each in boxes.values()) + BOX_HEIGHT + 1,
+        height=max(each.y + each.height for each in boxes.values()) + 1,
         boxes=list(boxes.values()),
         edges=sorted(edges, key=lambda edge: edge[1]),
         roll_outs=len(search.steps),
@@ -71,5 +73,9 @@ def dag_of(search: Search) -> Dag:
 
 def _curve(parent: Box, child: Box) -> str:
     left, middle = parent.x + parent.width, child.x - GAP / 2
-    start, end = parent.y + BOX_HEIGHT / 2, child.y + BOX_HEIGHT / 2
+    start, end = parent.y + parent.height / 2, child.y + child.height / 2
     return f"M{left:g} {start:g}C{middle:g} {start:g} {middle:g} {end:g} {child.x:g} {end:g}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"

@@ -69,7 +69,8 @@ def window_panels(
         values, is_derived = window[:, column].tolist(), column >= len(system.signals)
         own = [(at, term) for at, term in enumerate(terms) if term.signal == signal.name]
         y = Scale.around([*values, *(term.threshold for _, term in own)])
-        shares = [row[column] for row in weights] if weights and not is_derived else None
+        # Less than this is rounding error.
+        shares = [row[column] * (abs(row[column]) > 1e-9 * strongest) + 0.0 for row in weights] if weights and not is_derived else None
         cells = [
             Cell(x(-ago), y(value), value, ago, *((shares[at], shares[at] / strongest) if shares else (None, 0.0)))
             for at, (ago, value) in enumerate(zip(range(length - 1, -1, -1), values, strict=True))
@@ -87,5 +88,7 @@ def window_panels(
             for at, term in own
         ]
         path = line((cell.x, cell.y) for cell in cells)
-        panels.append(Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, sum(shares) if shares else None))
+        panels.append(
+            Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, sum(shares) if shares else None)
+        )
     return panels

@@ -18,7 +18,7 @@ from stlwatch.monitor.web.desk import Desk
 from stlwatch.monitor.web.jobs import Job, NotFound, status_code
 from stlwatch.monitor.web.routes.events import Before, Wanted
 from stlwatch.monitor.web.routes.operation import Minutes
-from stlwatch.monitor.web.scene import ALERT_TYPES, Pulse, Scene, has_window, subject_of
+from stlwatch.monitor.web.scene import ALERT_TYPES, Pulse, Scene, explanation_id, has_window, subject_of
 from stlwatch.monitor.web.timeline import Stretch
 
 ROWS = 50
@@ -34,12 +34,15 @@ class Pages:
     async def overview(self, minutes: Minutes = 10) -> Response:
         alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=views.ALERTS_SHOWN)]
         decisions = await self._events(type="decision", limit=views.DECISIONS_SHOWN)
-        return await self._show("overview", await self._scene(minutes), decisions=decisions, alerts=alerts, span=minutes)
+        return await self._show(
+            "overview", await self._scene(minutes), decisions=decisions, alerts=alerts, span=minutes
+        )
 
     async def events(self, request: Request, wanted: Wanted, before: Before = None) -> Response:
         page = await self._station.page(replace(wanted, before=before, limit=ROWS))
         asked = {name: value for name, value in request.query_params.items() if value and name != "before"}
-        return await self._show("events", events=page.events(), asked=asked, older=page.before, is_newest=not before)
+        events = await self._explained(page.events())
+        return await self._show("events", events=events, asked=asked, older=page.before, is_newest=not before)
 
     async def library(self, rule: str = "", decision: str = "", previous: str = "") -> Response:
         job = self._desk.score(rule, decision, previous) if rule else None
@@ -53,8 +56,8 @@ class Pages:
 
     async def event(self, id: str = "", method: str = "") -> Response:
         event = await self._desk.event(id)
-        if subject_of(event) != event["id"]:
-            event = await self._station.read(Journal.event, subject_of(event)) or event
+        subject = await self._station.read(Journal.event, subject_of(event))
+        event = subject or event
         if has_window(event):
             return await self._decision(event, method)
         return await self._drift(event) if event["type"] == "drift" else await self._show("other", event=event)
@@ -70,8 +73,7 @@ class Pages:
         desk = self._desk
         firing = await desk.firing(event["id"])
         at_once = await asyncio.to_thread(studies.without_search, desk.baseline, firing)
-        explanation_id = "explanation:" + event["id"].removeprefix("decision:")
-        known = await self._station.read(Journal.event, explanation_id) or (at_once and asdict(at_once))
+        known = await self._station.read(Journal.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
         is_full = studies.firing_is_full(firing)
         explaining = None if known else desk.explanation(firing)
         attribution = desk.attribution(firing, method) if method and is_full else None
@@ -104,7 +106,18 @@ class Pages:
         return await self._show("drift", event=event, cleared=cleared, shifts=shifts)
 
     async def _events(self, **wanted: Any) -> list[dict[str, Any]]:
-        return (await self._station.page(EventFilter(**wanted))).events()
+        return await self._explained((await self._station.page(EventFilter(**wanted))).events())
+
+    async def _explained(self, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each decision that cites no anchor gains its stored explanation, if it has one."""
+
+        def look_up(journal: Journal) -> None:
+            for event in uncited:
+                event["explanation"] = journal.event(explanation_id(event["id"]))
+
+        if uncited := [event for event in events if event["type"] == "decision" and not event["anchor"]]:
+            await self._station.read(look_up)
+        return events
 
     async def _scene(self, minutes: float = 0) -> Scene:
         desk, station = self._desk, self._station
@@ -148,13 +161,10 @@ def routes(desk: Desk) -> APIRouter:
 
     router = APIRouter(include_in_schema=False, route_class=PageRoute)
     # All at one depth, with relative links, so that a proxy may put them under any path.
-    for path, page in {
-        "/": pages.overview,
-        "/events": pages.events,
-        "/library": pages.library,
-        "/drift": pages.episodes,
-        "/event": pages.event,
-        "/docs": pages.docs,
-    }.items():
-        router.add_api_route(path, page)
+    router.add_api_route("/", pages.overview)
+    router.add_api_route("/events", pages.events)
+    router.add_api_route("/library", pages.library)
+    router.add_api_route("/drift", pages.episodes)
+    router.add_api_route("/event", pages.event)
+    router.add_api_route("/docs", pages.docs)
     return router
