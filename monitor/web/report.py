@@ -98,7 +98,9 @@ class OfflineReport:
         chosen += [firing for firing, _ in self._searched.values()]
         chosen += [firing for each in self._changes.values() for firing in each]
         firings = {firing.event.id: firing for firing in chosen}
-        studied = {name: self._study(firing, rank < STUDIED_PAGES) for rank, (name, firing) in enumerate(firings.items())}
+        studied = {
+            name: self._study(firing, rank < STUDIED_PAGES) for rank, (name, firing) in enumerate(firings.items())
+        }
         events = {kind: [asdict(event) for event in reversed(kept)] for kind, kept in self._latest.items()}
         events = defaultdict(list, events | {"explanation": [asdict(each) for _, each in self._searched.values()]})
         decided = {name: values["event"] | {"explanation": values["explanation"]} for name, values in studied.items()}
@@ -153,10 +155,11 @@ class OfflineReport:
         searched = self._searched.get(firing.event.id)
         explanation = searched[1] if searched else studies.without_search(baseline, firing)
         values: dict[str, Any] = {"event": asdict(firing.event), "raw": firing.window if is_full else None}
-        if is_full and (is_studied or not explanation):
+        can_study = is_full and baseline.manifest.samples > 0
+        if can_study and (is_studied or not explanation):
             values["search"] = search = Finished.of(studies.search_afresh, baseline, self._settings, firing)
             explanation = explanation or (search.result and search.result[0])
-        if is_full and is_studied and (methods := methods_for(baseline.system)):
+        if can_study and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}
 

@@ -13,7 +13,8 @@ from stlwatch.simulators.system import System
 
 WAVE = 150
 """Streams, one starting each period."""
-FAULTY_WAVES = (False, False, False, True, True, False, False, False)
+FAULTY_WAVES = (False,) * 3 + (True,) * 2 + (False,) * 15
+"""An episode takes some waves to end."""
 PERIODS_A_STEP = 5
 SECONDS_A_STEP = 0.5
 SECONDS_TO_FAULT = FAULTY_WAVES.index(True) * WAVE / PERIODS_A_STEP * SECONDS_A_STEP

@@ -70,7 +70,11 @@ def window_panels(
         own = [(at, term) for at, term in enumerate(terms) if term.signal == signal.name]
         y = Scale.around([*values, *(term.threshold for _, term in own)])
         # Less than this is rounding error.
-        shares = [row[column] * (abs(row[column]) > 1e-9 * strongest) + 0.0 for row in weights] if weights and not is_derived else None
+        shares = (
+            [row[column] * (abs(row[column]) > 1e-9 * strongest) + 0.0 for row in weights]
+            if weights and not is_derived
+            else None
+        )
         cells = [
             Cell(x(-ago), y(value), value, ago, *((shares[at], shares[at] / strongest) if shares else (None, 0.0)))
             for at, (ago, value) in enumerate(zip(range(length - 1, -1, -1), values, strict=True))
