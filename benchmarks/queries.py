@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 EVENTS = 1_000_000
 STREAMS = 2000
@@ -35,17 +35,17 @@ QUERIES = {
 }
 
 
-def ask(port, seconds, pause):
+def ask(port, seconds, pause, names):
     """Each query in turn, for so long. Returns each one's milliseconds."""
-    connection, found = http.client.HTTPConnection("127.0.0.1", port), {name: [] for name in QUERIES}
+    connection, found = http.client.HTTPConnection("127.0.0.1", port), {name: [] for name in names}
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline:
-        for name, path in QUERIES.items():
+        for name in names:
             began = time.perf_counter()
-            connection.request("GET", path)
+            connection.request("GET", QUERIES[name])
             (reply := connection.getresponse()).read()
             found[name].append(1000 * (time.perf_counter() - began))
-            assert reply.status == 200, path
+            assert reply.status == 200, name
             time.sleep(pause)
     return found
 
@@ -97,12 +97,16 @@ async def main():
         station.open(Path(folder))
         fill(station.state.journal, Engine(baseline).feed(fleet).events)
 
-        def asking(seconds, pause):
-            return asyncio.wrap_future(clients.submit(ask, listener.getsockname()[1], seconds, pause))
+        def asking(seconds, pause, names=tuple(QUERIES)):
+            return asyncio.wrap_future(clients.submit(ask, listener.getsockname()[1], seconds, pause, names))
 
         async with answering(station, listener, None):
             await asking(0.1, 0)
-            idle = await asking(SECONDS, 0)
+            idle, cpu = {}, {}
+            for name in QUERIES:
+                began = time.process_time()
+                idle |= await asking(0.5, 0, [name])
+                cpu[name] = 1000 * (time.process_time() - began) / len(idle[name])
             paced, kept_up = await asyncio.gather(
                 asking(3 * SECONDS, 0.02), consume(station, fleet, laps, PACE, 3 * SECONDS)
             )
@@ -112,10 +116,10 @@ async def main():
                 busy, beside = await asyncio.gather(asking(SECONDS, 0.02), consume(station, fleet, laps, 1e9, SECONDS))
                 rounds.append((alone, beside, busy))
 
-    header("Page", "Idle, median ms", f"At {PACE:,} samples/s", "Its 90th percentile", "Flat out, median")
+    header("Page, in ms", "CPU", "Idle, median", f"At {PACE:,} samples/s", "Its worst", "Flat out, median")
     for name in QUERIES:
         flat_out = [each for *_, busy in rounds for each in busy[name]]
-        figures = median(idle[name]), median(paced[name]), quantiles(paced[name], n=10)[-1], median(flat_out)
+        figures = cpu[name], median(idle[name]), median(paced[name]), max(paced[name]), median(flat_out)
         row(name, *(f"{figure:.1f}" for figure in figures))
     header("Consumption", "Samples/s", "Longest batch, ms")
     row("paced, with queries", f"{kept_up[0]:,.0f}", f"{kept_up[1]:.0f}")
