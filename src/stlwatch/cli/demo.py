@@ -89,6 +89,7 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
 
     from stlwatch.monitor.adapters.journal import Retention
     from stlwatch.monitor.core.engine import Engine
+    from stlwatch.monitor.logs import start_logging
     from stlwatch.monitor.station import Station, StationSettings
     from stlwatch.monitor.web import server, showcase
 
@@ -112,6 +113,7 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
             )
             if browser and sys.stdout.isatty() and _has_display():
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            start_logging("text")
             asyncio.run(until_signalled())
 
 
