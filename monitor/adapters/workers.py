@@ -35,9 +35,9 @@ class Workers:
     def submit(self, firing: Firing) -> Future[Explanation]:
         return self._submit(_explain, firing)
 
-    def study(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    async def study(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Calls `work(baseline, *arguments)` in a worker."""
-        return self._submit(_study, work, *arguments)
+        return await outcome_of(self._submit(_study, work, *arguments))
 
     def warm_up(self) -> None:
         for _ in range(self.count):
@@ -57,6 +57,13 @@ class Workers:
     def _new_pool(self) -> ProcessPoolExecutor:
         # Not forked: onnxruntime and the event loop have threads.
         return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start, self._setup)
+
+
+async def outcome_of(work: Future[Result]) -> Result:
+    """The work is never cancelled, only left to end: a pool that breaks trips over a cancelled future."""
+    awaited = asyncio.wrap_future(work)
+    awaited.add_done_callback(asyncio.Future.exception)
+    return await asyncio.shield(awaited)
 
 
 async def in_own_process(work: Callable[..., object], *arguments: object) -> None:

@@ -96,10 +96,7 @@ class Desk:
         return *parts, self.station.state.run.baseline
 
     def _study(self, key: tuple[object, ...], work: Callable[..., Any], *arguments: Any) -> Job:
-        async def run() -> Any:
-            return await asyncio.wrap_future(self._current_worker().study(work, *arguments))
-
-        return self.jobs.start(self._key(*key), run)
+        return self.jobs.start(self._key(*key), lambda: self._current_worker().study(work, *arguments))
 
     def _current_worker(self) -> Workers:
         state = self.station.state

@@ -28,7 +28,8 @@ EVENTS_OF_A_TYPE = 100
 SEARCHED_PAGES = 100
 PAGES_OF_A_CHANGE = 2
 CHANGE_PAGES = 60
-STUDIED_PAGES = 24
+REFUSED_PAGES = 10
+STUDIED_PAGES = 30
 """So many decisions get their search and attribution, which take a while."""
 
 
@@ -58,6 +59,7 @@ class OfflineReport:
         self._searched: dict[str, tuple[Firing, Explained]] = {}
         self._changes: defaultdict[tuple[str, str, str], list[Firing]] = defaultdict(list)
         self._newest: deque[Firing] = deque(maxlen=views.DECISIONS_SHOWN)
+        self._refused: deque[Firing] = deque(maxlen=REFUSED_PAGES)
         self._drifted: dict[str, Floats] = {}
 
     def watch(self, pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[Batch, float]]:
@@ -94,7 +96,7 @@ class OfflineReport:
     def write(self, path: Path) -> None:
         engine = self._engine
         # The order in which they get a search and an attribution.
-        chosen = [*reversed(self._newest), *(each[0] for each in self._changes.values())]
+        chosen = [*reversed(self._refused), *reversed(self._newest), *(each[0] for each in self._changes.values())]
         chosen += [firing for firing, _ in self._searched.values()]
         chosen += [firing for each in self._changes.values() for firing in each]
         firings = {firing.event.id: firing for firing in chosen}
@@ -146,8 +148,9 @@ class OfflineReport:
             has_room = change in self._changes or len(self._changes) < CHANGE_PAGES
             if has_room and len(self._changes.get(change, ())) < PAGES_OF_A_CHANGE and firings.full[at]:
                 self._changes[change].append(firings[at])
-        decisions = [at for at, event in enumerate(firings.events) if event.type == "decision"]
-        self._newest += [firings[at] for at in decisions[-views.DECISIONS_SHOWN :]]
+        for kind, kept in (("decision", self._newest), ("violation", self._refused)):
+            places = deque((at for at, event in enumerate(firings.events) if event.type == kind), kept.maxlen)
+            kept += [firings[at] for at in places]
 
     def _study(self, firing: Firing, is_studied: bool) -> dict[str, Any]:
         """What its page shows."""

@@ -1,5 +1,6 @@
 import contextlib
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from stlwatch.monitor.web import desk
 from stlwatch.monitor.web.charts.encounter import encounter
 from stlwatch.monitor.web.charts.scale import Scale
 from stlwatch.monitor.web.report import OfflineReport
-from stlwatch.monitor.web.scene import Pulse, Scene
+from stlwatch.monitor.web.scene import Pulse, Scene, section_id
 from stlwatch.monitor.web.timeline import Reading, stretches
+from stlwatch.simulators.system import Guard
 from support import TERM, fleet_batch
 from watching import browsing, feed, fits_a_phone, stationed
 
@@ -84,7 +86,9 @@ async def assert_the_band_holds_its_samples(band):
     assert any(inside) if operator == "once" else all(inside)
 
 
-async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars, tmp_path):
+async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars, tmp_path, monkeypatch):
+    monkeypatch.setattr("stlwatch.monitor.web.report.CHANGE_PAGES", 1)
+    monkeypatch.setattr("stlwatch.monitor.web.views.DECISIONS_SHOWN", 2)
     batch = fleet_batch(cars.system, streams=260, fault=next(iter(cars.system.faults)), fault_from_stream=200)
     settings, engine = cars.manifest.settings, Engine(cars)
     offline, events = OfflineReport(engine, settings, "cars.jsonl"), []
@@ -111,6 +115,34 @@ async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars
         links = await page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
         ids = await page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
         assert set(links) <= set(ids) and len(ids) == len(set(ids))
+
+
+async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report(cars, tmp_path):
+    def judge(raw, previous, decisions):
+        return (decisions == 2).astype(np.int64), np.full(len(raw), 2, np.uint64)
+
+    checks = {"requirements": {"slow": "speed < 70"}, "model_ranges": {"speed": (0, 50)}}
+    system = replace(cars.system, guard=Guard("never third", ("safe", "violation"), judge), **checks)
+    baseline, batch = replace(cars, system=system), fleet_batch(system, with_decisions=True, streams=20)
+    batch = replace(batch, reported=np.where(batch.streams == 3, 0, batch.reported), problems={500: "no value"})
+    async with stationed(baseline, tmp_path) as (station, client):
+        events = await feed(station, batch)
+        examples = {(event.type, getattr(event, "requirement", None)): event for event in events}
+        assert len(examples) == 6
+        pages = {key: await client.get("/event", params={"id": event.id}) for key, event in examples.items()}
+        assert all(page.is_success for page in pages.values())
+        assert "The window" in pages["violation", "never third"].text
+        assert "The window" not in pages["violation", "slow"].text
+        assert "out of range: speed" in (await client.get("/events?type=decision")).text
+        failing = np.count_nonzero(np.delete(batch.values[:, 1], 500) >= 70)
+        assert f'{{requirement="slow",verdict="fails"}} {failing}.0' in (await client.get("/metrics")).text
+        assert "Violations" in (await client.get("/")).text
+
+    offline = OfflineReport(engine := Engine(baseline), cars.manifest.settings.model_copy(update={"budget": 1}), "a")
+    offline.add(engine.feed(batch))
+    offline.write(file := tmp_path / "report.html")
+    violations = [event for event in events if event.type == "violation"][-5:]
+    assert all(f'id="{section_id(event.id)}"' in file.read_text() for event in violations)
 
 
 @pytest.mark.parametrize(
