@@ -49,7 +49,9 @@ def query(
     limit: Annotated[int, Option(min=1, max=10_000_000, help="How many.")] = 20,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing new events, oldest first.")] = False,
     explain: Annotated[str | None, Option(metavar="ID", help="Instead, explain this decision.")] = None,
-    attribute: Annotated[str | None, Option(metavar="METHOD", help="With --explain: shap or lime weights.")] = None,
+    attribute: Annotated[
+        str | None, Option(metavar="METHOD", help="With --explain: weights, as by shap or lime.")
+    ] = None,
     score: Annotated[str | None, Option(metavar="RULE", help="Instead, score this rule for --decision.")] = None,
     previous: Annotated[str | None, Option(help="With --score: only after this decision.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON; with --follow, JSON Lines.")] = False,
