@@ -19,6 +19,7 @@ from stlwatch.monitor.core.status import Status
 from stlwatch.monitor.station import Station
 from stlwatch.monitor.web import studies
 from stlwatch.monitor.web.jobs import Job, Jobs, NotFound
+from stlwatch.monitor.web.shelf import Shelf
 from stlwatch.monitor.web.timeline import Reading
 
 READING_SECONDS = 2.0
@@ -29,7 +30,7 @@ WORKER_IDLE_SECONDS = 900.0
 class Desk:
     def __init__(self, station: Station) -> None:
         self.station, self.jobs, self.is_closed = station, Jobs(), False
-        self.last_sample_at = time.time()
+        self.shelf, self.last_sample_at = Shelf(station), time.time()
         self._readings: deque[Reading] = deque(maxlen=int(60 * MINUTES_KEPT / READING_SECONDS) + 1)
         self._worker: Workers | None = None
         self._worker_baseline, self._worker_used = "", 0.0
@@ -64,13 +65,15 @@ class Desk:
         return list(islice(reversed(self._readings), int(60 * minutes / READING_SECONDS) + 1))[::-1]
 
     async def event(self, event_id: str) -> dict[str, Any]:
-        if event := await self.station.read(Journal.event, event_id):
+        await self.shelf.settled()
+        if event := await self.shelf.read(Journal.event, event_id):
             return event
         raise NotFound(f'no stored event has the id "{event_id}"; it may have expired, or be on another instance')
 
     async def firing(self, decision_id: str) -> Firing:
+        await self.shelf.settled()
         try:
-            return await self.station.read(Journal.firing, decision_id, len(self.baseline.system.signals))
+            return await self.shelf.read(Journal.firing, decision_id, len(self.baseline.system.signals))
         except InputError as error:
             raise NotFound(str(error)) from error
 

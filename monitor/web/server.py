@@ -45,3 +45,4 @@ async def answering(station: Station, listener: socket.socket, token: str | None
     finally:
         server.should_exit = True
         await task
+        app.state.desk.shelf.close()

@@ -1,8 +1,10 @@
 import asyncio
 import json
 import random
+import threading
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -78,6 +80,22 @@ async def test_a_client_pages_by_link_and_follows_from_where_it_was(cars, tmp_pa
         cursors, ids = await following
         assert ids == later[:10] and int(cursors[0]) > int(newest)
         assert (await followed(3, headers={"Last-Event-ID": cursors[4]}))[1] == later[5:8]
+
+
+async def test_a_page_waits_for_a_slow_disk_only_until_more_samples_come(cars, tmp_path, monkeypatch):
+    disk, append = threading.Event(), Journal.append
+    async with stationed(cars, tmp_path) as (station, client):
+        stored = [e for e in await feed(station, fleet_batch(cars.system, streams=2)) if e.type == "decision"]
+        monkeypatch.setattr(Journal, "append", lambda *arguments: disk.wait(120) and append(*arguments))
+        queued = await station.feed(lambda: fleet_batch(cars.system, streams=3))
+        asking = asyncio.create_task(client.events("decision"))
+        while not (await asyncio.wait([asking], timeout=0.05))[0]:
+            queued += await station.feed(partial(fleet_batch, cars.system, streams=1, seed=len(queued)))
+        assert len(asking.result()) == len(stored)
+        asking = asyncio.create_task(client.events("decision"))
+        assert (await client.get("/")).is_success and not asking.done()
+        disk.set()
+        assert (await asking)[0]["id"] == [event.id for event in queued if event.type == "decision"][-1]
 
 
 async def test_a_job_explains_and_a_rule_is_scored_as_the_commands_do(cars, tmp_path, cli):

@@ -29,7 +29,7 @@ SHIFT_SECONDS = 15
 
 class Pages:
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._station = desk, desk.station
+        self._desk, self._station, self._shelf = desk, desk.station, desk.shelf
 
     async def overview(self, minutes: Minutes = 10) -> Response:
         alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=views.ALERTS_SHOWN)]
@@ -39,7 +39,7 @@ class Pages:
         )
 
     async def events(self, request: Request, wanted: Wanted, before: Before = None) -> Response:
-        page = await self._station.page(replace(wanted, before=before, limit=ROWS))
+        page = await self._shelf.page(replace(wanted, before=before, limit=ROWS))
         asked = {name: value for name, value in request.query_params.items() if value and name != "before"}
         events = await self._explained(page.events())
         return await self._show("events", events=events, asked=asked, older=page.before, is_newest=not before)
@@ -56,7 +56,7 @@ class Pages:
 
     async def event(self, id: str = "", method: str = "") -> Response:
         event = await self._desk.event(id)
-        subject = await self._station.read(Journal.event, subject_of(event))
+        subject = await self._shelf.read(Journal.event, subject_of(event))
         event = subject or event
         if has_window(event):
             return await self._decision(event, method)
@@ -73,7 +73,7 @@ class Pages:
         desk = self._desk
         firing = await desk.firing(event["id"])
         at_once = await asyncio.to_thread(studies.without_search, desk.baseline, firing)
-        known = await self._station.read(Journal.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
+        known = await self._shelf.read(Journal.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
         is_full = studies.firing_is_full(firing)
         explaining = None if known else desk.explanation(firing)
         attribution = desk.attribution(firing, method) if method and is_full else None
@@ -102,11 +102,11 @@ class Pages:
         if kept and kept.id == event["id"]:
             version = int(time.monotonic() // SHIFT_SECONDS)
             await _briefly(shifts := self._desk.shifts(event, version))
-        cleared = await station.read(Journal.event, f"cleared:{event['id']}")
+        cleared = await self._shelf.read(Journal.event, f"cleared:{event['id']}")
         return await self._show("drift", event=event, cleared=cleared, shifts=shifts)
 
     async def _events(self, **wanted: Any) -> list[dict[str, Any]]:
-        return await self._explained((await self._station.page(EventFilter(**wanted))).events())
+        return await self._explained((await self._shelf.page(EventFilter(**wanted))).events())
 
     async def _explained(self, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Each decision that cites no anchor gains its stored explanation, if it has one."""
@@ -116,7 +116,7 @@ class Pages:
                 event["explanation"] = journal.event(explanation_id(event["id"]))
 
         if uncited := [event for event in events if event["type"] == "decision" and not event["anchor"]]:
-            await self._station.read(look_up)
+            await self._shelf.read(look_up)
         return events
 
     async def _scene(self, minutes: float = 0) -> Scene:

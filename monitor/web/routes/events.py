@@ -62,7 +62,8 @@ def routes(desk: Desk) -> APIRouter:
         limit: Annotated[int, Query(ge=0, description=f"A page holds at most {MOST_EVENTS:,}.")] = 100,
     ) -> Any:
         """A page of events, newest first. With `after`, they come oldest first."""
-        page = await station.page(replace(wanted, before=before, after=after, limit=min(limit, MOST_EVENTS)))
+        await desk.shelf.settled()
+        page = await desk.shelf.page(replace(wanted, before=before, after=after, limit=min(limit, MOST_EVENTS)))
         headers, onward = {AFTER_HEADER: str(page.after)}, {}
         if page.before:
             headers[BEFORE_HEADER], onward = str(page.before), {"before": page.before}
@@ -85,7 +86,7 @@ def routes(desk: Desk) -> APIRouter:
             raise Busy(f"{MOST_FOLLOWERS} clients are following already; poll /api/events with `after` instead")
         cursor = after if last_event_id is None else last_event_id
         if cursor is None:
-            cursor = (await station.page(EventFilter(limit=0))).after
+            cursor = (await desk.shelf.page(EventFilter(limit=0))).after
         messages = stream(replace(wanted, after=cursor, limit=MOST_EVENTS))
         return StreamingResponse(messages, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
 
@@ -94,7 +95,7 @@ def routes(desk: Desk) -> APIRouter:
         followers, spoke_at = followers + 1, -KEEP_ALIVE_SECONDS
         try:
             while not desk.is_closed:
-                page = await station.page(wanted)
+                page = await desk.shelf.page(wanted)
                 if page.cursors or time.monotonic() - spoke_at >= KEEP_ALIVE_SECONDS:
                     pairs = zip(page.cursors, page.bodies, strict=True)
                     yield "".join(f"id: {cursor}\ndata: {body}\n\n" for cursor, body in pairs) or ": waiting\n\n"
