@@ -56,6 +56,8 @@ class Session:
         self._between_batches = asyncio.Lock()
         """Never held while polling, which waits for a rebalance to end."""
         self._saving: asyncio.Task[None] | None = None
+        self._handing_on: asyncio.Task[None] | None = None
+        self._has_ended = False
         self._pointers: dict[int, Pointer] = {}
         self._handed_at, self._handoff_gap = 0.0, 0.0
 
@@ -73,8 +75,9 @@ class Session:
             async with asyncio.timeout_at(deadline):
                 await self._checkpoint_in_full()
         finally:
-            if self._saving:
-                self._saving.cancel()
+            self._has_ended = True
+            for unfinished in filter(None, (self._saving, self._handing_on)):
+                unfinished.cancel()
 
     async def _consume(self) -> None:
         source, station = self._source, self._station
@@ -129,6 +132,12 @@ class Session:
             await self._start_checkpoint(must_hand_off=True)
 
     async def _before_rebalance(self) -> None:
+        """aiokafka cannot leave the group while this runs, or if it is cancelled. So the work is a task of its own."""
+        if not self._has_ended:
+            self._handing_on = asyncio.create_task(self._hand_on())
+            await asyncio.wait([self._handing_on])
+
+    async def _hand_on(self) -> None:
         async with self._between_batches:
             if self._source.positioned:
                 # A failure stays in `_saving`, where the main loop finds it.

@@ -129,6 +129,9 @@ async def test_a_topic_made_anew_is_read_from_its_start(cars, topic):
         async with topic.cluster().admin() as admin:
             await admin.delete_topics([topic.name])
         await client.until_unready("waiting for the topic")
+        async with topic.cluster().admin() as admin:
+            (described,) = await admin.describe_consumer_groups([topic.group])
+            assert not described.to_object()["groups"][0]["members"], "a member left behind holds up the group"
         await topic.publish(records(cars.system, streams=5, seed=1))
         await client.until_samples(1500)
 
