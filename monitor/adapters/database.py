@@ -13,7 +13,7 @@ BLOCK = 2048
 
 SUMMARISE = f"""
     INSERT INTO spans SELECT type, coalesce(decision, ''), seq / {BLOCK}, count(*), min(time), max(time)
-    FROM events WHERE {{}} GROUP BY 1, 2, 3
+    FROM events WHERE {{}} GROUP BY +type, 2, 3 -- Without the plus, SQLite scans the whole index of types.
     ON CONFLICT DO UPDATE SET
         count = count + excluded.count,
         earliest = coalesce(min(earliest, excluded.earliest), earliest, excluded.earliest),

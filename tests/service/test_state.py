@@ -148,3 +148,16 @@ def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
         merged += Messages(merger.release([at for at in range(3) if unread[at]])).records
     assert [[record for record in merged if record.partition == at] for at in range(3)] == written
     assert np.diff([record.timestamp for record in merged]).min() >= -2 * jitter
+
+
+def test_storing_takes_no_more_steps_in_a_full_folder(cars, state):
+    def steps_to_store(seed):
+        steps, report = [], state.engine.feed(fleet_batch(cars.system, streams=5, seed=seed))
+        state.journal._db.set_progress_handler(lambda: steps.append(1), 100)
+        state.store(report)
+        state.save()
+        return len(steps) / len(report.events)
+
+    at_first = steps_to_store(1)
+    state.store(state.engine.feed(fleet_batch(cars.system, streams=2000)))
+    assert steps_to_store(2) < 2 * at_first
