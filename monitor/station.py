@@ -19,9 +19,8 @@ from stlwatch.explainer.anchors.explanation import Explanation, too_short
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters.journal import Checkpoint, Journal, Retention
 from stlwatch.monitor.adapters.metrics import Metrics
-from stlwatch.monitor.adapters.pages import EventFilter, Page
 from stlwatch.monitor.adapters.scribe import Scribe
-from stlwatch.monitor.adapters.workers import Workers, in_own_process
+from stlwatch.monitor.adapters.workers import Workers, in_own_process, outcome_of
 from stlwatch.monitor.backlog import Backlog
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine, Report
@@ -32,6 +31,8 @@ from stlwatch.monitor.state import State, keep_baseline, write_accepted
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
 STUCK_SECONDS = 120.0
+SEARCH_PAUSE_SECONDS = 0.5
+"""Between searches while samples are waiting: even a worker of low priority slows a core that it shares."""
 FLEET_EVENTS = {"drift", "drift_cleared", "suspect", "promoted"}
 """Which sample raises one depends on how partitions interleave, so a repeat could give it another id. Each is
 therefore held back until the checkpoint that contains it is stored."""
@@ -65,8 +66,9 @@ class Station:
         self.problem: str | None = "starting"
         """Why it is not ready."""
         self.outlet: Outlet | None = None
-        self.unsaved = True
+        self.unsaved, self.is_behind = True, False
         self._first_engine, self._thread = engine, ThreadPoolExecutor(1, "engine")
+        self._too_short = {name: too_short(name, engine.system.window) for name in engine.system.decisions}
         self._opened: tuple[State, Scribe] | None = None
         self._workers: Workers | None = None
         self._held: list[Event] = []
@@ -203,9 +205,6 @@ class Station:
         """Calls a reading method of the Journal, on a thread of its own."""
         return await self._parts()[1].read(work, *arguments)
 
-    async def page(self, wanted: EventFilter) -> Page:
-        return await self.read(Journal.page, wanted) if self._opened else Page([], [])
-
     async def explain(self, decision_id: str) -> Explained:
         """Any stored decision, whether its search was run, shed or never needed."""
         firing = await self.read(Journal.firing, decision_id, len(self.engine.system.signals))
@@ -251,9 +250,9 @@ class Station:
     def _feed(self, batch: Callable[[], Batch]) -> Report:
         self._feeding_since = time.monotonic()
         report = self.engine.feed(batch())
-        firings, length = report.firings, self.engine.system.window
+        firings = report.firings
         for index in (~firings.full).nonzero()[0].tolist() if self.settings.explain else ():
-            report.events.append(firings[index].explained_by(too_short(firings.events[index].decision, length)))
+            report.events.append(firings[index].explained_by(self._too_short[firings.events[index].decision]))
         self.state.note(report)
         self._feeding_since = None
         return report
@@ -265,6 +264,8 @@ class Station:
 
     async def _keep_searching(self) -> None:
         while True:
+            if self.is_behind:
+                await asyncio.sleep(SEARCH_PAUSE_SECONDS)
             firing = await self.backlog.take()
             self.metrics.waiting.set(len(self.backlog))
             try:
@@ -282,10 +283,7 @@ class Station:
     async def _search(self, firing: Firing, may_repeat: bool = True) -> Explanation:
         try:
             with self.metrics.search_seconds.time():
-                search = asyncio.wrap_future(self._pool().submit(firing))
-                # Never cancelled, only left to end: a pool that breaks trips over a cancelled future.
-                search.add_done_callback(asyncio.Future.exception)
-                return await asyncio.shield(search)
+                return await outcome_of(self._pool().submit(firing))
         except Exception as error:
             # The worker ran the user's model, or died. Neither may stop the samples.
             self.metrics.failed.inc()

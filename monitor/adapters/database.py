@@ -26,6 +26,7 @@ _EVENT_TABLES = """
     );
     CREATE INDEX events_of_type ON events (type);
     CREATE INDEX events_of_stream ON events (stream);
+    CREATE INDEX events_of_decision ON events (decision) WHERE decision IS NOT NULL;
     CREATE TABLE spans (
         type TEXT, decision TEXT, block INTEGER, count INTEGER, earliest REAL, latest REAL,
         PRIMARY KEY (type, block, decision)

@@ -66,7 +66,7 @@ def read_page(db: sqlite3.Connection, wanted: EventFilter) -> Page:
         values,
     ).fetchone()
     blocks = sorted(json.loads(listed), reverse=not forward)
-    index = "events_of_stream" if wanted.stream else "events_of_type" if wanted.type else None
+    index = next((f"events_of_{name}" for name in ("stream", "decision", "type") if name in values), None)
     # JSON text holds no raw line break, so one can part the events.
     query = f"""
         SELECT group_concat(seq || ' ' || body, char(10)) FROM events WHERE seq IN (

@@ -1,8 +1,9 @@
 """Events and dead letters on their way to their topics."""
 
 import asyncio
+import time
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
-MOST_UNCONFIRMED = 50_000
+MOST_UNCONFIRMED = 1000
 SURELY_FITS = 500_000
 LONGEST_TEXT = 10_000
 
@@ -29,13 +30,18 @@ class KafkaOutlet:
 
     async def send(self, events: Sequence[Any]) -> None:
         """Events, or their fields in a dict. Each stream's go to one partition, the fleet's to the first."""
-        send, encode = self._producer.send, msgspec.json.encode
+        encode, now = msgspec.json.encode, int(1000 * time.time())
+        # Batches are built here, since the producer's own way costs five times as much an event.
+        batches: dict[int, Any] = defaultdict(self._producer.create_batch)
         for event in events:
             key = ((event["stream"] if type(event) is dict else event.stream) or "").encode()
             if len(body := encode(event)) > SURELY_FITS:
                 body = encode({name: _cut(value) for name, value in msgspec.to_builtins(event).items()})
-            self._unconfirmed.append(await send(self._events, body, key or None, zlib.crc32(key) % self._partitions))
-        await self._confirm(MOST_UNCONFIRMED)
+            partition = zlib.crc32(key) % self._partitions
+            while batches[partition].append(key=key or None, value=body, timestamp=now) is None:
+                await self._send_batch(partition, batches.pop(partition))
+        for partition, batch in batches.items():
+            await self._send_batch(partition, batch)
 
     async def send_dead_letter(self, record: Any, reason: str) -> None:
         where = f"{record.topic}[{record.partition}]@{record.offset}"
@@ -44,6 +50,7 @@ class KafkaOutlet:
             self._unconfirmed.append(
                 await self._producer.send(self._dead_letters, record.value, record.key, headers=headers)
             )
+            await self._confirm(MOST_UNCONFIRMED)
             return
         try:
             await self._producer.send_and_wait(self._dead_letters, record.value, record.key, headers=headers)
@@ -56,6 +63,10 @@ class KafkaOutlet:
         """Until the broker has all that was sent before this call."""
         for delivery in list(self._unconfirmed):
             await asyncio.shield(delivery)
+        await self._confirm(MOST_UNCONFIRMED)
+
+    async def _send_batch(self, partition: int, batch: Any) -> None:
+        self._unconfirmed.append(await self._producer.send_batch(batch, self._events, partition=partition))
         await self._confirm(MOST_UNCONFIRMED)
 
     async def _confirm(self, may_stay: int) -> None:

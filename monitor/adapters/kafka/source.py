@@ -64,6 +64,11 @@ class Source(ConsumerRebalanceListener):
         self._ahead: asyncio.Task[Messages] | None = None
         consumer.subscribe([topic], listener=self)
 
+    @property
+    def is_behind(self) -> bool:
+        """The broker had more than the last fetch could take."""
+        return self.positioned and bool(self._unfinished)
+
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         await self._before_rebalance()
         self.assigned, self.positioned = None, False
@@ -103,8 +108,7 @@ class Source(ConsumerRebalanceListener):
         try:
             while True:
                 messages = await (self._ahead or self._poll())
-                is_behind = self.positioned and messages and self._unfinished
-                self._ahead = asyncio.create_task(self._poll()) if is_behind else None
+                self._ahead = asyncio.create_task(self._poll()) if messages and self.is_behind else None
                 yield messages
         finally:
             self._drop_ahead()
