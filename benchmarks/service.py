@@ -50,16 +50,16 @@ def service_rate(address, topic, explain):
         return (SAMPLES - first) / seconds
 
 
-async def latencies(address, system, rate):
+async def latencies(address, system, rate, topic="paced"):
     """From just before a sample is sent until its decision has been read back from the topic of events."""
     frame = fleet(system, int(rate * (WARM_UP_SECONDS + LATENCY_SECONDS)), seed=1)
     per_tick, arrivals, sent = int(rate * TICK), [], []
-    async with producer(address, "paced") as sender:
+    async with producer(address, topic) as sender:
         ticks = [batches(sender, part) for part in frame.iter_slices(per_tick)]
-        with service(address, "paced", "all") as (_, client):
+        with service(address, topic, "all") as (_, client):
             until(lambda: client.get("/readyz").is_success)
             time.sleep(8)
-            async with AIOKafkaConsumer("paced.events", bootstrap_servers=address) as consumer:
+            async with AIOKafkaConsumer(f"{topic}.events", bootstrap_servers=address) as consumer:
 
                 async def listen():
                     while True:
@@ -73,7 +73,7 @@ async def latencies(address, system, rate):
                     await asyncio.sleep(began + number * TICK - time.perf_counter())
                     # When it was due, so that a sender held up by the machine hides nothing.
                     sent.append(began + number * TICK)
-                    await send(sender, "paced", built)
+                    await send(sender, topic, built)
                 await asyncio.sleep(2)
                 listening.cancel()
             assert metric(client, "samples_total") == len(frame) and metric(client, "explanations_total")

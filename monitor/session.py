@@ -82,7 +82,6 @@ class Session:
     async def _consume(self) -> None:
         source, station = self._source, self._station
         async for messages in source.polls():
-            station.is_behind = source.is_behind
             async with self._between_batches:
                 if source.positioned:
                     repeated, new = messages.split(self._holding.done_elsewhere)

@@ -32,7 +32,8 @@ CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
 STUCK_SECONDS = 120.0
 SEARCH_PAUSE_SECONDS = 0.5
-"""Between searches while samples are waiting: even a worker of low priority slows a core that it shares."""
+BUSY_SHARE = 0.3
+"""Searches pause while samples take more than this share of the time: even a worker of low priority slows a core that it shares."""
 FLEET_EVENTS = {"drift", "drift_cleared", "suspect", "promoted"}
 """Which sample raises one depends on how partitions interleave, so a repeat could give it another id. Each is
 therefore held back until the checkpoint that contains it is stored."""
@@ -66,7 +67,7 @@ class Station:
         self.problem: str | None = "starting"
         """Why it is not ready."""
         self.outlet: Outlet | None = None
-        self.unsaved, self.is_behind = True, False
+        self.unsaved = True
         self._first_engine, self._thread = engine, ThreadPoolExecutor(1, "engine")
         self._too_short = {name: too_short(name, engine.system.window) for name in engine.system.decisions}
         self._opened: tuple[State, Scribe] | None = None
@@ -76,7 +77,7 @@ class Station:
         self._linked: dict[str, str] = {}
         """For an episode that began in another instance, the one that it ends with."""
         self._feeding_since: float | None = None
-        self._checkpoint_at, self._accepting = 0.0, asyncio.Lock()
+        self._checkpoint_at, self._busy_until, self._accepting = 0.0, 0.0, asyncio.Lock()
 
     @property
     def engine(self) -> Engine:
@@ -154,7 +155,9 @@ class Station:
 
     async def feed(self, batch: Callable[[], Batch], repeated: bool = False) -> list[Event]:
         """The events of a `repeated` batch have been stored and published by another instance."""
+        began = time.monotonic()
         report = await self.ask(self._feed, batch)
+        self._note_work(began)
         self.unsaved = True
         if self.settings.explain:
             self.metrics.shed.inc(self.backlog.add(report.firings))
@@ -242,6 +245,12 @@ class Station:
             for task in tasks:
                 task.cancel()
 
+    def _note_work(self, began: float) -> None:
+        """`_busy_until` runs ahead of the clock only while batches take more than their share."""
+        now = time.monotonic()
+        earned = max(self._busy_until, began - SEARCH_PAUSE_SECONDS) + (now - began) / BUSY_SHARE
+        self._busy_until = min(earned, now + SEARCH_PAUSE_SECONDS)
+
     def _parts(self) -> tuple[State, Scribe]:
         if self._opened is None:
             raise UnavailableError("the service is still waiting for Kafka")
@@ -264,7 +273,7 @@ class Station:
 
     async def _keep_searching(self) -> None:
         while True:
-            if self.is_behind:
+            if time.monotonic() < self._busy_until:
                 await asyncio.sleep(SEARCH_PAUSE_SECONDS)
             firing = await self.backlog.take()
             self.metrics.waiting.set(len(self.backlog))

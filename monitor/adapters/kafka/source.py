@@ -98,7 +98,6 @@ class Source(ConsumerRebalanceListener):
     def seek(self, offsets: Mapping[int, int]) -> None:
         self._drop_ahead()
         self._merger, self._heard = Merger(), dict.fromkeys(offsets, time.monotonic())
-        self._consumer.resume(*self._consumer.paused())
         for number, offset in offsets.items():
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
@@ -121,6 +120,7 @@ class Source(ConsumerRebalanceListener):
     async def _poll(self) -> Messages:
         # With records at hand, getmany gives no other task a turn.
         await asyncio.sleep(0)
+        self._resume()
         try:
             fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MOST_RECORDS)
         except (NoOffsetForPartitionError, OffsetOutOfRangeError):
@@ -142,11 +142,16 @@ class Source(ConsumerRebalanceListener):
             if now < self._heard[each.partition] + STRAGGLER_SECONDS and await self._has_more(each)
         }
         released = self._merger.release(self._unfinished)
-        holding, share = self._merger.holding(), FETCH_BYTES // max(1, len(self._heard))
-        full = {TopicPartition(self._topic, number) for number, size in holding.items() if size > share}
-        consumer.resume(*consumer.paused() - full)
-        consumer.pause(*full)
+        # Unless there is a backlog, a fetch made now would be stale by the time that these records are done.
+        consumer.pause(*consumer.assignment())
+        if self._unfinished:
+            self._resume()
         return Messages(released)
+
+    def _resume(self) -> None:
+        """But not the partitions that are far ahead of the others."""
+        holding, share = self._merger.holding(), FETCH_BYTES // max(1, len(self._heard))
+        self._consumer.resume(*(each for each in self._consumer.paused() if holding.get(each.partition, 0) <= share))
 
     async def _has_more(self, partition: TopicPartition) -> bool:
         end = self._consumer.last_stable_offset(partition)
