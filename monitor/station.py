@@ -33,7 +33,7 @@ CHECKPOINT_SHARE_OF_TIME = 0.05
 STUCK_SECONDS = 120.0
 SEARCH_PAUSE_SECONDS = 0.5
 BUSY_SHARE = 0.3
-"""Searches pause while samples take more than this share of the time: even a worker of low priority slows a core that it shares."""
+"""Searches pause while samples take more of the time than this. Even at low priority, a worker slows them."""
 FLEET_EVENTS = {"drift", "drift_cleared", "suspect", "promoted"}
 """Which sample raises one depends on how partitions interleave, so a repeat could give it another id. Each is
 therefore held back until the checkpoint that contains it is stored."""

@@ -21,8 +21,8 @@ class Messages:
     def __init__(self, by_partition: Mapping[int, list[Any]]) -> None:
         self._by_partition = {number: by_partition[number] for number in sorted(by_partition) if by_partition[number]}
 
-    def __bool__(self) -> bool:
-        return bool(self._by_partition)
+    def __len__(self) -> int:
+        return sum(map(len, self._by_partition.values()))
 
     @cached_property
     def records(self) -> list[Any]:
