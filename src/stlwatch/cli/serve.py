@@ -1,6 +1,5 @@
 """stlwatch serve"""
 
-import gc
 import logging
 import signal
 from contextlib import closing
@@ -60,6 +59,7 @@ def serve(
     import asyncio
 
     from stlwatch.monitor.adapters.kafka.settings import secret
+    from stlwatch.monitor.adapters.memory import tune_memory
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
     from stlwatch.monitor.logs import start_logging
@@ -70,7 +70,9 @@ def serve(
     from stlwatch.simulators.catalog import load_system
 
     settings = ServiceSettings.gather(config, context.params)
+    # Now, so that a bad certificate is refused before a baseline is learned.
     settings.client_options()
+    tune_memory()
     loaded, token = load_system(system), secret(settings.token, settings.token_file)
     engine_settings = EngineSettings(**settings.model_dump(include={*EngineSettings.model_fields}, exclude_none=True))
     search = settings.model_dump(include={*options.SearchSettings.model_fields}, exclude_none=True)
@@ -83,8 +85,6 @@ def serve(
         )
         service = Service(station, settings, options.pairs(settings.column, "--column"))
         options.settle_memory()
-        # A poll makes tens of thousands of short-lived objects, none in a cycle.
-        gc.set_threshold(200_000)
         start_logging(settings.log_format)
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
 
