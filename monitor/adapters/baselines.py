@@ -67,7 +67,7 @@ def load_baseline(system: System, path: Path) -> Baseline:
         baseline = Baseline(system, manifest, traffic, Dynamics(**stored["dynamics"]), regions)
     except archive.UNREADABLE as error:
         raise InputError(f"{path} is damaged ({error}); learn it again") from error
-    if system.has_model:
+    if system.has_model and manifest.samples:
         _check_model(system, traffic, path)
     return baseline
 

@@ -62,7 +62,6 @@ def test_with_no_baseline_a_piped_trace_is_learned_from(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("pressures", "expected"), [([5], []), ([5] * 8 + [7] * 3 + [5], [(1.0, "trip"), (1.1, "run")])]
 )
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_trace_too_short_to_learn_from_still_gives_its_decisions(cli, tmp_path, pressures, expected):
     (tmp_path / "t.csv").write_text(pump_log(pressures))
     printed = cli("replay", PUMP, "t.csv", "--events", "e", "--state", "run")
@@ -86,3 +85,25 @@ def test_with_no_model_a_decision_that_is_logged_on_change_is_learned_from(trans
     source = TraceInput(tmp_path / "t.csv", replace(transmission, model=None, simulator=None), None)
     with source.own_baseline({"budget": 1}) as (baseline, _):
         assert (baseline.traffic.decisions + 1).tolist() == gears.tolist()
+
+
+@pytest.mark.parametrize("state", [[], ["--state", "run"]])
+@pytest.mark.parametrize("pressures", [[5], [5] * 8 + [7] * 3 + [5], 5 + 2 * np.sin(np.arange(300) / 9).round(3)])
+def test_a_report_shows_the_last_decision_and_changes_no_event(cli, tmp_path, pressures, state):
+    (tmp_path / "t.csv").write_text(pump_log(pressures))
+    replay = ["replay", PUMP, "t.csv", "--budget", 1, "--explain", 1]
+    cli(*replay, "--events", "plain")
+    cli(*replay, "--events", "e", "--report", "r.html", *state)
+    assert (tmp_path / "e").read_text() == (tmp_path / "plain").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert "t.csv" in page
+    assert all(f"decision:pump:main:{time}" in page for time, _ in decisions(tmp_path / "e")[-1:])
+
+
+@pytest.mark.parametrize(
+    ("report", "cause"), [("t.csv", "also an input"), ("no/r.html", "does not exist"), (".", "folder"), ("e", "its own")]
+)
+def test_a_bad_report_path_is_refused_before_any_work(cli, tmp_path, report, cause):
+    (tmp_path / "t.csv").write_text(pump_log([5] * 9))
+    assert cause in cli("replay", PUMP, "t.csv", "--events", "e", "--report", report, fails=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]

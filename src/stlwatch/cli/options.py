@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import gc
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,6 +63,8 @@ def check_output(path: Path, *inputs: Path | None) -> None:
         raise InputError(
             f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist")
         )
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
     if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input, and would be overwritten; choose another name")
 

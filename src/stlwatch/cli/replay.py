@@ -25,6 +25,7 @@ def replay(
     trace: Annotated[Path, Argument(help="JSON Lines, CSV or Parquet, gzipped or not; - is standard input.")],
     baseline: options.BaselineFile = None,
     events: Annotated[Path | None, Option(help="Write every event here, as JSON Lines; - is standard output.")] = None,
+    report: Annotated[Path | None, Option(help="Write the dashboard's pages here, as one HTML file.")] = None,
     state: Annotated[Path | None, Option(help="A new state folder, for query, explain and accept.")] = None,
     explain: Annotated[str, Option(metavar="all|none|N", help="At most this many searches.")] = "100",
     engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the anchors.")] = "batched",
@@ -54,6 +55,12 @@ def replay(
     loaded, to_stdout = load_system(system), str(events) == "-"
     if events and not to_stdout:
         options.check_output(events, trace, baseline, loaded.file)
+    if report:
+        from stlwatch.monitor.web.report import OfflineReport
+
+        options.check_output(report, trace, baseline, loaded.file)
+        if str(report) == "-" or report.resolve() in [other.resolve() for other in (events, state) if other]:
+            raise InputError(f"--report needs a file of its own, and {report} is not one; choose another name")
     recording, summary = TraceInput(trace, loaded, column), Summary()
     with ExitStack() as stack:
         if baseline is None and loaded.file is not None:
@@ -70,18 +77,24 @@ def replay(
             stack.callback(stored.close)
         searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
         sink = sys.stdout.buffer if to_stdout else stack.enter_context(events.open("wb")) if events else None
-        for report in driver.replay(running, pieces, searcher, most_searches if approved.manifest.samples else 0):
-            summary.add(report.events)
+        offline = OfflineReport(running, settings, trace.name) if report else None
+        pieces = offline.watch(pieces) if offline else pieces
+        for result in driver.replay(running, pieces, searcher, most_searches if approved.manifest.samples else 0):
+            summary.add(result.events)
             if sink:
-                _write(report.events, sink)
+                _write(result.events, sink)
             if stored:
-                stored.store(report)
+                stored.store(result)
+            if offline:
+                offline.add(result)
         if stored:
             stored.save()
 
     status = recording.with_findings(running.status().model_dump())
     if not status["samples"]:
         raise summary.nothing_usable(status)
+    if report and offline:
+        offline.write(report)
     if as_json and not to_stdout:
         say_json(status | {"events": summary.counts})
     else:
