@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stlwatch.api.attribution import rank as rank
     from stlwatch.api.functions import Explainer as Explainer
     from stlwatch.api.functions import explain as explain
+    from stlwatch.api.requirements import check as check
     from stlwatch.api.tables import Rules as Rules
     from stlwatch.api.tables import rules as rules
     from stlwatch.errors import StlwatchError as StlwatchError
@@ -20,11 +21,12 @@ _HOMES = {
     "rank": "stlwatch.api.attribution",
     "Explainer": "stlwatch.api.functions",
     "explain": "stlwatch.api.functions",
+    "check": "stlwatch.api.requirements",
     "Rules": "stlwatch.api.tables",
     "rules": "stlwatch.api.tables",
     "StlwatchError": "stlwatch.errors",
 }
-__all__ = ["Attributor", "Explainer", "Rules", "StlwatchError", "attribute", "explain", "rank", "rules"]
+__all__ = ["Attributor", "Explainer", "Rules", "StlwatchError", "attribute", "check", "explain", "rank", "rules"]
 
 
 def __getattr__(name: str) -> Any:

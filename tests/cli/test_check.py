@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stlwatch.api.requirements import check
+from stlwatch import check
 from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import files
 

@@ -1,7 +1,9 @@
+import io
 import json
 import sqlite3
 import subprocess
 import sys
+import tomllib
 import zipfile
 from collections import Counter
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from stlwatch.cli.main import main
 from stlwatch.monitor.adapters import archive
 from stlwatch.monitor.adapters.baselines import default_baseline_path
 from support import ROOT, fresh_windows, holds
@@ -204,3 +207,21 @@ def test_the_wheel_holds_every_module_under_one_name(tmp_path):
         sources = [path for path in (ROOT / package).rglob("*") if path.suffix in (".py", ".json")]
         assert {f"stlwatch/{path.relative_to(ROOT)}" for path in sources} <= packed
     assert {name.split("/")[0] for name in packed} == {"stlwatch"}
+
+
+def test_the_version_is_the_projects(cli):
+    assert (
+        cli("--version") == f"stlwatch {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}\n"
+    )
+
+
+def test_text_that_the_locale_lacks_is_escaped(cli, tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text("stream,time,x\n\u6e29,0,1\n\u6e29,1,5\n", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    with pytest.raises(SystemExit):
+        main(["check", "x < 2", str(tmp_path / "t.csv")])
+    assert b"\\u6e29" in output.buffer.getvalue()
+
+
+def test_the_demo_states_the_systems_period(cli):
+    assert "one starting every 0.1 s" in " ".join(cli("demo", ROOT / "examples/pump/simulated.toml").split())

@@ -58,8 +58,8 @@ def demo(
         f"1. The baseline has {len(baseline.anchors)} anchors. They cover {record.covered:.1%} of healthy windows, at "
         f"a precision of {record.precision:.1%}.",
         "",
-        f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting each second. Some changes of "
-        f"{loaded.decision_noun}:",
+        f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting every {loaded.period:g} s. "
+        f"Some changes of {loaded.decision_noun}:",
     )
     engine, explainer = Engine(baseline), baseline.explainer(settings)
     with searcher(baseline, baseline_file, settings, workers=1) as search:

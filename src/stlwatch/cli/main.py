@@ -1,16 +1,28 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
-import importlib
-import importlib.util
+import io
 import os
 import sqlite3
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 from pydantic import ValidationError
 
+from stlwatch.cli.accept import accept
+from stlwatch.cli.attribute import attribute, rank
+from stlwatch.cli.check import check
+from stlwatch.cli.demo import demo
+from stlwatch.cli.explain import explain, score
+from stlwatch.cli.init import init
+from stlwatch.cli.learn import anchors, learn
 from stlwatch.cli.printing import say
+from stlwatch.cli.query import query, status
+from stlwatch.cli.replay import replay
+from stlwatch.cli.rules import rules
+from stlwatch.cli.serve import serve
+from stlwatch.cli.simulate import simulate
+from stlwatch.cli.verify import verify
 from stlwatch.errors import StlwatchError, first_problem
 
 app = typer.Typer(
@@ -18,30 +30,35 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
 )
-COMMANDS = {
-    "demo": ["demo"],
-    "init": ["init"],
-    "simulate": ["simulate"],
-    "learn": ["learn", "anchors"],
-    "replay": ["replay"],
-    "check": ["check"],
-    "serve": ["serve"],
-    "query": ["query", "status"],
-    "explain": ["explain", "score"],
-    "accept": ["accept"],
-    "rules": ["rules"],
-    "verify": ["verify"],
-    "attribute": ["attribute", "rank"],
-}
-for module, names in COMMANDS.items():
-    if importlib.util.find_spec(f"stlwatch.cli.{module}"):
-        for name in names:
-            app.command()(getattr(importlib.import_module(f"stlwatch.cli.{module}"), name))
+COMMANDS = (
+    demo, init, simulate, learn, anchors, replay, check, serve, query, status,
+    explain, score, accept, rules, verify, attribute, rank,
+)  # fmt: skip
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"stlwatch {version('stlwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shared_options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     # Threads only slow the small matrices here, and workers would fight over the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and units may hold characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         given = sys.argv[1:] if arguments is None else arguments
         code = typer.main.get_command(app).main(given or ["--help"], "stlwatch", standalone_mode=False)
