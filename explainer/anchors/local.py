@@ -1,9 +1,11 @@
 """A local anchor: a rule about the model near one window, certified on fresh draws around it."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.anchor import Anchor, Ranges
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Lookback
@@ -78,44 +80,55 @@ def find_local(
     settings: SearchSettings,
     rng: np.random.Generator,
 ) -> tuple[Anchor | None, list[Search]]:
-    subject, searches = ground.subject, []
+    searches: list[Search] = []
+    for radius in RADII:
+        near = _Neighbourhood(ground, window, previous, *_scope(ground, window, radius))
+        # No rule is certified over a scope in which the model fails, but a smaller one may serve.
+        with suppress(ModelError):
+            if anchor := _search_near(near, decision, settings, rng, searches):
+                return anchor, searches
+    return None, searches
+
+
+def _search_near(
+    near: _Neighbourhood, decision: int, settings: SearchSettings, rng: np.random.Generator, searches: list[Search]
+) -> Anchor | None:
+    """Adds its search, if it makes one, to `searches`."""
+    subject, window = near.ground.subject, near.window
     signals, depth = subject.all_signals, subject.depth
     lookbacks = every_lookback(depth, len(signals)) if depth > 1 else [Lookback(0, 0)]
     most_draws = max(1024, MOST_VALUES // (depth * len(signals)))
     pool_draws = min(POOL_DRAWS, most_draws)
-    for radius in RADII:
-        near = _Neighbourhood(ground, window, previous, *_scope(ground, window, radius))
-        # The window one step earlier is on the other side of the boundary that the rule must find.
-        earlier = window[None, -depth - 1 : -1] if len(window) > depth else window[None, -depth:]
-        windows = np.concatenate([near.draw(rng, pool_draws), near.recorded(), earlier])
-        agrees = near.agrees(windows, decision)
-        if agrees[:pool_draws].mean() > MAX_BASE_RATE:
-            continue
-        order = rng.permutation(len(windows))
-        pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
-        classes = (agrees, np.zeros_like(agrees), ~agrees)
-        quest = Quest.of(pool, classes, Goal(0), rng, window, settings.margin * ground.spans)
-        ladder, search = propose(quest, [Goal(0)], settings, rng, PATIENCE)
-        searches.append(search)
-        if not ladder:
-            continue
-        formula = inset(quest, ladder[0], INSET_BINS)
-        if (coverage := holds(formula, signals, pool.windows).mean()) <= LEAST_COVERAGE:
-            continue
-        enough_matches = 20 / (1 - settings.certified_precision)
-        fresh = near.draw(rng, int(np.clip(enough_matches / coverage, 1024, most_draws)))
-        matched = holds(formula, signals, Windows.of(fresh))
-        measured = measure(matched, near.agrees(fresh, decision), len(fresh), settings.risk / len(RADII))
-        if measured.precision_lower >= settings.certified_precision:
-            scope = None if previous == ANY_PREVIOUS else subject.decisions[previous]
-            return Anchor(
-                decision=subject.decisions[decision],
-                previous=scope,
-                formula=str(formula),
-                ranges=near.ranges(),
-                **asdict(measured),
-            ), searches
-    return None, searches
+    # The window one step earlier is on the other side of the boundary that the rule must find.
+    earlier = window[None, -depth - 1 : -1] if len(window) > depth else window[None, -depth:]
+    windows = np.concatenate([near.draw(rng, pool_draws), near.recorded(), earlier])
+    agrees = near.agrees(windows, decision)
+    if agrees[:pool_draws].mean() > MAX_BASE_RATE:
+        return None
+    order = rng.permutation(len(windows))
+    pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
+    classes = (agrees, np.zeros_like(agrees), ~agrees)
+    quest = Quest.of(pool, classes, Goal(0), rng, window, settings.margin * near.ground.spans)
+    ladder, search = propose(quest, [Goal(0)], settings, rng, PATIENCE)
+    searches.append(search)
+    if not ladder:
+        return None
+    formula = inset(quest, ladder[0], INSET_BINS)
+    if (coverage := holds(formula, signals, pool.windows).mean()) <= LEAST_COVERAGE:
+        return None
+    enough_matches = 20 / (1 - settings.certified_precision)
+    fresh = near.draw(rng, int(np.clip(enough_matches / coverage, 1024, most_draws)))
+    matched = holds(formula, signals, Windows.of(fresh))
+    measured = measure(matched, near.agrees(fresh, decision), len(fresh), settings.risk / len(RADII))
+    if measured.precision_lower < settings.certified_precision:
+        return None
+    return Anchor(
+        decision=subject.decisions[decision],
+        previous=None if near.previous == ANY_PREVIOUS else subject.decisions[near.previous],
+        formula=str(formula),
+        ranges=near.ranges(),
+        **asdict(measured),
+    )
 
 
 def _scope(ground: Ground, window: Floats, radius: float) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from stlwatch.errors import InputError
@@ -16,7 +17,7 @@ from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.dynamics import Dynamics
 from stlwatch.monitor.core.traffic import Traffic
-from stlwatch.signals import Signal
+from stlwatch.signals import Floats, Signal, Windows
 from stlwatch.simulators.system import System
 
 
@@ -79,6 +80,12 @@ class Baseline:
     @property
     def anchors(self) -> list[Anchor]:
         return self.manifest.anchors
+
+    @cached_property
+    def witness(self) -> Floats | None:
+        """A window that the model has decided, if there is one."""
+        ends = np.flatnonzero(self.traffic.is_full(self.system.depth))[:1]
+        return next(iter(Windows(self.traffic.values, ends, self.system.depth).stacked()), None)
 
     @cached_property
     def ground(self) -> Ground:

@@ -1,24 +1,44 @@
 """The model's decisions on many streams at once, though each may depend on the one before."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numba import njit
 
+from stlwatch.monitor.core.failures import STANDS, Attempts
 from stlwatch.monitor.core.traffic import Traffic
-from stlwatch.signals import Ints, Windows
+from stlwatch.signals import Floats, Ints, Windows
 from stlwatch.simulators.system import System
 
 WIDE = 96
 """With fewer streams left, a model call per step costs more than trying every previous decision at once."""
-STANDS = -1
 MODEL_INPUT_CELLS = 1 << 22
 
 
-def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
-    """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far."""
+def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, attempts: Attempts) -> dict[int, str]:
+    """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far.
+
+    Returns the rows to reject because the model failed on them, with the reasons.
+    """
+    if system.model is not None and system.model.uses_previous:
+        _decide_in_turn(system, traffic, firsts, counts)
+        return {}
+    rows = _rows_of(firsts, counts)
+    table, failed, last = np.full((1, len(rows)), STANDS), {}, -system.depth
+    for chosen, windows in _readable(system, traffic, rows):
+        table[0, chosen], reasons = attempts.decide(windows)
+        for at, reason in reasons.items():
+            # A rejected row leaves a gap, so the model is never given the windows that hold it.
+            if (row := int(rows[chosen[at]])) >= last + system.depth:
+                failed[row], last = reason, row
+    _follow(traffic.decisions, rows, table)
+    return failed
+
+
+def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
     decisions, step = traffic.decisions, 0
-    uses_previous = system.model is not None and system.model.uses_previous
     brief = 0 < counts.max(initial=0) < len(system.decisions)
-    if uses_previous and system.depth == 1 and (brief or len(counts) >= WIDE):
+    if system.depth == 1 and (brief or len(counts) >= WIDE):
         order = np.argsort(-counts, kind="stable")
         firsts, counts = firsts[order], counts[order]
         step = int(counts[0 if brief else WIDE - 1])
@@ -27,29 +47,30 @@ def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints) ->
             decisions[rows] = system.decide(traffic.values.take(rows, axis=0)[:, None], decisions[rows - 1])
         if brief:
             return
-    left = np.maximum(0, counts - step)
-    rows = np.repeat(firsts + step - (np.cumsum(left) - left), left) + np.arange(left.sum())
-    if len(rows):
-        _follow(
-            decisions, rows, _after_each_decision(system, traffic, rows, len(system.decisions) if uses_previous else 1)
-        )
+    rows = _rows_of(firsts + step, np.maximum(0, counts - step))
+    table = np.full((len(system.decisions), len(rows)), STANDS)
+    for chosen, windows in _readable(system, traffic, rows):
+        for previous in range(len(table)):
+            table[previous, chosen] = system.decide(windows, np.full(len(chosen), previous))
+    _follow(decisions, rows, table)
 
 
-def _after_each_decision(system: System, traffic: Traffic, rows: Ints, options: int) -> Ints:
-    """Of shape (previous decision, row); one line serves a model that ignores the previous decision."""
-    table = np.full((options, len(rows)), STANDS)
+def _rows_of(firsts: Ints, counts: Ints) -> Ints:
+    return np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
+    """In blocks: the positions in `rows` that have all the samples that the model reads, and those samples."""
     readable = np.flatnonzero(traffic.is_full(system.depth)[rows])
     size = max(1, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
     for start in range(0, len(readable), size):
         chosen = readable[start : start + size]
-        windows = Windows(traffic.values, rows[chosen], system.depth).stacked()
-        for previous in range(options):
-            table[previous, chosen] = system.decide(windows, np.full(len(chosen), previous))
-    return table
+        yield chosen, Windows(traffic.values, rows[chosen], system.depth).stacked()
 
 
 @njit(cache=True)
 def _follow(decisions: Ints, rows: Ints, table: Ints) -> None:
+    """`table` has shape (previous decision, row); one line serves a model that ignores the previous decision."""
     for index, row in enumerate(rows):
         previous = decisions[row - 1]
         decision = table[min(previous, len(table) - 1), index]

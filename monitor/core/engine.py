@@ -47,7 +47,7 @@ class Engine:
     def __init__(self, baseline: Baseline, settings: EngineSettings | None = None) -> None:
         self.settings = settings = settings or EngineSettings()
         self.baseline, self.system = baseline, baseline.system
-        self.streams = Streams(self.system)
+        self.streams = Streams(self.system, baseline.witness)
         self.library = Library(self.system, baseline.anchors, settings.engine)
         self.provisional = Library(self.system, (), settings.engine)
         self.drift = DriftDetector(baseline, self.provisional, settings.false_alarm_every)

@@ -89,7 +89,7 @@ class GuardViolation(Violation):
         """It cites none, so it always asks for an explanation."""
 
 
-Cause = Literal["undecodable", "value", "no-decision", "repeated", "late", "too-soon"]
+Cause = Literal["undecodable", "value", "no-decision", "repeated", "late", "too-soon", "model"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 

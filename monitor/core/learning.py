@@ -58,6 +58,7 @@ def record(system: System, batches: Iterable[Batch]) -> Recording:
         while sum(map(len, parts)) > MOST_SAMPLES:
             share *= 0.8
             parts = [_thinned(part, share) for part in parts]
+    streams.attempts.finish()
     if not parts:
         raise InputError("the recording has no samples")
     return Recording(Traffic.joined(parts), rejected / streams.records, mismatched / max(1, reported), first_problem)

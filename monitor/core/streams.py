@@ -10,6 +10,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.decisions import decide_runs
 from stlwatch.monitor.core.events import Cause
+from stlwatch.monitor.core.failures import Attempts
 from stlwatch.monitor.core.kept import blanks, watched_requirements
 from stlwatch.monitor.core.layout import carry, deal, fill
 from stlwatch.monitor.core.rejecting import too_early, unusable
@@ -64,8 +65,10 @@ class Arrivals:
 
 
 class Streams:
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, witness: Floats | None = None) -> None:
+        """`witness` is a window that the model is known to decide."""
         self.system, self.records = system, 0
+        self.attempts = Attempts(system, witness)
         self._slots: dict[str, int] = {}
         self._carried = max(1, system.window - 1)
         self.watched = watched_requirements(system)
@@ -106,11 +109,23 @@ class Streams:
         self.records += len(batch)
         for row in np.flatnonzero(usable & (ages == SKIPPED)).tolist():
             problems[row] = too_early(self.system, batch.times[row], before[row])
-        rows = np.flatnonzero(ages != SKIPPED)
-        traffic, places, *runs = self._lay_out(batch, rows, ages[rows], slot_of)
+        while True:
+            rows = np.flatnonzero(ages != SKIPPED)
+            traffic, places, slots, firsts, counts = self._lay_out(batch, rows, ages[rows], slot_of)
+            if not self.system.has_model:
+                traffic.decisions[places] = batch.reported[rows]
+                break
+            if not (failed := decide_runs(self.system, traffic, firsts, counts, self.attempts)):
+                break
+            # Such a sample has taken its turn on the stream's clock, and leaves a gap in its windows.
+            for at in np.flatnonzero(np.isin(places, list(failed))).tolist():
+                ages[rows[at]], problems[int(rows[at])] = SKIPPED, ("model", failed[places[at]])
+        traffic.previous[1:] = traffic.decisions[:-1]
+        lasts = firsts + counts - 1
+        carry(traffic.values, traffic.ages, traffic.decisions, slots, lasts, *(state[name] for name in CARRIED))
         reasons = {row: reason for row, (_, reason) in problems.items()}
         causes = {row: cause for row, (cause, _) in problems.items()}
-        return Arrivals(traffic, rows, places, reasons, causes, gaps, clock_steps, *runs)
+        return Arrivals(traffic, rows, places, reasons, causes, gaps, clock_steps, slots, firsts, lasts)
 
     def swap_anchors(self, arrivals: Arrivals, inside: Ints) -> Ints:
         """Given the anchor that each place of the traffic is in, the one that its stream was in before."""
@@ -142,14 +157,7 @@ class Streams:
         values, all_ages, decisions = fill(self.system.with_derived(raw), ages, places, slots, firsts, *kept)
         numbers = self._state["counts"][slots, NUMBER].repeat(counts + self._carried)
         traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, all_ages)
-        if self.system.has_model:
-            decide_runs(self.system, traffic, firsts, counts)
-        else:
-            decisions[places] = batch.reported[rows]
-        traffic.previous[1:] = decisions[:-1]
-        lasts = firsts + counts - 1
-        carry(values, all_ages, decisions, slots, lasts, *kept)
-        return traffic, places, slots, firsts, lasts
+        return traffic, places, slots, firsts, counts
 
     def _blank(self, count: int) -> dict[str, np.ndarray]:
         return {name: np.full((count, *blank.shape), blank) for name, blank in self._blanks.items()}

@@ -45,6 +45,7 @@ def _judged(
         yield pl.DataFrame(
             {"stream": names, "time": batch.times, "signed": signed, "number": numbers, "rejected": rejected}
         )
+    streams.attempts.finish()
 
 
 def _finished(piece: pl.DataFrame) -> pl.DataFrame:
