@@ -2,14 +2,28 @@
 
 import io
 import json
+import math
 import zipfile
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 
 TREE = "contents.json"
 ARRAY = "$array"
-UNREADABLE = (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError)
+MAX_HEADER_BYTES = 256
+# zipfile raises RuntimeError for an encrypted member, and json for deep nesting. NumPy tokenizes a bad header.
+UNREADABLE = (
+    zipfile.BadZipFile,
+    LookupError,
+    ValueError,
+    TypeError,
+    EOFError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def to_bytes(data: dict[str, Any]) -> bytes:
@@ -28,13 +42,30 @@ def to_bytes(data: dict[str, Any]) -> bytes:
 
 
 def from_bytes(packed: bytes) -> dict[str, Any]:
-    """Raises one of UNREADABLE if it is damaged."""
+    """Raises one of UNREADABLE if it is damaged. Its arrays never take more memory than `packed` does."""
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        members = archive.infolist()
+        if any(each.compress_type for each in members) or sum(each.file_size for each in members) > len(packed):
+            raise ValueError("it is compressed")
+        unread = {each.filename: each for each in members}
 
         def fetch(node: dict[str, Any]) -> Any:
             if not isinstance(node.get(ARRAY), str):
                 return node
-            with archive.open(node[ARRAY]) as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
+            entry = unread.pop(node[ARRAY])
+            with archive.open(entry) as member:
+                return _read_array(member, entry.file_size)
 
         return json.loads(archive.read(TREE), object_hook=fetch)
+
+
+def _read_array(member: IO[bytes], size: int) -> np.ndarray:
+    """NumPy would allocate whatever the header asks for."""
+    if np.lib.format.read_magic(member) != (1, 0):
+        raise ValueError("an array has an unknown format")
+    shape, _, kind = np.lib.format.read_array_header_1_0(member, max_header_size=MAX_HEADER_BYTES)
+    claimed = math.prod(shape) * kind.itemsize
+    if claimed != size - member.tell() or not kind.itemsize or not all(0 <= length < 1 << 31 for length in shape):
+        raise ValueError(f"an array of {size:,} bytes claims the shape {shape}")
+    member.seek(0)
+    return np.lib.format.read_array(member, allow_pickle=False)
