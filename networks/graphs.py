@@ -4,7 +4,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from stlwatch.networks.nnet import Network
-from stlwatch.signals import Floats
+from stlwatch.signals import LARGEST_VALUE, Floats
 
 # onnx's defaults are newer than onnxruntime accepts.
 OPSET = 17
@@ -25,8 +25,8 @@ def to_onnx(network: Network) -> bytes:
         nodes.append(helper.make_node(operator, [source, *names], [result]))
         return result
 
-    value = apply("Max", "input", network.input_low)
-    value = apply("Min", value, network.input_high)
+    value = apply("Max", "input", network.input_low.clip(-LARGEST_VALUE, LARGEST_VALUE))
+    value = apply("Min", value, network.input_high.clip(-LARGEST_VALUE, LARGEST_VALUE))
     weights, biases = network.folded(network.output_range, network.output_mean)
     for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         value = apply("Gemm", apply("Relu", value) if layer else value, weight.T, bias)

@@ -1,13 +1,13 @@
 """Kyle Julian's .nnet text format for ReLU networks."""
 
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from stlwatch.errors import ModelError
-from stlwatch.signals import Floats
+from stlwatch.signals import LARGEST_VALUE, Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +44,18 @@ def read_nnet(path: Path) -> Network:
     try:
         _, sizes, _, low, high, means, ranges = islice(rows, 7)
         weights, biases = [], []
+        if len(sizes) < 2 or not all(1 <= size < 1 << 31 and size.is_integer() for size in sizes):
+            raise ValueError("its second row must give each layer's size")
         for inputs, outputs in pairwise(sizes.astype(int)):
             weights.append(np.array(list(islice(rows, outputs))).reshape(outputs, inputs))
             biases.append(np.array(list(islice(rows, outputs))).reshape(outputs))
     except ValueError as error:
         raise ModelError(f"{path}: not a complete .nnet file ({error})") from error
-    return Network(tuple(weights), tuple(biases), low, high, means[:-1], ranges[:-1], means[-1], ranges[-1])
+    if not len(low) == len(high) == len(means) - 1 == len(ranges) - 1 == sizes[0]:
+        raise ModelError(f"{path}: its header needs limits for {sizes[0]:g} inputs, and one more mean and range")
+    network = Network(tuple(weights), tuple(biases), low, high, means[:-1], ranges[:-1], means[-1], ranges[-1])
+    with np.errstate(all="ignore"):
+        folded = chain(*network.folded(network.output_range, network.output_mean))
+        if not ((low <= high).all() and all((np.abs(each) <= LARGEST_VALUE).all() for each in folded)):
+            raise ModelError(f"{path}: it has a weight that is not finite, a range of 0, or limits out of order")
+    return network
