@@ -49,15 +49,22 @@ class Networks:
             self._sessions[key] = Session(to_onnx(read_nnet(self._files[f"{previous + 1}_{tau_index + 1}"])))
         return self._sessions[key]
 
+    def scores(self, samples: Floats, previous: Ints) -> Floats:
+        """The networks give costs, so these are negated."""
+        return -self._costs(samples, previous).astype(np.float64)
+
     def advise(self, samples: Floats, previous: Ints) -> Ints:
+        return self._costs(samples, previous).argmin(axis=1)
+
+    def _costs(self, samples: Floats, previous: Ints) -> np.ndarray:
         newest = samples[:, -1]
         inputs = newest[:, :TAU].astype(np.float32)
         keys = previous * len(TAUS) + TAU_MIDPOINTS.searchsorted(newest[:, TAU])
-        advisories = np.empty(len(keys), np.int64)
+        costs = np.empty((len(keys), len(ADVISORIES)), np.float32)
         for key in np.bincount(keys).nonzero()[0].tolist():
             rows = (keys == key).nonzero()[0]
-            advisories[rows] = self.session(*divmod(key, len(TAUS)))(inputs.take(rows, axis=0)).argmin(axis=1)
-        return advisories
+            costs[rows] = self.session(*divmod(key, len(TAUS)))(inputs.take(rows, axis=0))
+        return costs
 
 
 def wrap(angle: Floats) -> Floats:
@@ -167,7 +174,7 @@ def system() -> System:
             Signal("tau", "s", default=0.0),
         ),
         decisions=ADVISORIES,
-        model=Model(networks.advise),
+        model=Model(networks.advise, scores=networks.scores),
         derived=DERIVED,
         derive=derive,
         simulator=Sky(networks),

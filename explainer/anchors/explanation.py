@@ -103,13 +103,32 @@ def not_needed(decision: str, base_rate: float, floor: float) -> Explanation:
 
 
 def missed(
-    decision: str, base_rate: float, settings: SearchSettings, remedy: str = "raise the budget or the term limit,"
+    decision: str,
+    base_rate: float,
+    settings: SearchSettings,
+    remedy: str = "raise the budget or the term limit, or lower the target precision",
 ) -> Explanation:
-    summary = (
-        f"No anchor for {decision} was certified at {percent(settings.certified_precision)}; "
-        f"{remedy} or lower the target precision."
-    )
+    summary = f"No anchor for {decision} was certified at {percent(settings.certified_precision)}; {remedy}."
     return Explanation(status="missed", decision=decision, summary=summary, base_rate=base_rate)
+
+
+def unproven(
+    plain: Anchor, best: Anchor | None, ceiling: float, settings: SearchSettings, signals: Sequence[Signal]
+) -> Explanation:
+    """With no model to ask. `plain` is the record of no rule, and `ceiling` the bound of a faultless one."""
+    if ceiling < settings.certified_precision:
+        why = f"it is recorded too seldom: even a faultless rule would reach only {floor_percent(ceiling)}"
+    elif best and best.precision >= settings.certified_precision:
+        why = "the best rule met too little held-out traffic to prove itself"
+    else:
+        why = f"no rule of up to {settings.terms} terms on these signals tells it apart well enough"
+    remedy = f"{why}. Record more traffic, give the model, or lower the target precision"
+    if best:
+        remedy += (
+            f". The best guess, not certified: {describe_anchor(best, signals)}, which was right on "
+            f"{percent(best.precision)} of its held-out windows, against {percent(best.base_rate)} with no rule"
+        )
+    return missed(plain.decision, plain.base_rate, settings, remedy)
 
 
 def too_short(decision: str, length: int) -> Explanation:

@@ -1,12 +1,12 @@
 """The explanation of one decision: a known anchor, else a fleet-wide one, else a local one."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
-from stlwatch.explainer.anchors.explanation import Explanation, certified, missed, not_needed, too_short
+from stlwatch.explainer.anchors.explanation import Explanation, certified, missed, not_needed, too_short, unproven
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.local import find_local
@@ -49,14 +49,18 @@ class Explainer:
 
         digest = hashlib.sha256(np.ascontiguousarray(raw, "<f8").tobytes()).digest()
         rng = np.random.default_rng([settings.seed, previous + 1, decision, *digest[:8]])
-        searches = []
+        searches, tried = [], []
         for scope in dict.fromkeys((previous, ANY_PREVIOUS)):
-            anchor, search = self._search_fleet(window, scope, decision, rng)
+            candidates, search = self._search_fleet(window, scope, decision, rng)
             searches.append(search)
-            if anchor:
-                return certified(anchor, "fleet", window, self._signals), searches
+            for candidate in candidates:
+                if candidate.precision_lower >= settings.certified_precision:
+                    return certified(candidate, "fleet", window, self._signals), searches
+                tried.append(candidate)
         if not self.ground.subject.has_model:
-            return missed(name, plain.base_rate, settings, "record more traffic, give the model,"), searches
+            useful = (each for each in tried if each.precision > each.base_rate)
+            best = max(useful, key=lambda each: each.precision_lower, default=None)
+            return unproven(plain, best, self.ground.ceiling(decision, self._risk), settings, self._signals), searches
         anchor, local_searches = find_local(self.ground, window, previous, decision, settings, rng)
         outcome = (
             certified(anchor, "local", window, self._signals) if anchor else missed(name, plain.base_rate, settings)
@@ -79,12 +83,11 @@ class Explainer:
 
     def _search_fleet(
         self, window: Floats, scope: int, decision: int, rng: np.random.Generator
-    ) -> tuple[Anchor | None, Search]:
+    ) -> tuple[Iterator[Anchor], Search]:
         ground, settings = self.ground, self.settings
         hits, misses = ground.hits_and_misses(decision, scope)
         goals = [Goal(share * (1 - settings.precision), caution) for share, caution in GOALS]
         margins = settings.margin * ground.spans
         quest = Quest.of(ground.pool, (hits, np.zeros_like(hits), misses), goals[0], rng, window, margins)
         ladder, search = propose(quest, goals, settings, rng)
-        scored = (ground.score(formula, decision, scope, self._risk) for formula in ladder if formula.terms)
-        return next((a for a in scored if a.precision_lower >= settings.certified_precision), None), search
+        return (ground.score(formula, decision, scope, self._risk) for formula in ladder if formula.terms), search

@@ -65,6 +65,11 @@ class Ground:
         agrees = self.searched.decisions == decision
         return in_scope & agrees, in_scope & ~agrees
 
+    def ceiling(self, decision: int, risk: float) -> float:
+        """The bound on precision of a rule that holds just where the decision is taken."""
+        agrees = self.held_out.decisions == decision
+        return measure(agrees, agrees, len(agrees), risk, self.held_out.clusters).precision_lower
+
     def score(self, formula: Formula, decision: int, previous: int, risk: float) -> Anchor:
         """The rule's record on the held-out half. It is certified if `precision_lower` reaches the target."""
         scope, names = self._held_out_after[previous], self.subject.decisions

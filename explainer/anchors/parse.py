@@ -1,6 +1,5 @@
 """Formulas from text. Users' text never reaches rtamt, which imports modules that a formula names."""
 
-import json
 from functools import cache, lru_cache
 from typing import Any
 
@@ -8,6 +7,7 @@ from lark import Lark, UnexpectedInput
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
+from stlwatch.signals import unquoted
 
 MAX_CHARACTERS = 4096
 GRAMMAR = r"""
@@ -39,11 +39,13 @@ def parse_formula(text: str) -> Formula:
         raise InputError(f"a formula has at most {MAX_CHARACTERS:,} characters")
     try:
         return Formula.of(map(_term, _parser().parse(text).children))
-    except (UnexpectedInput, json.JSONDecodeError) as error:
+    except UnexpectedInput as error:
         raise InputError(
-            f"cannot read the formula at character {getattr(error, 'column', 1)}; write strict comparisons "
+            f"cannot read the formula at character {error.column}; write strict comparisons "
             'joined by "and", as in: once[0,3](x > 1) and historically[1,2](y < -2.5)'
         ) from error
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
 def _term(node: Any) -> Term:
@@ -52,4 +54,4 @@ def _term(node: Any) -> Term:
         operator, newest, oldest, node = node.children
         once, lookback = str(operator).lower() == "once", Lookback(int(str(newest)), int(str(oldest)))
     name, relation, number = map(str, node.children)
-    return Term(json.loads(name) if name.startswith('"') else name, once, lookback, relation == ">", float(number))
+    return Term(unquoted(name), once, lookback, relation == ">", float(number))

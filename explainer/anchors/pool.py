@@ -66,9 +66,9 @@ def _bin_edges(values: Floats, count: int) -> Floats:
     after_low = ordered[np.minimum(ordered.searchsorted(low, side="right"), len(ordered) - 1)]
     high = np.maximum(ordered[ranks[1:]], after_low)
     neighbours = round_neighbours(low, float(np.abs(ordered[[0, -1]]).max()))
-    roundest = neighbours[((neighbours > low) & (neighbours < high)).argmax(axis=0), np.arange(count)]
-    unseen = ordered[np.minimum(ordered.searchsorted(roundest), len(ordered) - 1)] != roundest
-    return np.where((roundest > low) & (roundest < high) & unseen, roundest, (low + after_low) / 2)
+    unseen = ordered[np.minimum(ordered.searchsorted(neighbours), len(ordered) - 1)] != neighbours
+    fits = (neighbours > low) & (neighbours < high) & unseen
+    return np.where(fits.any(axis=0), neighbours[fits.argmax(axis=0), np.arange(count)], (low + after_low) / 2)
 
 
 @njit(cache=True)

@@ -8,7 +8,7 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.adapters.cells import Numbers, texts
-from stlwatch.monitor.adapters.fields import Fields, first_named
+from stlwatch.monitor.adapters.fields import Fields, first_named, shown
 from stlwatch.monitor.adapters.pace import OPENING_ROWS, steps_within
 from stlwatch.monitor.adapters.rows import Piece, is_sound, joined, peeked, taken
 from stlwatch.monitor.adapters.sheets import Cells, Sheet
@@ -23,6 +23,7 @@ ROLES = {
 }  # fmt: skip
 MOST_SORTED = 50_000_000
 MOST_NAMES = 100_000
+NAMES_SHOWN = 10
 VALUES_AT_ONCE = 1 << 21
 UNUSED = -1
 
@@ -42,8 +43,8 @@ def long_roles(labels: Sequence[str], found: Mapping[str, str]) -> dict[str, str
 class Long:
     """Until they are in order, readings are kept narrow: a row's two values are its field's index and its number."""
 
-    def __init__(self, sheet: Sheet, fields: Fields, roles: Mapping[str, str]) -> None:
-        self._sheet, self._fields = sheet, fields
+    def __init__(self, sheet: Sheet, fields: Fields, roles: Mapping[str, str], notes: list[str]) -> None:
+        self._sheet, self._fields, self._notes = sheet, fields, notes
         self._at = {role: sheet.labels.index(label) for role, label in roles.items()}
         self._numbers = Numbers(sheet.place)
         self._names: dict[str, str] = {}
@@ -61,6 +62,10 @@ class Long:
             yield from zip(map(self._widened, parts), shares, strict=True)
             before = share
         self._check_names()
+        if skipped := [name for name in self._names.values() if name not in self._found.values()]:
+            more = f" and {len(skipped) - NAMES_SHOWN:,} more" if len(skipped) > NAMES_SHOWN else ""
+            listed = ", ".join(map(shown, skipped[:NAMES_SHOWN]))
+            self._notes.append(f"skipped the readings whose names are no signal: {listed}{more}")
 
     def _check_names(self) -> None:
         if lacking := [

@@ -150,7 +150,8 @@ def _json_cells(text: bytes, names: Sequence[str]) -> tuple[dict[str, pl.Series]
             spread = [value if type(value) is list and len(value) == size else [value] * size for value in values]
             rows += ([None if cell is None else str(cell) for cell in row] for row in zip(*spread, strict=True))
             positions += [position] * size
-    return pl.DataFrame(rows, schema=schema, orient="row").to_dict(), np.array(positions, np.int64), problems
+    columns = {name: pl.Series([row[at] for row in rows], dtype=pl.String) for at, name in enumerate(schema)}
+    return columns, np.array(positions, np.int64), problems
 
 
 class ParquetSheet:

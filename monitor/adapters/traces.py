@@ -52,7 +52,7 @@ def _pieces(path: Path, system: System, renamed: Mapping[str, str], findings: Fi
             yield from tracks.read_tracks(sheet, system, columns, findings.notes)
             return
         if lacking and (roles := long_roles(sheet.labels, found)) and ("stream" in roles or "stream" not in lacking):
-            readings, sparse = Long(sheet, fields, roles).readings(), True
+            readings, sparse = Long(sheet, fields, roles, findings.notes).readings(), True
         elif lacking and sheet.labels:
             raise fields.no_column(sheet.place, lacking, sheet.labels)
         elif isinstance(sheet, JsonSheet):

@@ -1,8 +1,6 @@
 """Arithmetic on signals. Text is parsed into a list of NumPy operations, and never run as code."""
 
-import json
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 from lark import Lark, Tree, UnexpectedInput
 
-from stlwatch.signals import LARGEST_VALUE, Floats
+from stlwatch.signals import LARGEST_VALUE, Floats, unquoted
 from stlwatch.simulators.custom.spec import position_of
 
 MAX_CHARACTERS = 4096
@@ -108,10 +106,7 @@ def _steps_of(node: Tree, names: Sequence[str]) -> tuple[list[Step], list[Any]]:
     if node.data == "name":
         if word == "pi" and word not in names:
             return [math.pi], []
-        name = (
-            json.loads(word) if word[0] == '"' else re.sub(r"\\(['\\])", r"\1", word[1:-1]) if word[0] == "'" else word
-        )
-        return [position_of(name, names)], []
+        return [position_of(unquoted(word), names)], []
     function = list(FUNCTIONS.values())[position_of(word, FUNCTIONS, "function")]
     if function in (np.minimum, np.maximum):
         return [function] * (len(operands) - 1), operands

@@ -161,9 +161,7 @@ NAMES = ["oil temp.", "^a.*$", 'say "hi"', "and", "input", "温度 µ", "acc[0]"
 
 @pytest.mark.parametrize("trace", ["log.csv", "log.jsonl", "log.parquet"])
 def test_any_signal_name_passes_from_the_trace_to_the_file(cli, trace):
-    # The JSON Lines survey hands its keys to polars, which takes ^...$ for a pattern.
-    names = [name for name in NAMES if trace != "log.jsonl" or not name.startswith("^")]
-    assert list(started(cli, log(HOT, names, name=trace))[1]["signals"]) == names
+    assert list(started(cli, log(HOT, NAMES, name=trace))[1]["signals"]) == NAMES
 
 
 def test_any_signal_name_works_in_expressions_anchors_and_requirements(cli):

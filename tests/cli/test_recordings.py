@@ -101,9 +101,16 @@ def test_a_report_shows_the_last_decision_and_changes_no_event(cli, tmp_path, pr
 
 
 @pytest.mark.parametrize(
-    ("report", "cause"), [("t.csv", "also an input"), ("no/r.html", "does not exist"), (".", "folder"), ("e", "its own")]
+    ("report", "cause"),
+    [("t.csv", "also an input"), ("no/r.html", "does not exist"), (".", "folder"), ("e", "its own")],
 )
 def test_a_bad_report_path_is_refused_before_any_work(cli, tmp_path, report, cause):
     (tmp_path / "t.csv").write_text(pump_log([5] * 9))
     assert cause in cli("replay", PUMP, "t.csv", "--events", "e", "--report", report, fails=True)
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
+
+
+def test_a_long_trace_names_the_readings_that_it_skips(cli, tmp_path):
+    rows = [f"{at / 10},{name},5\n" for at in range(9) for name in ("pressure", "Flow", "presure")]
+    (tmp_path / "t.csv").write_text("time,name,value\n" + "".join(rows))
+    assert "no signal: 'presure'\n" in cli("replay", PUMP, "t.csv")

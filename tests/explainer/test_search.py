@@ -105,3 +105,9 @@ def test_inexact_cases_cover_at_least_twice_the_papers_share(name, margin, least
 def test_the_term_limit_is_kept():
     explanation, precision, _, _ = explained("passing", terms=2, precision=0.9)
     assert len(explanation.margins) == 2 and precision >= 0.9
+
+
+def test_bin_edges_stay_round_where_the_roundest_number_is_a_recorded_value():
+    values = np.concatenate([np.random.default_rng(0).random(8000), np.arange(1000) / 1000])
+    edges = Pool(Windows.of(values[:, None, None]), [Signal("pedal")], every_lookback(1, 1)).edges[0]
+    assert (edges == edges.round(7)).all() and not np.isin(edges, values).any()

@@ -1,6 +1,7 @@
 """Guards, model ranges, the status's counts, and systems with no model."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import asdict, replace
 
@@ -136,3 +137,15 @@ def test_each_wrong_report_is_a_mismatch_even_after_a_gap(cars):
     batch.reported[:] = [0, 2, 0, NOT_REPORTED, 3, 0]
     events = of_type(Engine(cars).feed(batch).events, "mismatch")
     assert [(event.time, event.decision, event.reported) for event in events] == [(1, "1", "3"), (9, "1", "4")]
+
+
+@pytest.mark.parametrize(("noise", "cause"), [(0.0, "recorded too seldom"), (0.3, "tells it apart")])
+def test_with_no_model_a_miss_says_why(transmission, noise, cause):
+    system, rng = replace(transmission, model=None, simulator=None), np.random.default_rng(0)
+    batch = fleet_batch(transmission, True, streams=200 if noise else 12)
+    batch.reported[:] = (batch.values[:, 1] > 40) ^ (rng.random(len(batch)) < noise)
+    baseline = learn_baseline(system, record(system, [batch]), SearchSettings(budget=2), library_size=0)
+    window = np.tile(batch.values[batch.values[:, 1].argmax()], (system.window, 1))
+    answer, _ = baseline.explainer(SearchSettings()).explain(window, 0, 1)
+    assert answer.status == "missed" and answer.as_anchor() is None and cause in answer.summary
+    assert noise or re.search(r"best guess, not certified: .*speed .*above", answer.summary)

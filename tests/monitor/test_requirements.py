@@ -1,5 +1,6 @@
 """The meaning of requirements, and their events in the engine."""
 
+import json
 import random
 from dataclasses import asdict, replace
 
@@ -145,7 +146,7 @@ def test_bounds_in_time_take_the_samples_within_them():
 @pytest.mark.parametrize("name", ["s", "G", "import", "always", "nextval", "a.b [m/s]", "3rd", 'a "b"', "Größe", "v0"])
 def test_any_signal_name_works(name):
     quoted = '"' + name.replace('"', '\\"') + '"'
-    for text in {quoted, name if name.isidentifier() and name != "always" else quoted}:
+    for text in {quoted, json.dumps(name), name if name.isidentifier() and name != "always" else quoted}:
         assert check(f"once[0,1] {text} > 1", {name: [3, 0]}, engine="rtamt")["robustness"].to_list() == [_, 2]
 
 

@@ -29,7 +29,7 @@ def networks(acas_xu):
     return Networks()
 
 
-def test_all_45_networks_match_the_papers_scores(networks):
+def test_all_45_networks_match_the_papers_scores(networks, acas_xu):
     points = golden("acas_xu_runs")["points"]
     assert len({point["network"] for point in points}) == 45
     for point in points:
@@ -38,6 +38,8 @@ def test_all_45_networks_match_the_papers_scores(networks):
         np.testing.assert_allclose(scores, point["output"], rtol=1e-4, atol=2e-3)
         sample = np.array([[[*point["input"], TAUS[tau] + 0.4]]])
         assert networks.advise(sample, np.array([previous]))[0] == scores.argmin()
+        favour = acas_xu.model.scores(sample, np.array([previous]))[0]
+        np.testing.assert_allclose(-favour, point["output"], rtol=1e-4, atol=2e-3)
 
 
 @pytest.mark.parametrize("run", golden("acas_xu_runs")["encounters"])

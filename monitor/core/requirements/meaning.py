@@ -11,8 +11,8 @@ from lark import Token, Tree
 
 from stlwatch.monitor.core.requirements import logic
 from stlwatch.monitor.core.requirements.logic import Calculation, Condition, Constant, Join, Memory, Node, Not
-from stlwatch.monitor.core.requirements.syntax import Syntax, unquoted
-from stlwatch.signals import Floats
+from stlwatch.monitor.core.requirements.syntax import Syntax
+from stlwatch.signals import Floats, unquoted
 from stlwatch.simulators.system import System
 
 MAX_REACH = 100_000
@@ -76,7 +76,7 @@ def _label(tree: Any) -> str:
     """A decision's name, which may look like a number."""
     if tree.data == "signed":
         return tree.children[0] + _label(tree.children[1])
-    return unquoted(tree.children[0]) if tree.data in ("name", "number", "truth") else ""
+    return unquoted(str(tree.children[0])) if tree.data in ("name", "number", "truth") else ""
 
 
 def _fold(functions: Sequence[Callable[[Floats, Floats], Floats]], first: Floats, *rest: Floats) -> Floats:

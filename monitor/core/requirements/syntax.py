@@ -1,11 +1,11 @@
 """A requirement's text as a tree. Users' text never reaches rtamt, which misreads it and imports what it names."""
 
-import re
 from functools import cache, lru_cache
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from stlwatch.errors import InputError
+from stlwatch.signals import unquoted
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 64
@@ -74,6 +74,11 @@ class Syntax:
             level = [child for tree in level for child in tree.children if isinstance(child, Tree)]
         if level:
             raise self.error(level[0], f"operators are nested more than {MAX_NESTING} deep; split the requirement")
+        for token in self.tree.scan_values(lambda value: isinstance(value, Token)):
+            try:
+                unquoted(token)
+            except ValueError as error:
+                raise self.error(token, str(error)) from None
 
     def error(self, place: Tree | Token | int, problem: str) -> InputError:
         """Errors are one line, so a mark within the text stands in for a caret below it."""
@@ -83,10 +88,6 @@ class Syntax:
         before = ("..." if at > CONTEXT else "") + self.text[max(0, at - CONTEXT) : at]
         after = self.text[at : at + CONTEXT] + ("..." if len(self.text) > at + CONTEXT else "")
         return InputError(" ".join(f"at character {at + 1} of the formula, `{before} >>> {after}`: {problem}".split()))
-
-
-def unquoted(token: Token) -> str:
-    return re.sub(r"\\(.)", r"\1", token[1:-1]) if token.type == "QUOTED" else str(token)
 
 
 @lru_cache(maxsize=64)
