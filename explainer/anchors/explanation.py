@@ -117,7 +117,7 @@ def unproven(
 ) -> Explanation:
     """With no model to ask. `plain` is the record of no rule, and `ceiling` the bound of a faultless one."""
     if ceiling < settings.certified_precision:
-        why = f"it is recorded too seldom: even a faultless rule would reach only {floor_percent(ceiling)}"
+        why = f"the recording holds too little of it: even a faultless rule would reach only {floor_percent(ceiling)}"
     elif best and best.precision >= settings.certified_precision:
         why = "the best rule met too little held-out traffic to prove itself"
     else:

@@ -1,7 +1,7 @@
 """The explanation of one decision: a known anchor, else a fleet-wide one, else a local one."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from stlwatch.signals import Floats, Windows
 
 GOALS = ((0.7, 1.7), (0.35, 1.3))
 """A ladder of (share of the allowed miss rate, caution), broadest first."""
+GUESS_GOALS = ((1.0, 0.0),)
+"""On a short recording, caution leaves no rule at all. What this finds is never certified."""
 
 
 class Explainer:
@@ -51,14 +53,14 @@ class Explainer:
         rng = np.random.default_rng([settings.seed, previous + 1, decision, *digest[:8]])
         searches, tried = [], []
         for scope in dict.fromkeys((previous, ANY_PREVIOUS)):
-            candidates, search = self._search_fleet(window, scope, decision, rng)
+            candidates, search = self._search_fleet(window, scope, decision, GOALS, rng)
             searches.append(search)
             for candidate in candidates:
                 if candidate.precision_lower >= settings.certified_precision:
                     return certified(candidate, "fleet", window, self._signals), searches
                 tried.append(candidate)
         if not self.ground.subject.has_model:
-            useful = (each for each in tried if each.precision > each.base_rate)
+            useful = _useful(tried) or _useful(self._search_fleet(window, ANY_PREVIOUS, decision, GUESS_GOALS, rng)[0])
             best = max(useful, key=lambda each: each.precision_lower, default=None)
             return unproven(plain, best, self.ground.ceiling(decision, self._risk), settings, self._signals), searches
         anchor, local_searches = find_local(self.ground, window, previous, decision, settings, rng)
@@ -82,12 +84,16 @@ class Explainer:
         return None
 
     def _search_fleet(
-        self, window: Floats, scope: int, decision: int, rng: np.random.Generator
+        self, window: Floats, scope: int, decision: int, rungs: Sequence[tuple[float, float]], rng: np.random.Generator
     ) -> tuple[Iterator[Anchor], Search]:
         ground, settings = self.ground, self.settings
         hits, misses = ground.hits_and_misses(decision, scope)
-        goals = [Goal(share * (1 - settings.precision), caution) for share, caution in GOALS]
+        goals = [Goal(share * (1 - settings.precision), caution) for share, caution in rungs]
         margins = settings.margin * ground.spans
         quest = Quest.of(ground.pool, (hits, np.zeros_like(hits), misses), goals[0], rng, window, margins)
         ladder, search = propose(quest, goals, settings, rng)
         return (ground.score(formula, decision, scope, self._risk) for formula in ladder if formula.terms), search
+
+
+def _useful(rules: Iterable[Anchor]) -> list[Anchor]:
+    return [rule for rule in rules if rule.precision > rule.base_rate]

@@ -139,7 +139,7 @@ def test_each_wrong_report_is_a_mismatch_even_after_a_gap(cars):
     assert [(event.time, event.decision, event.reported) for event in events] == [(1, "1", "3"), (9, "1", "4")]
 
 
-@pytest.mark.parametrize(("noise", "cause"), [(0.0, "recorded too seldom"), (0.3, "tells it apart")])
+@pytest.mark.parametrize(("noise", "cause"), [(0.0, "too little of it"), (0.3, "tells it apart")])
 def test_with_no_model_a_miss_says_why(transmission, noise, cause):
     system, rng = replace(transmission, model=None, simulator=None), np.random.default_rng(0)
     batch = fleet_batch(transmission, True, streams=200 if noise else 12)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from stlwatch.monitor.core.baseline import Baseline
     from stlwatch.simulators.system import System
 
-DEFAULT_TOPIC = "stlwatch.samples"
 DEFAULT_PORT = 8000
 
 SystemName = Annotated[str, Argument(metavar="SYSTEM", help="transmission, acas-xu or a .toml file.")]
