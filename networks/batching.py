@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -106,7 +106,7 @@ class Runner:
             if (axis := axes.get(entry.name)) is not None and entry.type.tensor_type.shape.dim:
                 entry.type.tensor_type.shape.dim[axis].dim_param = "stlwatch_batch"
         yield model
-        _free_constants(graph, self._slots[0].rows)
+        free_constants(graph, self._slots[0].rows, {})
         yield model
 
 
@@ -128,13 +128,17 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
     return bool(np.isclose(found, expected, rtol=0, atol=TOLERANCE * largest + 1e-6, equal_nan=True).all())
 
 
-def _free_constants(graph: onnx.GraphProto, rows: int) -> None:
-    """Tracing writes the example's number of rows into reshapes, and into the zero states of recurrent layers."""
+def free_constants(graph: onnx.GraphProto, rows: int, computed: Mapping[str, np.ndarray]) -> None:
+    """Tracing writes the example's number of rows into reshapes, and into the zero states of recurrent layers.
+
+    `computed` are tensors that the graph works out, but not from its inputs' values.
+    """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
 
     def value(name: str) -> np.ndarray | None:
-        return numpy_helper.to_array(constants[name]) if name in constants and constants[name].data_type else None
+        is_stored = name in constants and constants[name].data_type
+        return numpy_helper.to_array(constants[name]) if is_stored else computed.get(name)
 
     for number, node in enumerate(graph.node):
         if node.op_type == "Reshape" and (lengths := value(node.input[-1])) is not None and rows in lengths:

@@ -1,5 +1,6 @@
 """A user's ONNX model as a function from any number of windows to their scores before softmax."""
 
+import copy
 import math
 from functools import cached_property
 from pathlib import Path
@@ -7,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 from stlwatch.errors import InputError, ModelError
 from stlwatch.networks.backward.recurrent import CELLS
-from stlwatch.networks.backward.tape import Shape, integers
+from stlwatch.networks.backward.tape import Shape
 from stlwatch.networks.backward.trace import Trace, Tracer, ancestors
+from stlwatch.networks.batching import free_constants
 from stlwatch.networks.exports import read_export
 from stlwatch.networks.runtime import open_session
 
@@ -159,19 +161,9 @@ def _sizes(entry: Any) -> list[int | None]:
 
 
 def _with_free_batch(fixed: ModelProto, trace: Trace) -> ModelProto:
-    model, rows = ModelProto(), len(trace.tensors[trace.source])
-    model.CopyFrom(fixed)
-    varying = {trace.source, *(name for node in trace.nodes for name in node.output)}
-    for node in model.graph.node:
-        if node.op_type == "Reshape" and node.input[0] in varying:
-            shape = list(trace.tensors[node.output[0]].shape)
-            shape[shape.index(rows) if rows in shape else 0] = -1
-            node.input[1] = f"{node.output[0]}/free_shape"
-            model.graph.initializer.append(numpy_helper.from_array(integers(shape), node.input[1]))
-        elif node.op_type in CELLS:
-            for position, state in enumerate(node.input[5:7], 5):
-                if state and state not in varying and not trace.tensors[state].any():
-                    node.input[position] = ""
+    model, varying = copy.deepcopy(fixed), {trace.source, *(name for node in trace.nodes for name in node.output)}
+    steady = {name: tensor for name, tensor in trace.tensors.items() if name not in varying}
+    free_constants(model.graph, len(trace.tensors[trace.source]), steady)
     needed = ancestors(model.graph.node, trace.output)
     del model.graph.node[:]
     model.graph.node.extend(needed)
