@@ -32,7 +32,7 @@ ONLY_PARSED = {
     "needs a broker or a running service": r"--kafka|:8000|^query --type",
     "runs until it is stopped": r"--serve",
     "stands for the reader's own id or file": r" ID |windows\.npy|flights\.csv|trace\.jsonl",
-    "learns from 4,000 streams or more, which is too slow here": r"^(demo|accept|learn transmission) ",
+    "learns the default baseline again, which is too slow here": r"^learn transmission ",
     "simulates a large fleet": r"--streams 3000",
 }
 PROGRAM = typer.main.get_command(app)
