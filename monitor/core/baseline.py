@@ -84,7 +84,9 @@ class Baseline:
     @cached_property
     def witness(self) -> Floats | None:
         """A window that the model has decided, if there is one."""
-        ends = np.flatnonzero(self.traffic.is_full(self.system.depth))[:1]
+        # The first full window is among those that a baseline is checked on when it is loaded.
+        length = self.system.window if self.manifest.samples else self.system.depth
+        ends = np.flatnonzero(self.traffic.is_full(length))[:1]
         return next(iter(Windows(self.traffic.values, ends, self.system.depth).stacked()), None)
 
     @cached_property

@@ -19,8 +19,10 @@ def check_traffic(system: System, traffic: Traffic) -> None:
     """With raw signals only. Like the others, it raises ValueError."""
     size, last = len(traffic), len(system.decisions) - 1
     _check(traffic, "values", np.float64, (max(1, size), len(system.signals)), -LARGEST_VALUE, LARGEST_VALUE)
-    for name, most in (("decisions", last), ("previous", last), ("streams", LARGEST_COUNT), ("ages", LARGEST_COUNT)):
-        _check(traffic, name, np.int64, (size,), 0, most)
+    for name in ("decisions", "previous"):
+        _check(traffic, name, np.int64, (size,), 0, last)
+    for name in ("streams", "ages"):
+        _check(traffic, name, np.int64, (size,), -LARGEST_COUNT, LARGEST_COUNT)
 
 
 def check_dynamics(system: System, dynamics: Dynamics) -> None:

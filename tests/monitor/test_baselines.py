@@ -35,3 +35,11 @@ def test_a_baseline_is_refused_once_a_derived_signal_has_another_meaning(tmp_pat
     for changed in ('power = "2e-12 * pressure * flow"', 'power = "1e-12 * min(pressure * flow, 5)"', 'x = "flow"'):
         with pytest.raises(InputError, match='another derived signal "power"'):
             load_baseline(system(changed), tmp_path / "b")
+
+
+@pytest.mark.parametrize("pressure", ["0", "3e38", f"1e-200 * {NORMAL}", f"2.9e38 * np.sign({NORMAL})"])
+def test_a_baseline_of_extreme_values_is_not_taken_for_damaged(tmp_path, pressure):
+    system = loaded(tmp_path, BODY, code=CODE.format(pressure))
+    recording = record_simulation(system, FleetPlan(streams=60, steps=24))
+    save_baseline(learn_baseline(system, recording, SearchSettings(budget=1), library_size=1), tmp_path / "b")
+    assert len(load_baseline(system, tmp_path / "b").traffic) == 60 * 24
