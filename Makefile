@@ -3,13 +3,18 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint install lock
+.PHONY: demo test bench lint install lock
 
 demo: $(READY)
 	$(BIN)/stlwatch demo
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+
+# Each peer goes in an environment of its own. Choose with, say, BENCHMARKS=attribution, which needs torch.
+BENCHMARKS ?= replay service explanations requirements drift verify traces scale
+bench: $(READY)
+	set -e; for name in $(BENCHMARKS); do echo; echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[1]
 SYSTEMS = ("transmission", "acas-xu")
 UV = [sys.executable, "-m", "uv", "--quiet"]
 PEERS = {
+    "marabou": ["maraboupy==2.0.0", "numpy"],
+    "reelay": ["reelay==25.0.0", "numpy"],
     "alibi": ["alibi==0.9.6", "click==8.5.1", "onnxruntime==1.32.0"],
     "river": ["river==0.28.0"],
     "quix": ["quixstreams==3.28.1", "numpy"],

@@ -8,13 +8,12 @@ import numpy as np
 import polars as pl
 import rtamt
 
-from common import PEERS, default_baseline, header, row, run_peer, stlwatch
+from common import default_baseline, header, row, run_peer, stlwatch
 from stlwatch.api.requirements import check
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-PEERS["reelay"] = ["reelay==25.0.0", "numpy"]
 SAMPLES, PEER_SAMPLES, RTAMT_SAMPLES = 1_000_000, 50_000, 4000
 # Ours and rtamt's text, then reelay's, which has no future operators.
 FORMULAS = {

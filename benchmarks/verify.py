@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import PEERS, default_baseline, header, row, run_peer, stlwatch
+from common import default_baseline, header, row, run_peer, stlwatch
 from stlwatch.monitor.adapters.traces import read_trace
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
@@ -19,7 +19,6 @@ from stlwatch.simulators.vertcas.regions import allowed_after, checked_region
 from stlwatch.simulators.vertcas.slices import approximate, queries
 from stlwatch.simulators.vertcas.sweep import rate_cells, sweep
 
-PEERS["marabou"] = ["maraboupy==2.0.0", "numpy"]
 QUERIES = 300
 PAPERS_STEP = 1 / 16
 ROUNDS = 3
