@@ -79,7 +79,7 @@ def _draw_signal(
 def draw_search(search: Search, path: Path) -> None:
     """A .gif has a frame per roll-out; any other format shows the end."""
     check_format(path, animated=True)
-    places = _layout(search)
+    places = lay_out(search)
     depth, rows = (1 + max(place[axis] for place in places.values()) for axis in (0, 1))
     with matplotlib.rc_context(PLAIN_TEXT):
         figure = Figure(figsize=(max(10, 3.3 * depth), 1.3 + (0.3 + 0.14 * depth) * max(3, rows)))
@@ -95,7 +95,7 @@ def draw_search(search: Search, path: Path) -> None:
                 writer.grab_frame()
 
 
-def _layout(search: Search) -> dict[Node, tuple[int, float]]:
+def lay_out(search: Search) -> dict[Node, tuple[int, float]]:
     """Depth across; down, a row for each branch's end, with a parent level with the middle of its children."""
     shown = set(list(dict.fromkeys(node for step in search.steps for node in step.path))[:MOST_NODES])
     places: dict[Node, tuple[int, float]] = {}

@@ -207,7 +207,7 @@ def _numbers(column: pl.Series | Floats) -> Floats:
 def _streams(streams: pl.Series | None, count: int, problems: dict[int, str]) -> tuple[list[str], Ints]:
     if streams is None:
         return [ONLY_STREAM], np.zeros(count, np.int64)
-    names = streams.drop_nulls().unique(maintain_order=True)
+    names = (streams.drop_nulls() if streams.has_nulls() else streams).unique(maintain_order=True)
     if max(map(len, names.to_list()), default=0) > LONGEST_STREAM_NAME:
         names = names.filter(names.str.len_chars() <= LONGEST_STREAM_NAME)
     codes = streams.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int64)
@@ -218,4 +218,4 @@ def _streams(streams: pl.Series | None, count: int, problems: dict[int, str]) ->
             if streams[row] is None
             else f'"stream" is longer than {LONGEST_STREAM_NAME} characters',
         )
-    return names.to_list(), codes.fill_null(NO_STREAM).to_numpy(writable=True)
+    return names.to_list(), (codes.fill_null(NO_STREAM) if codes.has_nulls() else codes).to_numpy(writable=True)

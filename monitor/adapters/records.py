@@ -89,7 +89,7 @@ class RecordDecoder:
     def _message_frame(self, values: Sequence[bytes | None]) -> pl.DataFrame:
         text = b"\n".join([value or b"null" for value in values]) + b"\n"
         frame = self._frame(text) if count_lines(text) == len(values) else None
-        if frame is None or frame[POSITION].n_unique() != len(values):
+        if frame is None or not np.bincount(frame[POSITION].to_numpy(), minlength=len(values)).all():
             flat = [(value or b"").replace(b"\n", b" ").strip() or b"null" for value in values]
             frame = self._frame(b"\n".join(flat) + b"\n")
         return frame

@@ -10,8 +10,9 @@ from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Floats, Ints, Windows
 from stlwatch.simulators.system import System
 
-WIDE = 96
-"""With fewer streams left, a model call per step costs more than trying every previous decision at once."""
+WIDE = 1024
+"""With fewer streams left, a model call per step costs more than guessing that each stream's decision holds."""
+UNASKED = -2
 MODEL_INPUT_CELLS = 1 << 22
 
 
@@ -48,11 +49,13 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
         if brief:
             return
     rows = _rows_of(firsts + step, np.maximum(0, counts - step))
-    table = np.full((len(system.decisions), len(rows)), STANDS)
-    for chosen, windows in _readable(system, traffic, rows):
-        for previous in range(len(table)):
-            table[previous, chosen] = system.decide(windows, np.full(len(chosen), previous))
-    _follow(decisions, rows, table)
+    table = np.full((len(system.decisions), len(rows)), UNASKED)
+    # Each round settles the rest of a run after one more previous decision, so there are no more rounds than those.
+    while len(asked := np.flatnonzero((guesses := _follow(decisions, rows, table)) != UNASKED)):
+        table[guesses[asked], asked] = STANDS
+        for chosen, windows in _readable(system, traffic, rows[asked]):
+            previous = guesses[asked[chosen]]
+            table[previous, asked[chosen]] = system.decide(windows, previous)
 
 
 def _rows_of(firsts: Ints, counts: Ints) -> Ints:
@@ -69,9 +72,20 @@ def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[In
 
 
 @njit(cache=True)
-def _follow(decisions: Ints, rows: Ints, table: Ints) -> None:
-    """`table` has shape (previous decision, row); one line serves a model that ignores the previous decision."""
+def _follow(decisions: Ints, rows: Ints, table: Ints) -> Ints:
+    """Follows each run as far as `table` goes. From there on, returns the previous decision to ask the model about.
+
+    `table` has shape (previous decision, row); one line serves a model that ignores the previous decision.
+    """
+    guesses = np.full(len(rows), UNASKED)
     for index, row in enumerate(rows):
+        if index and rows[index - 1] == row - 1 and guesses[index - 1] != UNASKED:
+            guesses[index] = guesses[index - 1]
+            continue
         previous = decisions[row - 1]
         decision = table[min(previous, len(table) - 1), index]
-        decisions[row] = previous if decision == STANDS else decision
+        if decision == UNASKED:
+            guesses[index] = previous
+        else:
+            decisions[row] = previous if decision == STANDS else decision
+    return guesses

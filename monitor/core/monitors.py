@@ -6,8 +6,10 @@ import numpy as np
 import rtamt
 
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of
+from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of, term_robustness
 from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
+
+DEEPEST_FOR_RTAMT = 8
 
 
 class Monitor:
@@ -15,6 +17,7 @@ class Monitor:
 
     def __init__(self, formula: Formula, signals: Sequence[Signal]) -> None:
         self.depth, self.terms = formula.depth, [str(term) for term in formula.terms]
+        self._formula, self._signals = formula, signals
         columns = [column_of(term.signal, signals) for term in formula.terms]
         self._variables = [(f"v{column}", column) for column in sorted(set(columns))]
         terms = []
@@ -41,6 +44,12 @@ class Monitor:
         for sample in window[-self.depth :]:
             robustness = self.update(sample)
         return robustness
+
+    def robustness_of(self, windows: Windows) -> list[float]:
+        """rtamt's time grows with the square of the depth, so a deep anchor's same number is computed in bulk."""
+        if self.depth > DEEPEST_FOR_RTAMT:
+            return term_robustness(self._formula.terms, self._signals, windows).min(axis=0).tolist()
+        return [self.robustness(window) for window in windows.stacked().tolist()]
 
 
 def screen_with_rtamt(monitors: Sequence[Monitor], scopes: Sequence[int], windows: Windows, previous: Ints) -> Bits:

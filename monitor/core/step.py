@@ -122,11 +122,10 @@ class Step:
             places = left[inside_before[left] == index]
             anchor, monitor = library.anchors[index], library.monitors[index]
             weakest = library.screen.weakest_terms(index, self._windows(places)).tolist()
-            needed = Windows(self.traffic.values, places, monitor.depth).stacked().tolist()
-            for (row, key, stream, time), window, term in zip(
-                self.samples(self.row_of[places]), needed, weakest, strict=True
+            margins = monitor.robustness_of(Windows(self.traffic.values, places, monitor.depth))
+            for (row, key, stream, time), robustness, term in zip(
+                self.samples(self.row_of[places]), margins, weakest, strict=True
             ):
-                robustness = monitor.robustness(window)
                 failing = monitor.terms[term] if robustness <= 0 else None
                 event = Uncovered(
                     id="uncovered:" + key,

@@ -172,7 +172,7 @@ class Streams:
                     f"the requirements keep {self._kept_bytes:,} bytes a stream, and {len(known):,} streams pass "
                     f"the limit of {MAX_KEPT_BYTES >> 30} GB; shorten their bounds, or split the streams up"
                 )
-            more = self._blank(min(most, 2 * len(known)) - room)
+            more = self._blank(min(most, len(known) + len(known) // 4) - room)
             self._state = {name: np.concatenate([array, more[name]]) for name, array in self._state.items()}
         return slots
 

@@ -33,6 +33,13 @@ def test_batched_robustness_equals_rtamts(chosen, values):
     assert term_robustness(chosen, SIGNALS, sliding(values)).min(axis=0).tolist() == online
 
 
+def test_a_deep_anchors_robustness_is_rtamts():
+    monitor = Monitor(parse_formula("once[3,40](s > 1) and historically[0,12](G < 0.5)"), SIGNALS)
+    values = np.random.default_rng(0).normal(size=(100, 3))
+    online = [monitor.update(sample) for sample in values.tolist()][40:]
+    assert monitor.robustness_of(Windows(values, np.arange(40, 100), 41)) == online
+
+
 @given(st.lists(st.tuples(term_lists, st.integers(-1, 2)), max_size=6), series, st.integers(0, 99))
 def test_the_screen_gives_rtamts_verdicts(rules, values, seed):
     formulas, scopes = [Formula.of(chosen) for chosen, _ in rules], [scope for _, scope in rules]

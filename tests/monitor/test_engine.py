@@ -65,7 +65,7 @@ def test_both_engines_give_the_same_events(baseline):
     assert batched == online and of_type(online, "uncovered") and of_type(online, "drift")
 
 
-@pytest.mark.parametrize("plan", [{"streams": 300}, {"streams": 200, "lockstep": True}, {"streams": 1, "steps": 5000}])
+@pytest.mark.parametrize("plan", [{"streams": 300}, {"streams": 1050, "lockstep": True}, {"streams": 1, "steps": 5000}])
 def test_decisions_are_those_of_the_closed_loop(baseline, plan):
     events = Engine(baseline).feed(fleet_batch(baseline.system, True, **plan)).events
     assert len(of_type(events, "decision")) > 5 and not of_type(events, "mismatch")

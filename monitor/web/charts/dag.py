@@ -36,9 +36,9 @@ class Dag:
 
 def dag_of(search: Search) -> Dag:
     # It brings matplotlib, which the service's own process does without.
-    from stlwatch.explainer.anchors.pictures import _layout
+    from stlwatch.explainer.anchors.pictures import lay_out
 
-    places, best = _layout(search), max(search.steps, key=lambda step: step.reward)
+    places, best = lay_out(search), max(search.steps, key=lambda step: step.reward)
     terms = {node: [str(term.rounded()) for term in search.quest.pool.terms(node.literals)] for node in places}
     lines = {node: [_shortened(term) for term in own] or ["no condition"] for node, own in terms.items()}
     width = max(ROOT_WIDTH, round(20 + LETTER * max(len(line) for own in lines.values() for line in own)))

@@ -27,7 +27,7 @@ SEARCHES = 6
 
 
 def demo(
-    system: Annotated[str, Argument(metavar="[SYSTEM]", help="transmission or acas-xu.")] = "transmission",
+    system: Annotated[str, Argument(metavar="[SYSTEM]", help="transmission, acas-xu or vertcas.")] = "transmission",
     fault: Annotated[str | None, Option(help="The fault to inject. [the system's first]")] = None,
     serve: Annotated[bool, Option("--serve", help="Keep the fleet running, and open the dashboard on it.")] = False,
     port: Annotated[int, Option(min=0, max=65535, help="The dashboard's port.")] = options.DEFAULT_PORT,

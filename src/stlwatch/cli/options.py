@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PORT = 8000
 
-SystemName = Annotated[str, Argument(metavar="SYSTEM", help="transmission, acas-xu or a .toml file.")]
+SystemName = Annotated[str, Argument(metavar="SYSTEM", help="transmission, acas-xu, vertcas or a .toml file.")]
 BaselineFile = Annotated[
     Path | None, Option(help="From `learn`. With none, a bundled system learns and caches its own.")
 ]
