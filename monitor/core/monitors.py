@@ -1,6 +1,8 @@
 """Anchors compiled to rtamt online monitors."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import rtamt
@@ -27,12 +29,17 @@ class Monitor:
             comparison = "({} < {})".format(*(sides[::-1] if term.above else sides))
             operator = f"{'once' if term.once else 'historically'}[{term.lookback.newest},{term.lookback.oldest}]"
             terms.append(f"({operator}{comparison})" if term.lookback.oldest else comparison)
-        self._rtamt = rtamt.StlDiscreteTimeOnlineSpecification()
+        self._text, self._step = " and ".join(terms) or "1 > 0", 0
+
+    @cached_property
+    def _rtamt(self) -> Any:
+        """Parsed on first use: a short run needs few of a library's monitors."""
+        specification = rtamt.StlDiscreteTimeOnlineSpecification()
         for name, _ in self._variables:
-            self._rtamt.declare_var(name, "float")
-        self._rtamt.spec = " and ".join(terms) or "1 > 0"
-        self._rtamt.parse()
-        self._step = 0
+            specification.declare_var(name, "float")
+        specification.spec = self._text
+        specification.parse()
+        return specification
 
     def update(self, sample: Sequence[float]) -> float:
         """The robustness, which means something once the last `depth` updates were consecutive samples."""
