@@ -14,10 +14,10 @@ from common import default_baseline, header, row, run_peer, timed
 from stlwatch.monitor.adapters.fleets import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-SAMPLES = 2_400_000
+SAMPLES = 1_500_000
 RUNS = 3
 TICK = 0.005
-WARM_UP_SECONDS, LATENCY_SECONDS = 5, 20
+WARM_UP_SECONDS, LATENCY_SECONDS = 5, 15
 
 
 def fleet(system, samples, seed):
@@ -50,7 +50,7 @@ def service_rate(address, topic, explain):
         return (SAMPLES - first) / seconds
 
 
-async def latencies(address, system, rate, topic="paced"):
+async def latencies(address, system, rate, topic):
     """From just before a sample is sent until its decision has been read back from the topic of events."""
     frame = fleet(system, int(rate * (WARM_UP_SECONDS + LATENCY_SECONDS)), seed=1)
     per_tick, arrivals, sent = int(rate * TICK), [], []
@@ -108,10 +108,8 @@ if __name__ == "__main__":
         for name, rate in zip(contenders, rates, strict=True):
             row(name, f"{rate:,.0f}", f"{rate / rates[0]:.2f}", f"{rate / rates[1]:.2f}")
 
-        waits = asyncio.run(latencies(address, system, rates[3] / 2))
-        header("Samples a second", "Decisions", "Median", "99th percentile", "Most")
-        row(
-            f"{rates[3] / 2:,.0f}",
-            f"{len(waits):,}",
-            *(f"{1000 * w:.0f} ms" for w in np.percentile(waits, [50, 99, 100])),
-        )
+        header("Share of the rate", "Samples a second", "Decisions", "Median", "99th percentile", "Most")
+        for part in (2, 4, 10):
+            waits = asyncio.run(latencies(address, system, rates[3] / part, f"paced-{part}"))
+            figures = (f"{1000 * wait:.0f} ms" for wait in np.percentile(waits, [50, 99, 100]))
+            row(f"1/{part}", f"{rates[3] / part:,.0f}", f"{len(waits):,}", *figures)
