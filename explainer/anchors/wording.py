@@ -18,7 +18,7 @@ def describe_term(term: Term, signals: Sequence[Signal]) -> str:
     if oldest == 0:
         return f"{term.signal} is {side}"
     if newest == oldest:
-        return f"{term.signal} was {side} {'one sample' if oldest == 1 else f'{oldest} samples'} ago"
+        return f"{term.signal} {'one sample' if oldest == 1 else f'{oldest} samples'} ago was {side}"
     span = f"the last {oldest + 1} samples" if newest == 0 else f"the stretch from {oldest} to {newest} samples ago"
     return f"{term.signal} was {side} {'at some point in' if term.once else 'throughout'} {span}"
 

@@ -146,4 +146,5 @@ def _entropy_cuts(values: Cells, one_hot: Bools, depth: int) -> list[float]:
 
 def _surprise(counts: Ints) -> Floats:
     """Per row of class counts, their entropy times their total."""
-    return -(counts * np.log(np.maximum(counts, 1) / counts.sum(axis=1, keepdims=True))).sum(axis=1)
+    shares: Floats = np.maximum(counts, 1) / counts.sum(axis=1, keepdims=True)
+    return -(np.log(shares) * counts).sum(axis=1)

@@ -28,6 +28,7 @@ class Frame:
         if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
             raise InputError("the trace's columns must be flat, and equally long")
         self._count = shape[0]
+        self._streams: Ints
         self._names, self._streams = self._coded("stream") or ([ONLY_STREAM], np.zeros(self._count, np.int64))
         self._said: Ints
         self.decisions, self._said = self._coded("decision") or ([], np.full(self._count, NOT_REPORTED))

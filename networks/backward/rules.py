@@ -119,7 +119,7 @@ def _gather(step: Step, _: Step | None, flow: Value) -> list[Value]:
     table = np.full((len(counts), counts.max()), len(positions))
     table[np.arange(counts.max()) < counts[:, None]] = readers
     padded = flow.tape.concat([flow, np.zeros(resized(flow.shape, axis, 1))], axis)
-    spread = padded.take(table.T.ravel(), axis).reshape((*source.shape[:axis], counts.max(), *source.shape[axis:]))
+    spread = padded.take(table.T.ravel(), axis).reshape((*source.shape[:axis], int(counts.max()), *source.shape[axis:]))
     return [spread.total([axis]).reshape(source.shape)]
 
 

@@ -114,3 +114,12 @@ def test_a_long_trace_names_the_readings_that_it_skips(cli, tmp_path):
     rows = [f"{at / 10},{name},5\n" for at in range(9) for name in ("pressure", "Flow", "presure")]
     (tmp_path / "t.csv").write_text("time,name,value\n" + "".join(rows))
     assert "no signal: 'presure'\n" in cli("replay", PUMP, "t.csv")
+
+
+def test_a_traces_own_baseline_gives_no_all_clear(cli, tmp_path):
+    pressures = np.random.default_rng(0).normal(5, 1, (400, 32)).round(3)
+    logs = [pump_log(each).splitlines() for each in pressures]
+    rows = [f"pump-{at},{line}" for at, log in enumerate(logs) for line in log[1:]]
+    (tmp_path / "log.csv").write_text("\n".join([f"stream,{logs[0][0]}", *rows]))
+    drift = json.loads(cli("replay", PUMP, "log.csv", "--budget", 1, "--explain", "none", "--json"))["drift"]
+    assert drift["state"] == "uncalibrated" and "this trace's own" in drift["lacking"][0]
