@@ -147,4 +147,4 @@ def _entropy_cuts(values: Cells, one_hot: Bools, depth: int) -> list[float]:
 def _surprise(counts: Ints) -> Floats:
     """Per row of class counts, their entropy times their total."""
     shares: Floats = np.maximum(counts, 1) / counts.sum(axis=1, keepdims=True)
-    return -(np.log(shares) * counts).sum(axis=1)
+    return -(np.log(shares) * counts.astype(np.float64)).sum(axis=1)
