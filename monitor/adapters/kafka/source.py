@@ -157,7 +157,8 @@ class Source(ConsumerRebalanceListener):
 
     def _resume(self) -> None:
         """But not the partitions that are far ahead of the others."""
-        holding, share = self._merger.holding(), FETCH_BYTES // max(1, len(self._heard))
+        # Two fetches' worth. With less, partitions would take turns, in small batches.
+        holding, share = self._merger.holding(), 2 * FETCH_BYTES // max(1, len(self._heard))
         self._consumer.resume(*(each for each in self._consumer.paused() if holding.get(each.partition, 0) <= share))
 
     async def _has_more(self, partition: TopicPartition) -> bool:
