@@ -97,12 +97,8 @@ class Station:
         return self._feeding_since is not None and time.monotonic() - self._feeding_since > STUCK_SECONDS
 
     @property
-    def holds_events(self) -> bool:
-        return bool(self._held)
-
-    @property
     def checkpoint_is_due(self) -> bool:
-        return self.holds_events or (self.unsaved and time.monotonic() >= self._checkpoint_at)
+        return bool(self._held) or (self.unsaved and time.monotonic() >= self._checkpoint_at)
 
     def set_problem(self, problem: str | None) -> None:
         if problem != self.problem:

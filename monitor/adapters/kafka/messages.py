@@ -17,6 +17,10 @@ _PLACE = re.compile(r"\[(\d+)\]@(\d+)")
 _offset, _timestamp = attrgetter("offset"), attrgetter("timestamp")
 
 
+def place_of(record: Any) -> str:
+    return f"{record.topic}[{record.partition}]@{record.offset}"
+
+
 class Messages:
     def __init__(self, by_partition: Mapping[int, list[Any]]) -> None:
         self._by_partition = {number: by_partition[number] for number in sorted(by_partition) if by_partition[number]}
@@ -43,8 +47,7 @@ class Messages:
         return self.records[index].key
 
     def where(self, index: int) -> str:
-        record = self.records[index]
-        return f"{record.topic}[{record.partition}]@{record.offset}"
+        return place_of(self.records[index])
 
     def next_offsets(self) -> dict[int, int]:
         return {number: records[-1].offset + 1 for number, records in self._by_partition.items()}

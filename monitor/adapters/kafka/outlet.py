@@ -11,6 +11,8 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
+from stlwatch.monitor.adapters.kafka.messages import place_of
+
 MOST_UNCONFIRMED = 1000
 SURELY_FITS = 500_000
 LONGEST_TEXT = 10_000
@@ -44,13 +46,12 @@ class KafkaOutlet:
             await self._send_batch(partition, batch)
 
     async def send_dead_letter(self, record: Any, reason: str) -> None:
-        where = f"{record.topic}[{record.partition}]@{record.offset}"
-        headers = [("reason", _cut(reason).encode()), ("where", where.encode())]
+        headers = [("reason", _cut(reason).encode()), ("where", place_of(record).encode())]
         if len(record.value or b"") + len(record.key or b"") <= SURELY_FITS:
             self._unconfirmed.append(
                 await self._producer.send(self._dead_letters, record.value, record.key, headers=headers)
             )
-            await self._confirm(MOST_UNCONFIRMED)
+            await self._confirm()
             return
         try:
             await self._producer.send_and_wait(self._dead_letters, record.value, record.key, headers=headers)
@@ -63,15 +64,15 @@ class KafkaOutlet:
         """Until the broker has all that was sent before this call."""
         for delivery in list(self._unconfirmed):
             await asyncio.shield(delivery)
-        await self._confirm(MOST_UNCONFIRMED)
+        await self._confirm()
 
     async def _send_batch(self, partition: int, batch: Any) -> None:
         self._unconfirmed.append(await self._producer.send_batch(batch, self._events, partition=partition))
-        await self._confirm(MOST_UNCONFIRMED)
+        await self._confirm()
 
-    async def _confirm(self, may_stay: int) -> None:
+    async def _confirm(self) -> None:
         waiting = self._unconfirmed
-        while waiting and (waiting[0].done() or len(waiting) > may_stay):
+        while waiting and (waiting[0].done() or len(waiting) > MOST_UNCONFIRMED):
             if waiting[0].done():
                 # A failed one stays first in line, so that no later checkpoint can pass over it.
                 waiting[0].result()

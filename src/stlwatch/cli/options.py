@@ -26,7 +26,6 @@ Columns = Annotated[
     Option(metavar="FIELD=NAME", help="The input's name for a signal, time, stream or decision; [unit] may follow."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-TopicName = Annotated[str, Option(help="The topic of samples.")]
 StateFolder = Annotated[Path | None, Option(help="A state folder, as given to serve or replay.")]
 FalseAlarmEvery = Annotated[
     float | None,
