@@ -33,5 +33,6 @@ $(UV):
 
 $(READY): pyproject.toml requirements.lock | $(UV)
 	$(UV) venv --quiet --allow-existing --python '>=3.11,<3.13' .venv
-	$(UV) pip install --quiet --python .venv --requirement requirements.lock --editable .
+	$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
+	$(BIN)/python -m compileall -q src monitor explainer simulators networks
 	touch $@
