@@ -20,6 +20,13 @@ WITHIN_RATE = -1.0
 # One histogram cell counts all three classes.
 CLASS_BITS = 21
 CLASS_MASK = (1 << CLASS_BITS) - 1
+MANY_FEATURES = 128
+"""Past this many, a glance at all of them picks the few that get a full look."""
+SHORTLIST = 64
+GLANCE_SHIFT = 3
+"""A glance merges bins eight to one."""
+GLANCE_DIVISOR = 4
+"""And takes this much smaller a sample."""
 
 
 class Arena(NamedTuple):
@@ -98,9 +105,9 @@ def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution:
 
 
 @njit(cache=True)
-def _histograms(arena: Arena, held: Bits, first: int, last: int, size: int) -> tuple[Ints, Ints]:
-    """Bin counts of features first..last over a sample of each class, and the samples' sizes."""
-    cells = np.zeros((last - first, EDGES + 1), np.int64)
+def _histograms(arena: Arena, held: Bits, features: Ints, size: int, shift: int) -> tuple[Ints, Ints]:
+    """Bin counts of some features over a sample of each class, and the samples' sizes."""
+    cells = np.zeros((len(features), (EDGES >> shift) + 1), np.int64)
     taken = np.zeros(3, np.int64)
     for kind in range(3):
         unit, room = 1 << (CLASS_BITS * kind), size if kind == MISS else size // 2
@@ -109,9 +116,9 @@ def _histograms(arena: Arena, held: Bits, first: int, last: int, size: int) -> t
             while members:
                 rest = members & (members - np.uint64(1))
                 row = (arena.first_word + word) * 64 + _popcount((members ^ rest) - np.uint64(1))
-                codes = arena.codes[row][first:last]
-                for feature in range(len(codes)):
-                    cells[feature, codes[feature]] += unit
+                codes = arena.codes[row]
+                for index in range(len(features)):
+                    cells[index, codes[np.uint64(features[index])] >> np.uint64(shift)] += unit
                 members = rest
                 taken[kind] += 1
             if taken[kind] >= room:
@@ -120,27 +127,27 @@ def _histograms(arena: Arena, held: Bits, first: int, last: int, size: int) -> t
 
 
 @njit(cache=True)
-def rate_literals(arena: Arena, held: Bits, first: int, last: int, price: float, size: int) -> tuple[Floats, Ints]:
-    """For features first..last, below and above: the best merit of adding one to `held`, and its cut.
+def rate_literals(arena: Arena, held: Bits, features: Ints, price: float, size: int, shift: int) -> tuple[Floats, Ints]:
+    """For some features, below and above: the best merit of adding one to `held`, and its cut.
 
-    The merit is minus infinity where no cut improves on adding nothing.
+    The merit is minus infinity where no cut improves on adding nothing. Cuts are tried every 2**shift bins.
     """
     counts = tally(arena, held)
-    cells, taken = _histograms(arena, held, first, last, size)
+    cells, taken = _histograms(arena, held, features, size, shift)
     per_wanted = counts[WANTED] / max(1, taken[WANTED])
     per_spare = counts[SPARE] / max(1, taken[SPARE])
     per_miss = counts[MISS] / max(1, taken[MISS])
     everything = taken[WANTED] + (taken[SPARE] << CLASS_BITS) + (taken[MISS] << 2 * CLASS_BITS)
     rate, caution = arena.miss_rate, arena.caution
     unchanged = merit(float(counts[WANTED]), float(counts[SPARE]), float(counts[MISS]), rate, caution, price)
-    merits = np.full((last - first, 2), -np.inf)
-    cuts = np.zeros((last - first, 2), np.int64)
-    for feature in range(last - first):
+    merits = np.full((len(features), 2), -np.inf)
+    cuts = np.zeros((len(features), 2), np.int64)
+    for feature in range(len(features)):
         for above in range(2):
-            limit = arena.cut_limits[first + feature, above]
+            limit = arena.cut_limits[features[feature], above]
             best, kept = unchanged + 1e-9 * abs(unchanged), everything
-            for step in range(limit + 1 if above else EDGES - limit):
-                dropped = cells[feature, step if above else EDGES - step]
+            for step in range((limit + 1 if above else EDGES - limit) >> shift):
+                dropped = cells[feature, step if above else (EDGES >> shift) - step]
                 kept -= dropped
                 # A tighter cut can only be better if it sheds a miss.
                 if dropped >> 2 * CLASS_BITS:
@@ -149,23 +156,44 @@ def rate_literals(arena: Arena, held: Bits, first: int, last: int, price: float,
                     value = merit(wanted, spare, (kept >> 2 * CLASS_BITS) * per_miss, rate, caution, price)
                     if value > best and wanted > 0:
                         best = merits[feature, above] = value
-                        cuts[feature, above] = step if above else EDGES - 1 - step
+                        shed = (step + 1) << shift
+                        cuts[feature, above] = shed - 1 if above else EDGES - shed
     return merits, cuts
+
+
+@njit(cache=True)
+def candidates(arena: Arena, held: Bits, price: float, incumbent: int) -> Ints:
+    """The features worth rating in full. A rule that may not miss at all can hang on any of them."""
+    features = np.arange(arena.codes.shape[1])
+    if len(features) <= MANY_FEATURES or not arena.miss_rate:
+        return features
+    merits, _ = rate_literals(arena, held, features, price, arena.sample_size // GLANCE_DIVISOR, np.int64(GLANCE_SHIFT))
+    best = np.maximum(merits[:, 0], merits[:, 1])
+    if incumbent != EMPTY:
+        best[incumbent] = np.inf
+    shortlist = features[:SHORTLIST]
+    # Not a sort, which takes numba seconds to compile.
+    for place in range(SHORTLIST):
+        shortlist[place] = best.argmax()
+        best[shortlist[place]] = -np.inf
+    return shortlist
 
 
 @njit(cache=True)
 def _improve(arena: Arena, literals: Ints, slot: int, feature: int, above: int, price: float, boldness: float) -> None:
     """Refills one slot, given the others: on the feature and side given or, for EMPTY, on the best."""
-    literals[slot, 0] = EMPTY
+    incumbent, literals[slot, 0] = literals[slot, 0], EMPTY
     others = truth(arena, literals)
     if boldness:
         counts = tally(arena, others)
         price = min(price, boldness * max(1, counts[WANTED]) / max(1, counts[MISS]))
     if feature == EMPTY:
-        merits, _ = rate_literals(arena, others, np.int64(0), arena.codes.shape[1], price, arena.sample_size)
-        feature, above = divmod(merits.argmax(), 2)
+        features = candidates(arena, others, price, incumbent)
+        merits, _ = rate_literals(arena, others, features, price, arena.sample_size, np.int64(0))
+        best, above = divmod(merits.argmax(), 2)
+        feature = features[best]
     # One feature is cheap, so its cut is set on a larger sample.
-    merits, cuts = rate_literals(arena, others, feature, feature + 1, price, 4 * arena.sample_size)
+    merits, cuts = rate_literals(arena, others, np.full(1, feature), price, 4 * arena.sample_size, np.int64(0))
     if merits[0, above] > -np.inf:
         literals[slot, 0], literals[slot, 1], literals[slot, 2] = feature, above, cuts[0, above]
 

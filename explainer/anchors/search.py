@@ -17,6 +17,7 @@ from stlwatch.explainer.anchors.rollout import (
     MISS,
     WANTED,
     WITHIN_RATE,
+    candidates,
     rate_literals,
     roll_out,
     tally,
@@ -161,15 +162,16 @@ class _Dag:
         return None
 
     def _untried(self, node: Node) -> list[Ints]:
-        """At first, the best literal on each side of each signal."""
+        """At first, the best literal on each side of each signal that has a candidate."""
         if node.untried is None:
             arena, columns = self.quest.arena, self.quest.pool.columns
             held, price = truth(arena, node.literals), _even_price(node)
-            merits, cuts = rate_literals(arena, held, 0, len(columns), price, arena.sample_size)
+            features = candidates(arena, held, price, EMPTY)
+            merits, cuts = rate_literals(arena, held, features, price, arena.sample_size, 0)
             order = np.argsort(-merits, axis=None, kind="stable")[: np.isfinite(merits).sum()]
-            _, firsts = np.unique(columns[order // 2] * 2 + order % 2, return_index=True)
+            _, firsts = np.unique(columns[features[order // 2]] * 2 + order % 2, return_index=True)
             best = order[np.sort(firsts)]
-            node.untried = list(np.column_stack([best // 2, best % 2, cuts.ravel()[best]]))
+            node.untried = list(np.column_stack([features[best // 2], best % 2, cuts.ravel()[best]]))
         return node.untried
 
     def _shaken(self, literals: Ints) -> Ints:

@@ -1,5 +1,6 @@
 import doctest
 import importlib
+import re
 import runpy
 
 import numpy as np
@@ -92,3 +93,14 @@ def test_the_example_runs(capsys):
 def test_docstring_examples_run(name):
     result = doctest.testmod(importlib.import_module(f"stlwatch.{name}"))
     assert result.attempted and not result.failed
+
+
+def test_the_two_signals_that_matter_are_found_among_thirty():
+    windows = np.random.default_rng(0).normal(size=(20_000, 4, 30))
+    trips = (windows[:, :, 17].max(axis=1) > 1) & (windows[:, 1, 4] < 0)
+    explainer = stlwatch.Explainer(
+        lambda w: (w[:, :, 17].max(axis=1) > 1) & (w[:, 1, 4] < 0), windows, [f"x{at}" for at in range(30)]
+    )
+    found = explainer.explain(windows[trips.argmax()])
+    assert re.findall(r"x\d+", found.formula) in (["x17", "x4"], ["x4", "x17"])
+    assert found.coverage >= 0.95 * trips.mean()
