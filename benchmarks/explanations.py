@@ -7,7 +7,7 @@ import numpy as np
 import stlwatch
 from common import SYSTEMS, default_baseline, fresh_fleet, header, row, run_peer, timed
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import MAX_RULES, holds
+from stlwatch.explainer.anchors.robustness import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.library import Library
 from stlwatch.networks.graphs import to_onnx
@@ -84,12 +84,11 @@ def beside_alibi():
 
 def live_precisions(system, anchors):
     """On 300,000 new streams, since a local anchor covers about one window in a million."""
-    libraries = [Library(system, anchors[at : at + MAX_RULES]) for at in range(0, len(anchors), MAX_RULES)]
+    library = Library(system, anchors)
     for seed in range(100, 112):
         fleet = fresh_fleet(system, 25_000, seed)
-        for library in libraries:
-            library.count(library.screen(fleet.windows, fleet.previous), fleet.decisions)
-    misses, hits = np.hstack([library.tallies[:, : len(library)] for library in libraries])
+        library.count(library.screen(fleet.windows, fleet.previous), fleet.decisions)
+    misses, hits = library.tallies[:, : len(library)]
     return np.where(hits + misses >= LEAST_MATCHES, hits / np.maximum(1, hits + misses), np.nan)
 
 

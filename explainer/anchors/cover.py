@@ -10,10 +10,10 @@ from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.quest import Goal, Quest
 from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS
-from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
+from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.signals import Bools, Ints
 
-LIBRARY_SIZE = 56
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))
 """A ladder of (share of the allowed miss rate, caution)."""
 FRINGE_GOALS = (Goal(0.16, 1.0), Goal(0.08, 1.0), Goal(0.04, 0.5))
@@ -25,8 +25,8 @@ ENOUGH_COVERAGE = 0.912
 AMPLE_COVERAGE = 0.985
 FEW_CONTRADICTIONS = 0.15
 """While it contradicts a smaller share of the firings, only ample coverage is enough."""
-RESERVED_PLACES = 8
-"""For the lower prices, while it covers too little."""
+RESERVED_SHARE = 1 / 7
+"""Of the places, for the lower prices, while it covers too little."""
 FIRING_WEIGHT = 2.5
 """In held windows."""
 LEAST_GAIN = 0.00025
@@ -61,7 +61,7 @@ def grow_library(
         additions = cover.additions(price)
         while len(library) < size:
             enough = cover.is_enough()
-            if enough if stage else not enough and len(library) >= size - RESERVED_PLACES:
+            if enough if stage else not enough and len(library) >= size - round(RESERVED_SHARE * size):
                 break
             if (addition := next(additions, None)) is None:
                 break
@@ -134,7 +134,7 @@ class _Cover:
     def proposal(self, anchor: Anchor) -> _Proposal:
         subject, searched = self.ground.subject, self.ground.searched
         screen = screen_of([anchor], subject.all_signals, subject.decisions, searched.windows.length)
-        matches = np.flatnonzero(screen(searched.windows, searched.previous))
+        matches = np.flatnonzero(any_rule(screen(searched.windows, searched.previous)))
         agrees = searched.decisions[matches] == subject.decisions.index(anchor.decision)
         return _Proposal(anchor, matches[agrees], matches[~agrees])
 

@@ -16,6 +16,7 @@ from stlwatch.explainer.anchors.quest import Goal, Quest
 from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of, term_robustness
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.signals import Floats, Windows
 
 GOALS = ((0.7, 1.7), (0.35, 1.3))
@@ -72,9 +73,9 @@ class Explainer:
     def _cite(self, window: Floats, previous: int, decision: str) -> Anchor | None:
         """The broadest known anchor that holds and meets the settings; one with a scope comes first."""
         windows = Windows.of(window[None])
-        held = int(self._screen(windows, np.array([previous]))[0])
+        held = unpack(self._screen(windows, np.array([previous])))[0]
         for index, anchor in sorted(enumerate(self.known), key=lambda entry: entry[1].previous is None):
-            if held >> index & 1 and anchor.decision == decision:
+            if held[index] and anchor.decision == decision:
                 terms = parse_formula(anchor.formula).terms
                 spans = self.ground.spans[[column_of(term.signal, self._signals) for term in terms]]
                 clears = term_robustness(terms, self._signals, windows)[:, 0] >= self.settings.margin * spans

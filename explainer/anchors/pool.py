@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from stlwatch.explainer.anchors.formula import Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
-from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
+from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.signals import Floats, Ints, Signal, Windows
 
 EDGES = 255
 MAX_PINNED_EDGES = 64
@@ -40,17 +41,6 @@ def recent_lookbacks(length: int) -> list[Lookback]:
     """Enough for a model that reads the newest sample only: it, the one before, and stretches up to now."""
     stretches = [Lookback(0, oldest) for oldest in sorted({0, min(1, length - 1), length - 1})]
     return [stretches[0], Lookback(1, 1), *stretches[1:]] if length > 1 else stretches
-
-
-def pack(flags: Bools) -> Bits:
-    """Along the last axis, 64 to a word."""
-    padded = np.zeros((*flags.shape[:-1], -(-flags.shape[-1] // 64) * 8), np.uint8)
-    padded[..., : -(-flags.shape[-1] // 8)] = np.packbits(flags, axis=-1, bitorder="little")
-    return padded.view(np.uint64)
-
-
-def unpack(bits: Bits) -> Bools:
-    return np.unpackbits(bits.view(np.uint8), axis=-1, bitorder="little").view(bool)
 
 
 def _bin_edges(values: Floats, count: int) -> Floats:

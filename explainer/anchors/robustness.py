@@ -7,10 +7,9 @@ from numba import njit
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Term
+from stlwatch.explainer.anchors.verdicts import WORD, any_rule, words_for
 from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
 
-MAX_RULES = 64
-"""A window's verdicts are the bits of one word."""
 ANY_PREVIOUS = -1
 TERM_LAYOUT = np.dtype(
     [
@@ -43,13 +42,15 @@ def _table(terms: Sequence[Term], signals: Sequence[Signal], length: int) -> np.
 
 
 @njit(cache=True, inline="always")
-def _robustness(series: Floats, end: int, term: np.void) -> float:
+def _robustness(series: Floats, end: int, term: np.void, sign_only: bool) -> float:
     column, sign = term["column"], term["sign"]
-    reached = sign * series[end - term["newest"], column]
+    reached, threshold = sign * series[end - term["newest"], column], sign * term["threshold"]
     for lag in range(term["newest"] + 1, term["oldest"] + 1):
+        if sign_only and (reached > threshold) == term["once"]:
+            break
         value = sign * series[end - lag, column]
         reached = max(reached, value) if term["once"] else min(reached, value)
-    return reached - sign * term["threshold"]
+    return reached - threshold
 
 
 @njit(cache=True)
@@ -57,24 +58,23 @@ def _each_term(series: Floats, ends: Ints, terms: np.ndarray) -> Floats:
     result = np.empty((len(terms), len(ends)))
     for window in range(len(ends)):
         for index in range(len(terms)):
-            result[index, window] = _robustness(series, ends[window], terms[index])
+            result[index, window] = _robustness(series, ends[window], terms[index], False)
     return result
 
 
 @njit(cache=True, nogil=True)
-def _verdicts(series: Floats, ends: Ints, previous: Ints, terms: np.ndarray, bounds: Ints, scopes: Ints) -> Bits:
-    verdicts = np.zeros(len(ends), np.uint64)
+def _screen(
+    series: Floats, ends: Ints, previous: Ints, terms: np.ndarray, bounds: Ints, scopes: Ints, verdicts: Bits
+) -> None:
     for window in range(len(ends)):
-        end, held = ends[window], np.uint64(0)
+        end = ends[window]
         for rule in scopes[min(previous[window], len(scopes) - 1)]:
             if rule < 0:
                 break
             index = bounds[rule]
-            while index < bounds[rule + 1] and _robustness(series, end, terms[index]) > 0:
+            while index < bounds[rule + 1] and _robustness(series, end, terms[index], True) > 0:
                 index += 1
-            held |= np.uint64(index == bounds[rule + 1]) << np.uint64(rule)
-        verdicts[window] = held
-    return verdicts
+            verdicts[window, rule // WORD] |= np.uint64(index == bounds[rule + 1]) << np.uint64(rule % WORD)
 
 
 def term_robustness(terms: Sequence[Term], signals: Sequence[Signal], windows: Windows) -> Floats:
@@ -84,16 +84,15 @@ def term_robustness(terms: Sequence[Term], signals: Sequence[Signal], windows: W
 
 def holds(formula: Formula, signals: Sequence[Signal], windows: Windows) -> Bools:
     anywhere = Screen([formula], [ANY_PREVIOUS], signals, windows.length)
-    return anywhere(windows, np.zeros(len(windows), np.int64)) != 0
+    return any_rule(anywhere(windows, np.zeros(len(windows), np.int64)))
 
 
 class Screen:
-    """Up to 64 formulas, each in force after one previous decision or after any."""
+    """Formulas, each in force after one previous decision or after any."""
 
     def __init__(
         self, formulas: Sequence[Formula], previous: Sequence[int], signals: Sequence[Signal], length: int
     ) -> None:
-        assert len(formulas) <= MAX_RULES
         self._terms = _table([term for formula in formulas for term in formula.terms], signals, length)
         self._bounds = np.cumsum([0, *(len(formula.terms) for formula in formulas)])
         # Row p lists the rules in force after p. The last row serves every decision that no rule names.
@@ -103,29 +102,12 @@ class Screen:
             row[: len(in_force)] = in_force
 
     def __call__(self, windows: Windows, previous: Ints) -> Bits:
-        """Per window, bit i is set where formula i holds."""
-        return _verdicts(windows.series, windows.ends, previous, self._terms, self._bounds, self._scopes)
+        """Which hold on each window, as `verdicts` lays them out."""
+        verdicts = np.zeros((len(windows), words_for(len(self._bounds) - 1)), np.uint64)
+        _screen(windows.series, windows.ends, previous, self._terms, self._bounds, self._scopes, verdicts)
+        return verdicts
 
     def weakest_terms(self, rule: int, windows: Windows) -> Ints:
         """Per window, which of one formula's terms has the least robustness."""
         terms = self._terms[self._bounds[rule] : self._bounds[rule + 1]]
         return _each_term(windows.series, windows.ends, terms).argmin(axis=0)
-
-
-def lowest_bit(verdicts: Bits) -> Ints:
-    """The first rule that holds on each window, or -1."""
-    below = np.bitwise_count(~verdicts & (verdicts - np.uint64(1))).astype(np.int64)
-    return np.where(verdicts == 0, -1, below)
-
-
-@njit(cache=True)
-def count_bits(verdicts: Bits, groups: Ints, group_count: int) -> Ints:
-    """How often each rule holds in each group of windows, of shape (group, 64)."""
-    counts = np.zeros((group_count, MAX_RULES), np.int64)
-    for window in range(len(verdicts)):
-        held, rule = verdicts[window], 0
-        while held:
-            counts[groups[window], rule] += np.int64(held & np.uint64(1))
-            held >>= np.uint64(1)
-            rule += 1
-    return counts

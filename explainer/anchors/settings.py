@@ -5,6 +5,9 @@ from pydantic import BaseModel, ConfigDict, Field
 # No confidence bound reaches 1.
 PRECISION_CERTIFIED_FOR_EXACT = 0.995
 
+LIBRARY_SIZE = 56
+MAX_ANCHORS = 512
+
 
 class SearchSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -14,6 +14,8 @@ from stlwatch.monitor.core.status import Status
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 DRIFT_STATES = ("no-drift", "uncalibrated", "drift")
 OUTCOMES = ("known", "fleet", "local", "not-needed", "missed", "too-short")
+BROADEST_ANCHORS = 64
+"""Of the baseline, so many have series."""
 ENGINE_COUNTS = (
     # The metric, the field of Status, the labels of that field's keys, and the help.
     ("samples", "samples", (), "Samples accepted."),
@@ -132,6 +134,7 @@ class Metrics:
             drift.add_metric([state], status.drift.state == state)
         yield drift
         labels = ["anchor", "decision", "kind", "provisional"]
+        listed = [each for at, each in enumerate(status.anchors) if at < BROADEST_ANCHORS or each.provisional]
         for name, field, text in (
             (
                 "certified_precision_ratio",
@@ -142,7 +145,7 @@ class Metrics:
             ("live_matches", "live_matches", "Live windows that an anchor has held on."),
         ):
             family = GaugeMetricFamily(f"stlwatch_anchor_{name}", text, labels=labels)
-            for anchor in status.anchors:
+            for anchor in listed:
                 if (value := getattr(anchor, field)) is not None:
                     family.add_metric([anchor.id, anchor.decision, anchor.kind, str(anchor.provisional).lower()], value)
             yield family

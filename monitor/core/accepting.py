@@ -6,7 +6,7 @@ from dataclasses import replace
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of
 from stlwatch.explainer.anchors.ground import Ground
-from stlwatch.explainer.anchors.robustness import MAX_RULES
+from stlwatch.explainer.anchors.settings import MAX_ANCHORS
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.learning import Progress, Recording, learn_baseline, library_record, tile_windows
@@ -14,6 +14,8 @@ from stlwatch.monitor.core.traffic import Traffic
 
 LEAST_SHARE_OF_OLD = 0.1
 """Of the old baseline's samples. With fewer, the new one would lose most of its anchors."""
+LEAST_ROOM = 64
+"""For anchors, in a baseline of drifted traffic. A quarter of the room is left for new ones."""
 
 
 def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lambda _: None) -> Baseline:
@@ -26,7 +28,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
     ]
     rates = {kind: engine.drift.accepted_rate(kind) for kind in ("rejected", "mismatch")}
     if "baseline" not in engine.drift.episodes:
-        anchors = sorted([*old.anchors, *provisional][:MAX_RULES], key=lambda anchor: -anchor.coverage)
+        anchors = sorted([*old.anchors, *provisional][:MAX_ANCHORS], key=lambda anchor: -anchor.coverage)
         record = library_record(system, anchors, old.ground.held_out)
         changes = {
             "anchors": anchors,
@@ -39,7 +41,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
     samples, needed = sum(map(len, drifted)), round(LEAST_SHARE_OF_OLD * len(old.traffic))
     if samples < needed:
         raise InputError(f"only {samples:,} samples have come since the drift began; let it run to {needed:,} or more")
-    settings = old.manifest.settings
+    settings, size = old.manifest.settings, max(LEAST_ROOM, len(old.anchors))
 
     def still_certified(ground: Ground) -> list[Anchor]:
         kept = []
@@ -48,7 +50,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
             again = ground.score(anchor.condition, system.decisions.index(anchor.decision), scope, settings.risk)
             if again.precision_lower >= settings.certified_precision:
                 kept.append(replace(again, formula=anchor.formula, ranges=anchor.ranges))
-        return kept[: MAX_RULES - MAX_RULES // 4]
+        return kept[: size - size // 4]
 
     recording = Recording(Traffic.joined(drifted), rates["rejected"], rates["mismatch"])
-    return learn_baseline(system, recording, settings, progress, still_certified, engine.trust.mined(), MAX_RULES)
+    return learn_baseline(system, recording, settings, progress, still_certified, engine.trust.mined(), size)

@@ -11,8 +11,7 @@ from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.ground import Ground
-from stlwatch.explainer.anchors.robustness import MAX_RULES
-from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.dynamics import Dynamics
@@ -59,7 +58,7 @@ class Manifest(BaseModel):
     format: Literal[1] = 1
     system: Outline
     settings: SearchSettings
-    anchors: list[Anchor] = Field(max_length=MAX_RULES)
+    anchors: list[Anchor] = Field(max_length=MAX_ANCHORS)
     """The broadest first."""
     record: LibraryRecord
     """On the held-out half."""

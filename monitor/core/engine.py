@@ -10,14 +10,14 @@ import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.robustness import MAX_RULES, lowest_bit
+from stlwatch.explainer.anchors.verdicts import any_rule, first_rule
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.drift.detector import DriftDetector
 from stlwatch.monitor.core.events import CAUSES, DriftCleared, Event, Explained, Placed, Promoted
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.core.guarding import GuardWatch, RangeWatch
-from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.library import MOST_PROVISIONAL, Library
 from stlwatch.monitor.core.mismatches import MismatchWatch
 from stlwatch.monitor.core.probation import Probation
 from stlwatch.monitor.core.requirements import violations
@@ -97,11 +97,13 @@ class Engine:
 
     def snapshot(self) -> dict[str, Any]:
         """Plain data and arrays. Monitors are rebuilt from it."""
+        tallies = np.zeros((2, *self.library.tallies.shape), np.int64)
+        tallies[0], tallies[1, :, :MOST_PROVISIONAL] = self.library.tallies, self.provisional.tallies
         return {
             "totals": dict(self._totals),
             "joined": self._joined,
             "provisional": [asdict(anchor) for anchor in self.provisional.anchors],
-            "tallies": np.array([self.library.tallies, self.provisional.tallies]),
+            "tallies": tallies,
             **{name: part.snapshot() for name, part in self._parts().items()},
         }
 
@@ -110,7 +112,8 @@ class Engine:
         for anchor in snapshot["provisional"]:
             self.join(Anchor.of(anchor))
         self._totals, self._joined = Counter(snapshot["totals"]), snapshot["joined"]
-        self.library.tallies, self.provisional.tallies = snapshot["tallies"].copy()
+        approved, provisional = snapshot["tallies"].copy()
+        self.library.tallies, self.provisional.tallies = approved, provisional[:, :MOST_PROVISIONAL]
         for name, part in self._parts().items():
             part.restore(snapshot[name])
 
@@ -151,8 +154,9 @@ class Engine:
         arrivals = self.streams.advance(batch)
         step = Step(self.system, batch, arrivals, first_record)
         verdicts, provisional = step.screen(self.library), step.screen(self.provisional)
-        inside_before = self.streams.swap_anchors(arrivals, lowest_bit(verdicts))
-        covered = self.provisional.right(provisional, step.traffic.decisions) != 0
+        inside = first_rule(verdicts)
+        inside_before = self.streams.swap_anchors(arrivals, inside)
+        covered = any_rule(self.provisional.right(provisional, step.traffic.decisions))
         decisions, firings = self._firings(step, verdicts, covered)
         reporting, differs, mismatches = self._mismatches.observe(step)
         rejected = np.ones(len(batch), bool)
@@ -163,7 +167,7 @@ class Engine:
             *decisions,
             *mismatches,
             *self._violations(step),
-            *step.departures(self.library, verdicts, inside_before),
+            *step.departures(self.library, inside, inside_before),
             *self.drift.observe(tiles, verdicts[tiles.ends], provisional[tiles.ends], step.moment),
             *self.drift.observe_rate("rejected", np.arange(len(batch)), rejected, step.moment),
             *self.drift.observe_rate("mismatch", reporting, differs, step.moment),
@@ -174,7 +178,7 @@ class Engine:
             samples=len(arrivals.rows),
             rejected=len(arrivals.problems),
             windows=len(step.ends),
-            covered=int(np.count_nonzero(verdicts)),
+            covered=int(np.count_nonzero(inside >= 0)),
             gaps=arrivals.gaps,
             clock_steps=arrivals.clock_steps,
         )
@@ -210,20 +214,20 @@ class Engine:
         return events
 
     def _is_crowded(self) -> bool:
-        return len(self.provisional) == MAX_RULES
+        return len(self.provisional) == MOST_PROVISIONAL
 
     def _covers(self, firing: Firing) -> bool:
         names, event = self.system.decisions, firing.event
         window = Windows.of(self.system.with_derived(firing.window[None]))
         held = self.provisional.screen(window, np.array([names.index(event.previous)]))
-        return bool(self.provisional.right(held, np.array([names.index(event.decision)]))[0])
+        return bool(self.provisional.right(held, np.array([names.index(event.decision)])).any())
 
     def join(self, anchor: Anchor) -> bool:
         """With no room the oldest gives way, unless that could end an episode: learning must not hide drift."""
         known = any(anchor.id == other.id for other in (*self.library.anchors, *self.provisional.anchors))
         if known or (self._is_crowded() and "provisional" in self.drift.episodes):
             return False
-        index = self._joined % MAX_RULES
+        index = self._joined % MOST_PROVISIONAL
         self.provisional.put(index, anchor)
         self.drift.watch_anchor(index, anchor)
         self._joined += 1

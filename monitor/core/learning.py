@@ -7,10 +7,11 @@ import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.cover import LIBRARY_SIZE, grow_library
+from stlwatch.explainer.anchors.cover import grow_library
 from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.population import Population
-from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
+from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.baseline import Baseline, LibraryRecord, Manifest, Outline
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
@@ -150,10 +151,10 @@ def library_record(system: System, anchors: Sequence[Anchor], population: Popula
     library = Library(system, anchors)
     verdicts = library.verdicts(population.windows, population.previous)
     right = library.right(verdicts, population.decisions)
-    covered, wrong, fired = verdicts != 0, verdicts != right, population.decisions != population.previous
+    covered, wrong, fired = any_rule(verdicts), any_rule(verdicts ^ right), population.decisions != population.previous
     return LibraryRecord(
         covered=covered.mean(),
         precision=(covered & ~wrong).sum() / max(1, covered.sum()),
-        firings_explained=(fired & (right != 0)).sum() / max(1, fired.sum()),
+        firings_explained=(fired & any_rule(right)).sum() / max(1, fired.sum()),
         firings_contradicted=(fired & wrong).sum() / max(1, fired.sum()),
     )

@@ -6,11 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of, screen_of
-from stlwatch.explainer.anchors.robustness import MAX_RULES, count_bits, lowest_bit
+from stlwatch.explainer.anchors.verdicts import WORD, count_rules, first_rule, pack, words_for
 from stlwatch.monitor.core.monitors import Monitor, screen_with_rtamt
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.signals import Bits, Ints, Windows
 from stlwatch.simulators.system import System
+
+MOST_PROVISIONAL = WORD
+"""So a library that grows by `put` keeps its verdicts in one word."""
 
 
 class Library:
@@ -19,7 +22,7 @@ class Library:
     def __init__(self, system: System, anchors: Sequence[Anchor] = (), evaluator: Evaluator = "batched") -> None:
         self.system, self.evaluator = system, evaluator
         self.anchors = list(anchors)
-        self.tallies = np.zeros((2, MAX_RULES), np.int64)
+        self.tallies = np.zeros((2, WORD * words_for(len(anchors))), np.int64)
         """Per anchor, the live windows that it held on with another decision, and with its own."""
         self._compile()
 
@@ -45,15 +48,16 @@ class Library:
 
     def right(self, verdicts: Bits, decisions: Ints) -> Bits:
         """The anchors that hold and name the decision that was taken."""
-        return verdicts & self._of_decision[decisions]
+        return verdicts & self._of_decision.take(decisions, axis=0)
 
     def cited(self, verdicts: Bits, decisions: Ints) -> Ints:
         """The broadest right anchor, or -1. One that names the previous decision comes first: it says more."""
         right = self.right(verdicts, decisions)
-        return lowest_bit(np.where(right & self._scoped, right & self._scoped, right))
+        scoped = first_rule(right & self._scoped)
+        return np.where(scoped < 0, first_rule(right), scoped)
 
     def count(self, verdicts: Bits, decisions: Ints) -> None:
-        by_decision = count_bits(verdicts, decisions, len(self.system.decisions))[:, : len(self)]
+        by_decision = count_rules(verdicts, decisions, len(self.system.decisions))[:, : len(self)]
         hits = by_decision[self._decisions, np.arange(len(self))]
         self.tallies[:, : len(self)] += [by_decision.sum(axis=0) - hits, hits]
 
@@ -61,6 +65,5 @@ class Library:
         system = self.system
         self.screen = screen_of(self.anchors, system.all_signals, system.decisions, system.window)
         self._decisions = np.array([system.decisions.index(anchor.decision) for anchor in self.anchors], np.int64)
-        self._scoped = np.uint64(sum(1 << at for at, anchor in enumerate(self.anchors) if anchor.previous is not None))
-        self._of_decision = np.zeros(len(system.decisions), np.uint64)
-        np.bitwise_or.at(self._of_decision, self._decisions, np.uint64(1) << np.arange(len(self), dtype=np.uint64))
+        self._scoped = pack(np.array([anchor.previous is not None for anchor in self.anchors], bool))
+        self._of_decision = pack(self._decisions == np.arange(len(system.decisions))[:, None])

@@ -9,6 +9,7 @@ import rtamt
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of, term_robustness
+from stlwatch.explainer.anchors.verdicts import pack
 from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
 
 DEEPEST_FOR_RTAMT = 8
@@ -62,9 +63,8 @@ class Monitor:
 def screen_with_rtamt(monitors: Sequence[Monitor], scopes: Sequence[int], windows: Windows, previous: Ints) -> Bits:
     """What the batched screen computes, with every sample put through every monitor."""
     samples = windows.series.tolist()
-    verdicts = np.zeros(len(windows), np.uint64)
+    held = np.zeros((len(windows), len(monitors)), bool)
     for rule, (monitor, scope) in enumerate(zip(monitors, scopes, strict=True)):
         robustness: Floats = np.fromiter(map(monitor.update, samples), float, len(samples))
-        held = (robustness[windows.ends] > 0) & ((previous == scope) | (scope == ANY_PREVIOUS))
-        verdicts |= held.astype(np.uint64) << np.uint64(rule)
-    return verdicts
+        held[:, rule] = (robustness[windows.ends] > 0) & ((previous == scope) | (scope == ANY_PREVIOUS))
+    return pack(held)

@@ -7,13 +7,13 @@ import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.certify import clustered_floor
-from stlwatch.explainer.anchors.pool import unpack
-from stlwatch.explainer.anchors.robustness import MAX_RULES
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.verdicts import any_rule, unpack
 from stlwatch.monitor.core.traffic import LEAST_BLOCK_SAMPLES, Traffic
 from stlwatch.signals import Ints, Windows
 from stlwatch.simulators.system import System
 
+MOST_CANDIDATES = 64
 LOOKS = (128, 256, 512, 1024)
 """It is tested when it has matched in this many streams, or stretches of them. The looks share the risk."""
 PATIENCE_WINDOWS = 100_000
@@ -42,7 +42,7 @@ class Probation:
     def admit(self, anchor: Anchor) -> None:
         if any(candidate.anchor.id == anchor.id for candidate in self._candidates):
             return
-        if len(self) == MAX_RULES:
+        if len(self) == MOST_CANDIDATES:
             overdue = [each for each in self._candidates if self._windows - each.began > PATIENCE_WINDOWS]
             if not overdue:
                 return
@@ -56,8 +56,8 @@ class Probation:
         if not self._candidates:
             return []
         verdicts = self._screen(Windows(traffic.values, ends, self._system.window), traffic.previous[ends])
-        matched = np.flatnonzero(verdicts)
-        windows, indices = np.nonzero(unpack(verdicts[matched, None]))
+        matched = np.flatnonzero(any_rule(verdicts))
+        windows, indices = np.nonzero(unpack(verdicts[matched]))
         rows = ends[matched[windows]]
         clusters = (traffic.streams[rows] << 20) + traffic.ages[rows] // LEAST_BLOCK_SAMPLES
         for index, cluster, decision in zip(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stlwatch.explainer.anchors.verdicts import words_for
 from stlwatch.monitor.core.arrival import Moment, Tiles
 from stlwatch.monitor.core.batch import NO_STREAM, Batch
 from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected, Uncovered
@@ -28,7 +29,7 @@ class Step:
         self.ends = np.flatnonzero(self.known)
 
     def screen(self, library: Library) -> Bits:
-        verdicts = np.zeros(len(self.traffic), np.uint64)
+        verdicts = np.zeros((len(self.traffic), words_for(len(library))), np.uint64)
         if len(library):
             held = library.verdicts(self._windows(self.ends), self.traffic.previous[self.ends])
             library.count(held, self.traffic.decisions[self.ends])
@@ -114,9 +115,9 @@ class Step:
         windows[~full] = np.nan
         return list(zip(self.row_of[places].tolist(), events, strict=True)), Firings(events, windows, full, covered)
 
-    def departures(self, library: Library, verdicts: Bits, inside_before: Ints) -> list[Placed]:
+    def departures(self, library: Library, inside: Ints, inside_before: Ints) -> list[Placed]:
         """The screen finds who left. The anchor's rtamt monitor says by how much."""
-        left = np.flatnonzero(self.known & (verdicts == 0) & (inside_before >= 0))
+        left = np.flatnonzero(self.known & (inside < 0) & (inside_before >= 0))
         events: list[Placed] = []
         for index in set(inside_before[left].tolist()):
             places = left[inside_before[left] == index]

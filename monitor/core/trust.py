@@ -12,7 +12,7 @@ from numba import njit
 from pydantic import BaseModel
 from scipy.special import bdtrc
 
-from stlwatch.explainer.anchors.robustness import count_bits
+from stlwatch.explainer.anchors.verdicts import count_rules
 from stlwatch.explainer.regions.mining import mine
 from stlwatch.explainer.regions.novelty import LEAST_HELD_OUT, NOVELTY_RATE, Regions
 from stlwatch.monitor.core.arrival import Moment, Tiles
@@ -141,7 +141,7 @@ class TrustWatch:
     @cached_property
     def _ties(self) -> Bools:
         """Of shape (region, anchor)."""
-        held = count_bits(self._baseline.calibration.verdicts, self._homes, len(self._counts))
+        held = count_rules(self._baseline.calibration.verdicts, self._homes, len(self._counts))
         return (held > 0) & (held >= TIED_SHARE * np.bincount(self._homes, minlength=len(held))[:, None])
 
     def _raw(self, traffic: Traffic, ends: Ints) -> Floats:

@@ -8,6 +8,7 @@ from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import Screen, holds, term_robustness
+from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack
 from stlwatch.monitor.core.monitors import Monitor, screen_with_rtamt
 from stlwatch.signals import Signal, Windows
 from support import holds as holds_by_hand
@@ -47,6 +48,17 @@ def test_the_screen_gives_rtamts_verdicts(rules, values, seed):
     previous = np.random.default_rng(seed).integers(0, 5, len(windows))
     expected = screen_with_rtamt([Monitor(formula, SIGNALS) for formula in formulas], scopes, windows, previous)
     assert Screen(formulas, scopes, SIGNALS, LENGTH)(windows, previous).tolist() == expected.tolist()
+
+
+@given(st.integers(1, 200), st.integers(0, 99))
+def test_packed_verdicts_answer_as_plain_flags_do(rules, seed):
+    rng = np.random.default_rng(seed)
+    flags, groups = rng.random((50, rules)) < 1 / rules, rng.integers(0, 3, 50)
+    assert any_rule(pack(flags)).tolist() == flags.any(axis=1).tolist()
+    assert first_rule(pack(flags)).tolist() == [row.index(True) if any(row) else -1 for row in flags.tolist()]
+    assert count_rules(pack(flags), groups, 3)[:, :rules].tolist() == [
+        flags[groups == g].sum(0).tolist() for g in range(3)
+    ]
 
 
 @given(term_lists, series)

@@ -4,11 +4,12 @@ from scipy.stats import binomtest
 
 from stlwatch.explainer.anchors.certify import clustered_floor, precision_floor
 from stlwatch.explainer.anchors.draws import explain_by_drawing
-from stlwatch.explainer.anchors.pool import EDGES, Pool, every_lookback, unpack
+from stlwatch.explainer.anchors.pool import EDGES, Pool, every_lookback
 from stlwatch.explainer.anchors.quest import Goal, Quest
 from stlwatch.explainer.anchors.rollout import truth
 from stlwatch.explainer.anchors.search import search
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.signals import Signal, Windows
 from stlwatch.simulators.cases import load_case
 from support import holds

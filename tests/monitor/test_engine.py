@@ -5,6 +5,7 @@ import pytest
 
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.adapters import archive
+from stlwatch.monitor.adapters.metrics import Metrics
 from stlwatch.monitor.core import streams
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.settings import EngineSettings
@@ -94,6 +95,20 @@ def test_events_match_a_plain_loop_over_the_samples(baseline):
     }
     assert found == expected
     assert all(anchors[e.anchor].decision == e.decision for e in of_type(events, "decision") if e.anchor)
+
+
+def test_anchors_beyond_the_first_word_of_a_verdict_act_alike(cars):
+    """Anchors that never hold are put first, and so must change nothing."""
+    never = [replace(cars.anchors[0], formula=f"once[0,0](rpm < {-1 - at})") for at in range(452)]
+    large = replace(cars, manifest=cars.manifest.model_copy(update={"anchors": never + cars.anchors}))
+    plain, (first, second) = Engine(cars, EAGER), (batch := messy(cars.system)).parts(len(batch) // 2 + 1)
+    events = (engine := Engine(large, EAGER)).feed(first).events
+    (resumed := Engine(large, EAGER)).restore(archive.from_bytes(archive.to_bytes(engine.snapshot())))
+    assert events + resumed.feed(second).events == plain.feed(batch).events
+    status = resumed.status()
+    assert status.anchors[len(never) :] == plain.status().anchors
+    scrape = (metrics := Metrics(status)).render(status, metrics.totals(status), 1.0)
+    assert scrape.count(b"stlwatch_anchor_live_matches{") == 64
 
 
 def watching(cars, formula, previous=None):

@@ -53,7 +53,8 @@ class Calibration:
         system = self.system
         screen = screen_of([anchor], system.all_signals, system.decisions, system.window)
         held = screen(Windows(traffic.values, ends, system.window), traffic.previous[ends])
-        return anchor_scores(held, held * (traffic.decisions[ends] == system.decisions.index(anchor.decision)), 1)
+        agrees = traffic.decisions[ends] == system.decisions.index(anchor.decision)
+        return anchor_scores(held, held * agrees[:, None], 1)
 
     def anchor_odds(self, anchor: Anchor) -> list[Odds]:
         """For its share of traffic, and for its misses."""

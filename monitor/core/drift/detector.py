@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.robustness import MAX_RULES
 from stlwatch.monitor.core.arrival import Moment, Tiles
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.drift.bets import no_odds
@@ -17,7 +16,7 @@ from stlwatch.monitor.core.drift.report import SHARE, Witnesses, baseline_drift,
 from stlwatch.monitor.core.drift.scores import anchor_scores
 from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_status
 from stlwatch.monitor.core.events import Drift, DriftCleared, Movement, Placed
-from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.library import MOST_PROVISIONAL, Library
 from stlwatch.signals import Bits, Bools, Ints
 
 HISTORY_SAMPLES = 16_384
@@ -32,7 +31,7 @@ class DriftDetector:
         tiles = samples_per_false_alarm / self._length
         self._evidence = {
             "baseline": Evidence(calibration.odds, tiles / BASELINE_SHARE),
-            "provisional": Evidence([no_odds(calibration.cohorts)] * 2 * MAX_RULES, tiles / PROVISIONAL_SHARE),
+            "provisional": Evidence([no_odds(calibration.cohorts)] * 2 * MOST_PROVISIONAL, tiles / PROVISIONAL_SHARE),
         }
         self._rates = {
             "rejected": RateWatch(baseline.manifest.rejected_rate, samples_per_false_alarm / RATE_SHARE),

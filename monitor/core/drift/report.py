@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from stlwatch.explainer.anchors.explanation import percent
-from stlwatch.explainer.anchors.robustness import count_bits
+from stlwatch.explainer.anchors.verdicts import count_rules
 from stlwatch.explainer.regions.contrast import Contrast, contrast_windows
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.cohorts import LANES
@@ -126,7 +126,7 @@ def baseline_drift(event_id: str, time: float | None, witnesses: Witnesses, evid
     contrast = witnesses.contrast(drifted, signals)
 
     def shares(verdicts: np.ndarray) -> Floats:
-        return count_bits(verdicts, np.zeros(len(verdicts), np.int64), 1)[0] / len(verdicts)
+        return count_rules(verdicts, np.zeros(len(verdicts), np.int64), 1)[0] / len(verdicts)
 
     due = len(drifted) * shares(calibration.verdicts[calibration.peers(witnesses.cohorts[drifted])])
     affected = np.flatnonzero((shares(verdicts[drifted]) > 0) | (due >= VANISHED))

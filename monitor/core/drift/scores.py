@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy.special import logit
 
-from stlwatch.explainer.anchors.pool import unpack
+from stlwatch.explainer.anchors.verdicts import any_rule, unpack
 from stlwatch.monitor.core.drift.dynamics import LEAF, LEAST_UNIT, Dynamics
 from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Bits, Floats, Ints
@@ -33,12 +33,13 @@ def signal_scores(
 
 def library_scores(verdicts: Bits, right: Bits) -> Floats:
     """Is the tile outside every anchor? If not, does one of them name another decision?"""
-    return np.column_stack([verdicts == 0, np.where(verdicts == 0, np.nan, verdicts != right)])
+    outside = ~any_rule(verdicts)
+    return np.column_stack([outside, np.where(outside, np.nan, any_rule(verdicts ^ right))])
 
 
 def anchor_scores(verdicts: Bits, right: Bits, count: int) -> Floats:
     """For each of `count` anchors in turn: does it hold? If so, is it wrong?"""
-    held, hit = (unpack(np.ascontiguousarray(bits)[:, None])[:, :count] for bits in (verdicts, right))
+    held, hit = (unpack(bits)[:, :count] for bits in (verdicts, right))
     return np.stack([held, np.where(held, ~hit, np.nan)], axis=2).reshape(len(held), 2 * count)
 
 

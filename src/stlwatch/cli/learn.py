@@ -8,7 +8,7 @@ from typer import Argument, Option
 from stlwatch.cli import options
 from stlwatch.cli.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, MAX_ANCHORS, SearchSettings
 
 if TYPE_CHECKING:
     from stlwatch.monitor.core.baseline import Baseline, Manifest
@@ -22,6 +22,9 @@ def learn(
     streams: Annotated[int | None, Option(help="Streams to simulate. [4000]")] = None,
     steps: Annotated[int | None, Option(help="Samples in each. [60]")] = None,
     noise: Annotated[float | None, Option(help="Sensor noise to simulate. [0]")] = None,
+    most_anchors: Annotated[
+        int, Option("--anchors", min=1, max=MAX_ANCHORS, help="The most anchors to learn.")
+    ] = LIBRARY_SIZE,
     precision: options.Precision = None,
     risk: options.Risk = None,
     terms: options.Terms = None,
@@ -51,7 +54,7 @@ def learn(
         recording = source.recorded()
         say(*(f"trace: {note}" for note in source.findings.notes))
     with progress_bar(f"Learning a baseline of {loaded.name}") as progress:
-        baseline = learn_baseline(loaded, recording, settings, progress)
+        baseline = learn_baseline(loaded, recording, settings, progress, library_size=most_anchors)
     save_baseline(baseline, out)
     if recording.first_problem:
         say(f"{recording.rejected_rate:.2%} of the records were rejected; the first is {recording.first_problem}")
