@@ -5,7 +5,7 @@ import numpy as np
 from common import header, row, timed
 from stlwatch.explainer.anchors.draws import explain_by_drawing, warm_up
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import holds
+from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.signals import Windows
 from stlwatch.simulators.cases import CASES, load_case

@@ -7,7 +7,7 @@ import numpy as np
 import stlwatch
 from common import SYSTEMS, default_baseline, fresh_fleet, header, row, run_peer, timed
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import holds
+from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.library import Library
 from stlwatch.networks.graphs import to_onnx

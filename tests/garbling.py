@@ -21,7 +21,7 @@ import numpy as np
 from relu_networks import network_of, nnet_text
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import holds
+from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters import archive
 from stlwatch.monitor.adapters.baselines import load_baseline, save_baseline

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, Screen
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, Screen
 from stlwatch.signals import Signal
 
 Ranges = dict[str, tuple[float, float]]

@@ -9,7 +9,7 @@ from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.quest import Goal, Quest
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.signals import Bools, Ints

@@ -11,7 +11,7 @@ from stlwatch.explainer.anchors.explanation import Explanation, certified, misse
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.quest import Goal, Quest, tightest_thresholds
-from stlwatch.explainer.anchors.robustness import holds
+from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset

@@ -13,7 +13,8 @@ from stlwatch.explainer.anchors.local import find_local
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.quest import Goal, Quest
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of, term_robustness
+from stlwatch.explainer.anchors.robustness import column_of, term_robustness
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.verdicts import unpack

@@ -10,7 +10,7 @@ from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import Pool, every_lookback, recent_lookbacks
 from stlwatch.explainer.anchors.population import Population, Subject
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, holds
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.signals import Bools, Floats
 
 POOL_VALUES = 1 << 26

@@ -13,7 +13,7 @@ from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.quest import Goal, Quest
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, holds
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset

@@ -8,7 +8,8 @@ import numpy as np
 import rtamt
 
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS, column_of, term_robustness
+from stlwatch.explainer.anchors.robustness import table_robustness, term_table
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.verdicts import pack
 from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
 
@@ -20,8 +21,8 @@ class Monitor:
 
     def __init__(self, formula: Formula, signals: Sequence[Signal]) -> None:
         self.depth, self.terms = formula.depth, [str(term) for term in formula.terms]
-        self._formula, self._signals = formula, signals
-        columns = [column_of(term.signal, signals) for term in formula.terms]
+        self._table = term_table(formula.terms, signals, self.depth)
+        columns = self._table["column"].tolist()
         self._variables = [(f"v{column}", column) for column in sorted(set(columns))]
         terms = []
         for term, column in zip(formula.terms, columns, strict=True):
@@ -53,10 +54,15 @@ class Monitor:
             robustness = self.update(sample)
         return robustness
 
+    def weakest_terms(self, windows: Windows) -> list[str]:
+        """Per window, the term with the least robustness."""
+        weakest = table_robustness(self._table, windows.series, windows.ends).argmin(axis=0)
+        return [self.terms[at] for at in weakest.tolist()]
+
     def robustness_of(self, windows: Windows) -> list[float]:
         """rtamt's time grows with the square of the depth, so a deep anchor's same number is computed in bulk."""
         if self.depth > DEEPEST_FOR_RTAMT:
-            return term_robustness(self._formula.terms, self._signals, windows).min(axis=0).tolist()
+            return table_robustness(self._table, windows.series, windows.ends).min(axis=0).tolist()
         return [self.robustness(window) for window in windows.stacked().tolist()]
 
 

@@ -1,5 +1,6 @@
 """Local anchors waiting for traffic to bear them out. Until it does, they are not monitors."""
 
+from bisect import bisect_right
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -100,7 +101,7 @@ class Probation:
         self._compile()
 
     def _look(self, candidate: _Candidate) -> Anchor | None:
-        due = sum(len(candidate.clusters) >= size for size in LOOKS)
+        due = bisect_right(LOOKS, len(candidate.clusters))
         if due == candidate.looks:
             return None
         candidate.looks = due

@@ -122,18 +122,19 @@ class Step:
         for index in set(inside_before[left].tolist()):
             places = left[inside_before[left] == index]
             anchor, monitor = library.anchors[index], library.monitors[index]
-            weakest = library.screen.weakest_terms(index, self._windows(places)).tolist()
-            margins = monitor.robustness_of(Windows(self.traffic.values, places, monitor.depth))
+            windows = Windows(self.traffic.values, places, monitor.depth)
             for (row, key, stream, time), robustness, term in zip(
-                self.samples(self.row_of[places]), margins, weakest, strict=True
+                self.samples(self.row_of[places]),
+                monitor.robustness_of(windows),
+                monitor.weakest_terms(windows),
+                strict=True,
             ):
-                failing = monitor.terms[term] if robustness <= 0 else None
                 event = Uncovered(
                     id="uncovered:" + key,
                     stream=stream,
                     time=time,
                     anchor=anchor.id,
-                    term=failing,
+                    term=term if robustness <= 0 else None,
                     robustness=robustness,
                 )
                 events.append((row, event))

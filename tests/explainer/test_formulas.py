@@ -7,7 +7,8 @@ from hypothesis.extra.numpy import arrays
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import Screen, holds, term_robustness
+from stlwatch.explainer.anchors.robustness import term_robustness
+from stlwatch.explainer.anchors.screen import Screen, holds
 from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack
 from stlwatch.monitor.core.monitors import Monitor, screen_with_rtamt
 from stlwatch.signals import Signal, Windows
@@ -15,7 +16,7 @@ from support import holds as holds_by_hand
 
 # rtamt cannot take these names.
 SIGNALS = [Signal("s"), Signal("once"), Signal("G")]
-LENGTH = 6
+LENGTH = 8
 numbers = st.sampled_from([-1.0, 0.0, 0.1, 1.0]) | st.floats(-1e17, 1e17)
 lookbacks = st.lists(st.integers(0, LENGTH - 1), min_size=2, max_size=2).map(lambda pair: Lookback(*sorted(pair)))
 terms = st.builds(Term, st.sampled_from([s.name for s in SIGNALS]), st.booleans(), lookbacks, st.booleans(), numbers)

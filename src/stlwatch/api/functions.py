@@ -14,8 +14,8 @@ from stlwatch.explainer.anchors import firing
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.population import Population
-from stlwatch.explainer.anchors.robustness import ANY_PREVIOUS
 from stlwatch.explainer.anchors.scoring import Score, score_rule
+from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW, Floats, Ints, Signal, Windows
 from stlwatch.simulators.system import Model, System
