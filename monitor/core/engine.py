@@ -85,7 +85,7 @@ class Engine:
         return Status(
             system=self.system.name,
             streams=len(self.streams),
-            drift=self.drift.status(),
+            drift=self.drift.status().against_itself() if self.settings.baseline_is_own else self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
             rejections=self._tallied("rejections", CAUSES),
             decisions=self._tallied("decisions", system.decisions),

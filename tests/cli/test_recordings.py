@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from stlwatch.cli.recordings import TraceInput
+from stlwatch.monitor.adapters.journal import Journal
 from support import ROOT
 
 PUMP = ROOT / "examples" / "pump" / "pump.toml"
@@ -116,10 +117,25 @@ def test_a_long_trace_names_the_readings_that_it_skips(cli, tmp_path):
     assert "no signal: 'presure'\n" in cli("replay", PUMP, "t.csv")
 
 
-def test_a_traces_own_baseline_gives_no_all_clear(cli, tmp_path):
+def test_a_traces_own_baseline_gives_no_all_clear(cli, tmp_path, monkeypatch):
     pressures = np.random.default_rng(0).normal(5, 1, (400, 32)).round(3)
     logs = [pump_log(each).splitlines() for each in pressures]
     rows = [f"pump-{at},{line}" for at, log in enumerate(logs) for line in log[1:]]
     (tmp_path / "log.csv").write_text("\n".join([f"stream,{logs[0][0]}", *rows]))
-    drift = json.loads(cli("replay", PUMP, "log.csv", "--budget", 1, "--explain", "none", "--json"))["drift"]
+    monkeypatch.setattr("stlwatch.monitor.web.report.STUDIED_PAGES", 0)
+    outputs = ["--state", "run", "--report", "r.html", "--json"]
+    drift = json.loads(cli("replay", PUMP, "log.csv", "--budget", 1, "--explain", "none", *outputs))["drift"]
     assert drift["state"] == "uncalibrated" and "this trace's own" in drift["lacking"][0]
+    assert json.loads(cli("status", "run", "--json"))["drift"] == drift
+    assert "<h1>Cannot tell yet</h1>" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [("used", "earlier run"), ("t.csv", "is a file"), ("t.csv/run", "is a file"), ("e", "its own"), ("-", "its own")],
+)
+def test_a_bad_state_folder_is_refused_before_the_trace_is_read(cli, tmp_path, state, cause):
+    (tmp_path / "t.csv").write_text("not a trace")
+    (tmp_path / "used").mkdir()
+    Journal(tmp_path / "used", writing=True).close()
+    assert cause in cli("replay", PUMP, "t.csv", "--events", "e", "--state", state, fails=True)

@@ -25,6 +25,11 @@ class DriftStatus(BaseModel):
     windows: int
     loosely_judged: int
 
+    def against_itself(self) -> "DriftStatus":
+        """A trace always resembles itself, so that is no all-clear."""
+        lacking = [*self.lacking, "the baseline is this trace's own; drift needs one from another run"]
+        return self.model_copy(update={"state": "drift" if self.episodes else "uncalibrated", "lacking": lacking})
+
 
 def own_shortfalls(calibration: Calibration) -> list[str]:
     """What the baseline lacks to judge traffic like its own."""

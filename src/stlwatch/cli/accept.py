@@ -2,8 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+from pydantic import SecretStr
 from typer import Argument, Option
 
 from stlwatch.cli.connection import TokenFile
@@ -11,6 +12,9 @@ from stlwatch.cli.learn import baseline_lines
 from stlwatch.cli.options import check_output
 from stlwatch.cli.printing import progress_bar, say
 from stlwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from stlwatch.explainer.anchors.anchor import Anchor
 
 
 def accept(
@@ -30,10 +34,11 @@ def accept(
 
 
 def _in_service(url: str, undo: bool, token_file: Path | None) -> None:
+    from stlwatch.monitor.adapters.kafka.settings import secret
     from stlwatch.monitor.web.client import post
 
-    token = token_file.read_text(encoding="utf-8-sig") if token_file else os.environ.get("STLWATCH_TOKEN", "")
-    reply = post(url, "/api/accept", token.rstrip("\r\n"), undo=undo)
+    token = secret(SecretStr(os.environ.get("STLWATCH_TOKEN", "")), token_file)
+    reply = post(url, "/api/accept", token or "", undo=undo)
     say(f"The group is switching to {reply['baseline']}, which is in each instance's state folder.")
 
 
@@ -47,7 +52,7 @@ def _into_file(state: Path, out: Path) -> None:
         engine, baseline = write_accepted(state, out, progress)
     kept = {anchor.id for anchor in baseline.anchors}
 
-    def share(anchors: list) -> str:
+    def share(anchors: "list[Anchor]") -> str:
         return f"{sum(anchor.id in kept for anchor in anchors)} of {len(anchors)}"
 
     say(

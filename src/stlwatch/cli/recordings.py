@@ -64,10 +64,6 @@ class TraceInput:
 
     def with_findings(self, status: dict[str, Any]) -> dict[str, Any]:
         """The engine's status, with what only the reader saw."""
-        if self._origin and status["drift"]["state"] == "no-drift":
-            # A trace always resembles itself, so that is no all-clear.
-            lacking = ["the baseline is this trace's own; drift needs one from another run"]
-            status = status | {"drift": status["drift"] | {"state": "uncalibrated", "lacking": lacking}}
         return status | {
             "gaps": max(0, status["gaps"] - self.findings.breaks),
             "clock_steps": status["clock_steps"] + self.findings.clock_steps,

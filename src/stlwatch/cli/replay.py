@@ -1,11 +1,10 @@
 """stlwatch replay"""
 
-import sys
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -41,64 +40,49 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Run the whole job on a recording."""
+    from stlwatch.cli.outputs import Outputs
     from stlwatch.cli.recordings import TraceInput
     from stlwatch.monitor import replay as driver
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
-    from stlwatch.monitor.state import State
     from stlwatch.simulators.catalog import load_system
 
     most_searches = _search_limit(explain)
-    engine_settings = EngineSettings.model_validate(options.given(engine=engine, false_alarm_every=false_alarm_every))
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
     options.search_settings(options.SearchSettings(), search)
-    loaded, to_stdout = load_system(system), str(events) == "-"
-    if events and not to_stdout:
-        options.check_output(events, trace, baseline, loaded.file)
-    if report:
-        from stlwatch.monitor.web.report import OfflineReport
+    loaded = load_system(system)
+    is_own = baseline is None and loaded.file is not None
+    engine_settings = EngineSettings.model_validate(
+        options.given(engine=engine, false_alarm_every=false_alarm_every, baseline_is_own=is_own)
+    )
+    outputs = Outputs(events, report, state)
+    outputs.check(trace, baseline, loaded.file)
 
-        options.check_output(report, trace, baseline, loaded.file)
-        if str(report) == "-" or report.resolve() in [other.resolve() for other in (events, state) if other]:
-            raise InputError(f"--report needs a file of its own, and {report} is not one; choose another name")
     recording, summary = TraceInput(trace, loaded, column), Summary()
     with ExitStack() as stack:
-        if baseline is None and loaded.file is not None:
-            approved, baseline_file = stack.enter_context(recording.own_baseline(search))
-            pieces = recording.pieces()
-        else:
-            pieces = recording.pieces()
-            approved, baseline_file = options.obtain_baseline(loaded, baseline)
-        running = Engine(approved, engine_settings)
+        own = stack.enter_context(recording.own_baseline(search)) if is_own else None
+        pieces = recording.pieces()
+        approved, baseline_file = own or options.obtain_baseline(loaded, baseline)
+        running, settings = (
+            Engine(approved, engine_settings),
+            options.search_settings(approved.manifest.settings, search),
+        )
         options.settle_memory()
-        settings = options.search_settings(approved.manifest.settings, search)
-        stored = State(state, running, baseline_file, settings, may_resume=False) if state else None
-        if stored:
-            stack.callback(stored.close)
+        stack.enter_context(outputs.opened(running, baseline_file, settings, trace.name))
         searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
-        sink = sys.stdout.buffer if to_stdout else stack.enter_context(events.open("wb")) if events else None
-        offline = OfflineReport(running, settings, trace.name) if report else None
-        pieces = offline.watch(pieces) if offline else pieces
-        for result in driver.replay(running, pieces, searcher, most_searches if approved.manifest.samples else 0):
+        allowed = most_searches if approved.manifest.samples else 0
+        for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):
             summary.add(result.events)
-            if sink:
-                _write(result.events, sink)
-            if stored:
-                stored.store(result)
-            if offline:
-                offline.add(result)
-        if stored:
-            stored.save()
+            outputs.add(result)
 
     status = recording.with_findings(running.status().model_dump())
     if not status["samples"]:
         raise summary.nothing_usable(status)
-    if report and offline:
-        offline.write(report)
-    if as_json and not to_stdout:
+    outputs.write_report()
+    if as_json and not outputs.takes_stdout:
         say_json(status | {"events": summary.counts})
     else:
-        say(*summary.lines(status), to_error=to_stdout)
+        say(*summary.lines(status), to_error=outputs.takes_stdout)
 
 
 class Summary:
@@ -123,12 +107,6 @@ class Summary:
         first = next(asdict(event) for event in self._shown if event.type == "rejected")
         causes = [f"the first is {first['where']}: {first['reason']}", *status["notes"]]
         return InputError(f"no record could be used; {'; '.join(causes)}")
-
-
-def _write(events: "list[Event]", sink: BinaryIO) -> None:
-    import msgspec
-
-    sink.write(msgspec.json.Encoder().encode_lines(events))
 
 
 def _search_limit(explain: str) -> int | None:
