@@ -10,13 +10,12 @@ from urllib.parse import urlencode
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.status import LiveAnchor, Status
 from stlwatch.monitor.core.trust import Certificate
+from stlwatch.monitor.web.precision import is_imprecise
 from stlwatch.monitor.web.timeline import Reading, Stretch
 from stlwatch.monitor.web.times import duration_text
 
 ALERT_TYPES = ("drift", "violation", "suspect", "mismatch", "rejected")
 SILENT_SECONDS = 60.0
-# The same as the alert StlwatchAnchorImprecise.
-LEAST_MATCHES, SHORTFALL = 1000, 0.05
 Tone = Literal["good", "warn", "bad", "idle"]
 
 
@@ -59,8 +58,7 @@ class Scene:
         return [
             anchor.id
             for anchor in self.status.anchors
-            if anchor.live_matches >= LEAST_MATCHES
-            and (anchor.live_precision or 0) < anchor.precision_lower - SHORTFALL
+            if is_imprecise(anchor.live_precision, anchor.live_matches, anchor.precision_lower)
         ]
 
     @cached_property

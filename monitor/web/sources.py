@@ -41,9 +41,6 @@ class Service:
     def score(self, rule: str, decision: str, previous: str | None) -> Fields:
         return client.fetch(self._url, "/api/score", rule=rule, decision=decision, previous=previous)
 
-    def close(self) -> None:
-        pass
-
 
 class Folder:
     def __init__(self, path: Path) -> None:

@@ -61,6 +61,18 @@ async def test_several_sources_merge_by_id(cars, tmp_path, cli):
         assert "one source" in await run("query", *sources, "--before", 5, fails=True)
 
 
+async def test_an_anchor_clearly_under_its_certificate_stands_out_though_its_region_is_trusted(cars, tmp_path, cli):
+    async with stationed(cars, tmp_path) as (station, client):
+        # Misses, then hits: 11 % of 83; too few to judge; within chance; and 88 % of many.
+        station.engine.library.tallies[:, :4] = [[74, 5, 6, 600], [9, 0, 44, 4400]]
+        await feed(station, fleet_batch(cars.system, streams=1, steps=1))
+        section = (await client.get("/library")).text.split("<h2>Imprecise")[1].split("</section>")[0]
+    expected = {cars.anchors[0].id, cars.anchors[3].id}
+    assert set(re.findall(r'<tr id="(.+?)"', section)) == expected
+    printed = cli("status", tmp_path)
+    assert set(re.findall(r"(?m)^(\S+) .* IMPRECISE$", printed)) == expected and "imprecise: 2 anchors" in printed
+
+
 async def test_a_table_pages_by_its_cursor(cars, tmp_path, capsys):
     async with stationed(cars, tmp_path) as (station, _):
         events = await feed(station, fleet_batch(cars.system, streams=5))

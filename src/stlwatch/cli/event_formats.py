@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any, get_args
 
-from stlwatch.cli.printing import CONTROL_CHARACTERS, Fields, event_lines, say
+from stlwatch.cli.printing import Fields, escaped, say, what_happened
 from stlwatch.monitor.web.times import time_text
 
 WIDEST_COLUMN = 32
@@ -25,7 +25,7 @@ def as_table(events: Iterable[Fields], measured: int) -> None:
         return
     widths = [min(WIDEST_COLUMN, max(len(cells[at]) for cells, _ in head)) for at in range(3)]
     for cells, (first, *rest) in chain(head, rows):
-        say("  ".join([*map(str.ljust, cells, widths), first]), *(" " * (sum(widths) + 4) + line for line in rest))
+        say("  ".join([*map(str.ljust, cells, widths), first]), *(" " * (sum(widths) + 6) + line for line in rest))
 
 
 def as_json_list(events: Iterable[Fields]) -> None:
@@ -57,9 +57,8 @@ def as_csv(events: Iterable[Fields], kind: str | None) -> None:
 
 
 def _row(event: Fields) -> tuple[list[str], list[str]]:
-    first, *rest = event_lines({**event, "stream": None, "time": None})
     cells = [time_text(event["time"]), event["type"], "fleet" if event["stream"] is None else event["stream"]]
-    return cells, [first.partition("] ")[2], *(line.removeprefix("  ") for line in rest)]
+    return cells, what_happened(event)
 
 
 def _cell(value: Any) -> Any:
@@ -67,6 +66,6 @@ def _cell(value: Any) -> Any:
         return json.dumps(value)
     if not isinstance(value, str):
         return value
-    text = CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], value)
+    text = escaped(value)
     # A spreadsheet would run it.
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

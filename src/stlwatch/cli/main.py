@@ -17,11 +17,12 @@ from stlwatch.cli.explain import explain, score
 from stlwatch.cli.init import init
 from stlwatch.cli.learn import anchors, learn
 from stlwatch.cli.printing import say
-from stlwatch.cli.query import query, status
+from stlwatch.cli.query import query
 from stlwatch.cli.replay import replay
 from stlwatch.cli.rules import rules
 from stlwatch.cli.serve import serve
 from stlwatch.cli.simulate import simulate
+from stlwatch.cli.status import status
 from stlwatch.cli.verify import verify
 from stlwatch.errors import StlwatchError, first_problem
 

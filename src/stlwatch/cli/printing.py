@@ -17,11 +17,14 @@ TALLY_TITLES = {
 }
 
 
+def escaped(text: str) -> str:
+    """Names come from users' data, so nothing in them may act on the terminal."""
+    return CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
 def say(*lines: str, to_error: bool = False) -> None:
-    """Names come from users' data, so nothing in a line may act on the terminal."""
     for line in lines:
-        plain = CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], line)
-        print(plain, file=sys.stderr if to_error else sys.stdout, flush=True)
+        print(escaped(line), file=sys.stderr if to_error else sys.stdout, flush=True)
 
 
 def counted(count: int, noun: str) -> str:
@@ -71,37 +74,42 @@ def explanation_lines(fields: Fields) -> list[str]:
 
 
 def event_lines(event: Fields) -> list[str]:
-    kind = event["type"]
-    match kind:
+    first, *rest = what_happened(event)
+    when = "" if event["time"] is None else f" t={event['time']:.15g}"
+    return [f"{event['type']} [{event['stream'] or 'fleet'}{when}] {first}", *(f"    {line}" for line in rest)]
+
+
+def what_happened(event: Fields) -> list[str]:
+    match event["type"]:
         case "decision":
             reason = f"by anchor {event['anchor']}" if event["anchor"] else "by no baseline anchor"
             verdict = f" ({event['verdict']})" if event.get("verdict") else ""
-            first, *rest = [f"{event['previous']} -> {event['decision']}{verdict} {reason}, id {event['id']}"]
+            lines = [f"{event['previous']} -> {event['decision']}{verdict} {reason}, id {event['id']}"]
             if event.get("out_of_range"):
-                rest.append(f"outside the model's range: {', '.join(event['out_of_range'])}")
+                lines.append(f"outside the model's range: {', '.join(event['out_of_range'])}")
+            return lines
         case "violation":
-            first, *rest = [event["summary"] + (f", id {event['id']}" if event["decision"] else "")]
+            return [event["summary"] + (f", id {event['id']}" if event["decision"] else "")]
         case "explanation":
-            first, *rest = explanation_lines(event)
+            return explanation_lines(event)
         case "uncovered":
             cause = f"{event['term']} fails by {abs(event['robustness']):.4g}" if event["term"] else "its scope ended"
-            first, *rest = [f"left {event['anchor']}: {cause}"]
+            return [f"left {event['anchor']}: {cause}"]
         case "mismatch":
-            first, *rest = [f"reported {event['reported']}, but the model decides {event['decision']}"]
+            return [f"reported {event['reported']}, but the model decides {event['decision']}"]
         case "rejected":
-            first, *rest = [f"{event['where']}: {event['reason']}"]
+            return [f"{event['where']}: {event['reason']}"]
         case "drift_cleared":
-            first, *rest = [f"{event['drift_id']} is over"]
+            return [f"{event['drift_id']} is over"]
         case "promoted":
-            first, *rest = [f"{event['anchor']} is borne out by traffic: {event['formula']}"]
+            return [f"{event['anchor']} is borne out by traffic: {event['formula']}"]
         case _:
-            first, rest = event["summary"], []
+            lines = [event["summary"]]
             if formula := (event.get("contrast") or {}).get("formula"):
-                rest.append(f"contrast rule: {formula}")
+                lines.append(f"contrast rule: {formula}")
             if event["anchors"]:
-                rest.append(f"anchors affected: {', '.join(event['anchors'])}")
-    when = "" if event["time"] is None else f" t={event['time']:.15g}"
-    return [f"{kind} [{event['stream'] or 'fleet'}{when}] {first}", *(f"    {line}" for line in rest)]
+                lines.append(f"anchors affected: {', '.join(event['anchors'])}")
+            return lines
 
 
 def _count_lines(status: Fields) -> Iterator[str]:

@@ -1,32 +1,25 @@
-"""stlwatch query, and stlwatch status"""
+"""stlwatch query"""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from itertools import chain, islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from stlwatch.cli import event_formats, options
-from stlwatch.cli.printing import explanation_lines, say, say_json, status_lines
+from stlwatch.cli import event_formats
+from stlwatch.cli.places import Folders, Sources, Urls, from_each, opened
+from stlwatch.cli.printing import explanation_lines, say, say_json
 from stlwatch.errors import InputError, StlwatchError, UnavailableError
 from stlwatch.monitor.web.times import parse_time
 
 if TYPE_CHECKING:
     from stlwatch.monitor.web.sources import Fields, Reader, Source
 
-DEFAULT_URL = f"http://127.0.0.1:{options.DEFAULT_PORT}"
 POLL_SECONDS = 0.25
 IDS_REMEMBERED = 1_000_000
-Result = TypeVar("Result")
 
-Sources = Annotated[
-    list[str] | None, Argument(metavar="[SOURCE]...", help=f"Services' addresses and state folders. [{DEFAULT_URL}]")
-]
-Urls = Annotated[list[str] | None, Option(help="A source that is a service.")]
-Folders = Annotated[list[Path] | None, Option(help="A source that is a state folder.")]
 Time = Annotated[str | None, Option(metavar="TIME", help="In the samples' time: seconds, or an ISO 8601 date.")]
 Cursor = Annotated[
     int | None, Option(metavar="CURSOR", min=0, max=2**62, help="Of one source. --after runs oldest first, from 0.")
@@ -68,9 +61,9 @@ def query(
     ):
         if is_wrong:
             raise InputError(problem)
-    wanted = {"type": kind, "stream": stream, "decision": decision, "before": before, "after": after}
-    wanted |= {"since": parse_time(since), "until": parse_time(until)}  # type: ignore[dict-item]
-    with _opened(source, url, state) as sources:
+    wanted: dict[str, object] = {"type": kind, "stream": stream, "decision": decision, "before": before, "after": after}
+    wanted |= {"since": parse_time(since), "until": parse_time(until)}
+    with opened(source, url, state) as sources:
         if explain or score:
             answer, lines = _answer(sources, explain, attribute, (score or "", decision or "", previous))
             say_json(answer) if as_json else say(*lines)
@@ -79,7 +72,7 @@ def query(
             raise InputError("a cursor belongs to one source; across several, use --since and --until")
         from stlwatch.monitor.web.sources import Reader, merged
 
-        readers = _from_each(sources, lambda each: Reader(each, wanted, limit))
+        readers = from_each(sources, lambda each: Reader(each, wanted, limit))
         events: Iterable[Fields] = merged(readers, newest_first=after is None)
         events = _once_each(events) if len(sources) > 1 else events
         events, measured = islice(events, None if follow and after is not None else limit), min(limit, 1000)
@@ -97,53 +90,6 @@ def query(
             raise Exit(1)
         if len(sources) == 1 and not (follow or as_json or as_csv) and limit <= 1000:
             _say_cursor(readers[0], forward=after is not None)
-
-
-def status(source: Sources = None, url: Urls = None, state: Folders = None, as_json: options.AsJson = False) -> None:
-    """Show drift, live precision and what is still trusted."""
-    from stlwatch.monitor.web.sources import merged_status
-
-    with _opened(source, url, state) as sources:
-        found = dict(_from_each(sources, lambda each: (each.name, each.status())))
-    if len(systems := {each["system"] for each in found.values()}) > 1:
-        raise InputError(f"these sources watch different systems ({', '.join(sorted(systems))}); ask for each apart")
-    now = next(iter(found.values()))
-    if len(sources) > 1:
-        now = merged_status(list(found.values()))
-        now["sources"] = {
-            name: {"state": each["drift"]["state"], "samples": each["samples"]} for name, each in found.items()
-        }
-    say_json(now) if as_json else say(*_status_table(now))
-    if len(found) < len(sources):
-        raise Exit(1)
-
-
-@contextmanager
-def _opened(given: list[str] | None, urls: list[str] | None, folders: list[Path] | None) -> Iterator[list["Source"]]:
-    from stlwatch.monitor.web.sources import Folder, Service
-
-    places = [Path(place) if Path(place).exists() or ":" not in place else place for place in given or ()]
-    places = [*places, *(urls or ()), *(folders or ())] or [DEFAULT_URL]
-    distinct = {place.resolve() if isinstance(place, Path) else place.rstrip("/"): place for place in places}
-    with ExitStack() as stack:
-        yield [
-            stack.enter_context(closing(Folder(place))) if isinstance(place, Path) else Service(place)
-            for place in distinct.values()
-        ]
-
-
-def _from_each(sources: Sequence["Source"], ask: Callable[["Source"], Result]) -> list[Result]:
-    """An instance that is down is named, and the others still answer."""
-    answers, failures = [], []
-    for source in sources:
-        try:
-            answers.append(ask(source))
-        except UnavailableError as error:
-            failures.append(error)
-    if not answers:
-        raise UnavailableError("; ".join(map(str, failures)))
-    say(*(f"stlwatch: {error}" for error in failures), to_error=True)
-    return answers
 
 
 def _once_each(events: Iterable["Fields"]) -> Iterator["Fields"]:
@@ -203,25 +149,3 @@ def _weight_lines(weights: "Fields") -> Iterator[str]:
     yield "samples ago".ljust(width) + "".join(f"{ago:>11}" for ago in reversed(range(len(rows))))
     for name, *values in zip(weights["signals"], *rows, strict=True):
         yield name.ljust(width) + "".join(f"{value:>11.3g}" for value in values)
-
-
-def _status_table(now: dict[str, Any]) -> Iterator[str]:
-    from stlwatch.explainer.anchors.wording import KIND_WORDS
-
-    certificate = now["certificate"]
-    yield f"{'anchor':14}{'decision':10}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state"
-    for anchor in now["anchors"]:
-        live = "-" if anchor["live_precision"] is None else f"{anchor['live_precision']:.1%}"
-        trust = "provisional" if anchor["provisional"] else certificate["anchors"][anchor["id"]]
-        yield (
-            f"{anchor['id']:14}{anchor['decision']:10}{KIND_WORDS[anchor['kind']]:19}{anchor['precision_lower']:>10.1%}"
-            f"{live:>8}{anchor['live_matches']:>12,}  {trust}"
-        )
-    suspect = sum(region["state"] == "suspect" for region in certificate["regions"])
-    regions = (
-        f"{suspect} of {len(certificate['regions'])} suspect, {len(certificate['provisional_regions'])} provisional"
-    )
-    yield f"regions: {'uncalibrated; ' + certificate['lacking'] if certificate['lacking'] else regions}"
-    yield from status_lines(now)
-    for name, each in now.get("sources", {}).items():
-        yield f"{name}: {each['state']}, {each['samples']:,} samples"
