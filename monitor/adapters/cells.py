@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from stlwatch.monitor.adapters import delimited
+from stlwatch.monitor.adapters import numerals
 from stlwatch.monitor.adapters.fields import shown
 from stlwatch.monitor.adapters.times import SLASHED, seconds_of_each, slashed_order, time_advice
 from stlwatch.monitor.adapters.units import Conversion
@@ -34,8 +34,8 @@ class Numbers:
             return
         self._opening = self._opening or [column.head(MARK_EVIDENCE) for column in columns]
         commas = [column.filter(column.str.contains(",", literal=True)).head(MARK_EVIDENCE) for column in columns]
-        if delimited.with_comma(pl.concat(commas)).len():
-            self._mark = delimited.decimal_mark(pl.concat([*self._opening, *commas]), self._place)
+        if numerals.with_comma(pl.concat(commas)).len():
+            self._mark = numerals.decimal_mark(pl.concat([*self._opening, *commas]), self._place)
 
     def values(self, cells: pl.Series, name: str, problems: dict[int, str], convert: Conversion | None) -> Floats:
         """NaN where a cell is empty, or is no number, which is its row's problem."""
@@ -43,7 +43,7 @@ class Numbers:
         if len(rows):
             words = texts(cells.gather(rows)).str.to_lowercase()
             numbers[rows] = words.replace_strict(TRUTHS, default=None, return_dtype=pl.Float64).to_numpy()
-            for row in rows[~words.is_in([*TRUTHS, *delimited.MISSING]).to_numpy()].tolist():
+            for row in rows[~words.is_in([*TRUTHS, *numerals.MISSING]).to_numpy()].tolist():
                 problems.setdefault(row, f'"{name}" is {shown(cells[row])}, not a number')
         return numbers
 
@@ -72,7 +72,7 @@ class Numbers:
         if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
             numbers = cells.cast(pl.Float64)
         else:
-            numbers = delimited.to_numbers(texts(cells), self._mark or ".")
+            numbers = numerals.to_numbers(texts(cells), self._mark or ".")
         odd = numbers.null_count() > cells.null_count()
         rows = (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy() if odd else np.empty(0, np.int64)
         values = numbers.to_numpy(writable=True)

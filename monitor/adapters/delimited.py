@@ -1,4 +1,4 @@
-"""Delimited text as people save it: any of the usual separators, and either decimal mark."""
+"""Delimited text as people save it: any of the usual separators, under a header that may not come first."""
 
 import csv
 import io
@@ -8,7 +8,6 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from stlwatch.errors import InputError
 from stlwatch.monitor.adapters.fields import POSITION
 from stlwatch.monitor.adapters.files import count_lines
 
@@ -16,13 +15,11 @@ SEPARATORS = ",;\t|"
 HEADER_LINES = 100
 """A title and notes may come first, but the header must be within these."""
 MOST_COLUMNS = 10_000
-MISSING = ["?", "na", "n/a", "#n/a", "nan", "null", "-"]
 NO_HEADER = (
     f"no header found in the first {HEADER_LINES} lines; it needs from 2 to {MOST_COLUMNS:,} names, "
     "separated by commas, semicolons or tabs"
 )
 OVERFLOW = " overflow"
-GROUP_MARKS = "[ '’\u00a0\u202f]"  # noqa: RUF001
 
 
 def cell_column(index: int) -> str:
@@ -136,38 +133,3 @@ def _quoted_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
             rows.append((done, [cell.strip().strip('"') for cell in lines[done].split(separator)]))
             done += 1
     return rows
-
-
-def with_comma(cells: pl.Series) -> pl.Series:
-    """The numbers that have one."""
-    return cells.filter(cells.str.contains(r"^[-+−]?[\d. '’\u00a0\u202f]*\d,\d[\d,.]*([eE][-+]?\d+)?$"))  # noqa: RUF001
-
-
-def decimal_mark(cells: pl.Series, source: str) -> str:
-    """The mark that the cells use. "1,234" could be read either way, so something else must settle it."""
-    if (doubtful := with_comma(cells)).is_empty():
-        return "."
-
-    def settles(mark: str) -> int:
-        could_be_grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+$")
-        return int((cells.str.contains(rf"\d[{mark}]\d+([eE][-+]?\d+)?$") & ~could_be_grouped).sum())
-
-    commas, points = settles(","), settles(".")
-    if not commas and not points:
-        raise InputError(
-            f'{source}: in "{doubtful[0]}" the comma could be a decimal mark or group thousands; '
-            "save the numbers with a decimal point and no grouping"
-        )
-    return "," if commas > points else "."
-
-
-def to_numbers(cells: pl.Series, mark: str) -> pl.Series:
-    """Null where a cell is not a number."""
-    numbers = cells.cast(pl.Float64, strict=False)
-    if mark == "." and numbers.null_count() == cells.null_count():
-        return numbers
-    group = f"(?:{GROUP_MARKS}|[{'.' if mark == ',' else ','}])"
-    text = pl.first().str.replace("\u2212", "-", literal=True)
-    grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
-    text = pl.when(grouped).then(text.str.replace_all(group, "")).otherwise(text)
-    return cells.to_frame().select(text.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)).to_series()

@@ -1,6 +1,6 @@
 """From a sheet to readings: batches with NaN wherever a row has no value for a signal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import kcat
 from stlwatch.monitor.adapters.cells import Numbers, texts
 from stlwatch.monitor.adapters.fields import Fields, plain_name
+from stlwatch.monitor.adapters.files import File
 from stlwatch.monitor.adapters.records import RecordDecoder
 from stlwatch.monitor.adapters.rows import Piece, joined, taken
-from stlwatch.monitor.adapters.sheets import Cells, JsonSheet, Sheet
+from stlwatch.monitor.adapters.sheets import Cells, JsonSheet, Sheet, sheet_of
 from stlwatch.monitor.adapters.units import split_unit
 from stlwatch.monitor.core.batch import Batch
 
@@ -113,11 +114,26 @@ def simulink(sheet: Sheet, fields: Fields, found: dict[str, str]) -> Iterator[Pi
         yield taken(merged, np.argsort(merged.times, kind="stable")), cells.share
 
 
-def matched(sheet: Sheet, fields: Fields) -> dict[str, str]:
+def matched_sheet(
+    file: File, fields: Fields, suffices: Callable[[list[str], dict[str, str]], bool]
+) -> tuple[Sheet, dict[str, str]]:
+    """With each field's label. `suffices` tells the header, from a line's labels and the fields among them."""
+
+    def match(labels: list[str]) -> dict[str, str]:
+        return fields.match(labels if "time" in fields.renamed else with_one_time(labels))
+
+    def is_header(labels: list[str]) -> bool:
+        try:
+            return suffices(labels, match(labels))
+        except InputError:
+            # It names a field twice, which is reported below, with its line.
+            return True
+
+    sheet = sheet_of(file, is_header)
     try:
-        found = fields.match(sheet.labels if "time" in fields.renamed else with_one_time(sheet.labels))
+        found = match(sheet.labels)
         for field, label in found.items():
             fields.conversion(field, label)
     except InputError as error:
         raise InputError(f"{sheet.place}: {error}") from error
-    return found
+    return sheet, found

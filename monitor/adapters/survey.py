@@ -1,7 +1,8 @@
 """A look at a trace, with no system."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,13 +16,13 @@ from stlwatch.monitor.adapters.fields import Fields
 from stlwatch.monitor.adapters.files import opened
 from stlwatch.monitor.adapters.long import long_roles
 from stlwatch.monitor.adapters.pace import is_regular, rises
-from stlwatch.monitor.adapters.sheets import Cells, Sheet, sheet_of
+from stlwatch.monitor.adapters.sheets import Cells, Sheet
 from stlwatch.monitor.adapters.times import scale_epochs
 from stlwatch.monitor.adapters.units import split_unit
 from stlwatch.simulators.system import System
 
 NO_SYSTEM = System("a trace", 1.0, 1, (), (), None)
-NO_FIELDS = Fields(NO_SYSTEM)
+OWN_FIELDS = Fields(NO_SYSTEM).all
 MOST_LISTED = 1000
 
 
@@ -34,10 +35,9 @@ class TraceColumn:
 
 def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[TraceColumn]:
     """What a trace's opening offers, a long one's readings included. Time, stream and decision go by those names."""
-    with opened(path) as file:
-        sheet, found, cells = _opening(sheet_of(file, _has_time), renamed)
+    sheet, _, found, cells = _opening(path, renamed)
     columns = {label: cells.columns[at] for at, label in reversed(list(enumerate(sheet.labels)))}
-    own = [TraceColumn(field, "s" * (field == "time"), field == "time") for field in NO_FIELDS.all if field in found]
+    own = [TraceColumn(field, "s" * (field == "time"), field == "time") for field in OWN_FIELDS if field in found]
     if roles := long_roles(sheet.labels, found):
         names, values = texts(columns[roles["name"]]), columns[roles["value"]]
         units = texts(columns[roles["unit"]]) if "unit" in roles else names.clear(len(names))
@@ -58,14 +58,13 @@ def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[
 
 def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
     """The usual seconds between a stream's rows in a trace's opening; in a long trace, between a signal's."""
-    with opened(path) as file:
-        sheet, found, cells = _opening(sheet_of(file, _has_time), renamed)
+    sheet, fields, found, cells = _opening(path, renamed)
     if "time" not in found:
-        raise _fields(renamed).no_column(sheet.place, ["time"], sheet.labels)
+        raise fields.no_column(sheet.place, ["time"], sheet.labels)
     numbers, column = Numbers(sheet.place), cells.columns[sheet.labels.index(found["time"])]
     numbers.look(list(cells.columns.values()))
     problems: dict[int, str] = {}
-    times = numbers.times(column, problems, _fields(renamed).conversion("time", found["time"]))
+    times = numbers.times(column, problems, fields.conversion("time", found["time"]))
     scale_epochs(times)
     roles = long_roles(sheet.labels, found) or tracks.track_columns(sheet.labels, {}) or found
     keys = [texts(cells.columns[sheet.labels.index(roles[role])]) for role in ("stream", "name") if role in roles]
@@ -85,21 +84,41 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
     return float(f"{steps[steps < 2.5 * usual].mean():.2g}")
 
 
-def _fields(renamed: Mapping[str, str] | None) -> Fields:
-    return Fields(NO_SYSTEM, {field: name for field, name in (renamed or {}).items() if field.lower() in NO_FIELDS.all})
+def stream_column(path: Path, renamed: Mapping[str, str]) -> str | None:
+    """Where times repeat and no column names the streams, the one with the fewest values that tells rows apart."""
+    sheet, _, found, cells = _opening(path, renamed)
+    if "stream" in found or "time" not in found or long_roles(sheet.labels, found):
+        return None
+    times = cells.columns[sheet.labels.index(found["time"])]
+    if times.n_unique() > 0.9 * len(times):
+        return None
+    others = {label: cells.columns[at] for at, label in enumerate(sheet.labels) if label not in ("", *found.values())}
+    counts = {label: column.n_unique() for label, column in others.items()}
+    for label in sorted(counts, key=counts.__getitem__):
+        column = others[label]
+        has_fractions = texts(column.head(1000)).str.contains(r"^-?\d+[.,]\d*[1-9]$").any()
+        apart = pl.DataFrame({"time": times, "stream": column}).n_unique() >= 0.99 * len(times)
+        if apart and not has_fractions and counts[label] <= len(times) / 4:
+            return label
+    return None
 
 
-def _has_time(labels: list[str]) -> bool:
-    try:
-        return sum(map(bool, labels)) > 1 and "time" in NO_FIELDS.match(layouts.with_one_time(labels))
-    except InputError:
-        return True
+@contextmanager
+def surveyed(path: Path, renamed: Mapping[str, str] | None) -> Iterator[tuple[Sheet, Fields, dict[str, str]]]:
+    """Its sheet, and the labels that it has for time, stream and decision."""
+    fields = Fields(NO_SYSTEM, {field: name for field, name in (renamed or {}).items() if field.lower() in OWN_FIELDS})
+    with opened(path) as file:
+        sheet, found = layouts.matched_sheet(
+            file, fields, lambda labels, found: sum(map(bool, labels)) > 1 and "time" in found
+        )
+        yield sheet, fields, found
 
 
-def _opening(sheet: Sheet, renamed: Mapping[str, str] | None) -> tuple[Sheet, dict[str, str], Cells]:
-    if not sheet.labels or (cells := next(sheet.cells(range(len(sheet.labels))), None)) is None:
-        raise InputError(f"{sheet.place} has no records")
-    return sheet, layouts.matched(sheet, _fields(renamed)), cells
+def _opening(path: Path, renamed: Mapping[str, str] | None) -> tuple[Sheet, Fields, dict[str, str], Cells]:
+    with surveyed(path, renamed) as (sheet, fields, found):
+        if not sheet.labels or (cells := next(sheet.cells(range(len(sheet.labels))), None)) is None:
+            raise InputError(f"{sheet.place} has no records")
+    return sheet, fields, found, cells
 
 
 def _is_numeric(cells: pl.Series, place: str) -> bool:

@@ -10,7 +10,7 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.explainer.regions.ranges import Column
 from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
-from stlwatch.monitor.adapters import delimited
+from stlwatch.monitor.adapters import delimited, numerals
 from stlwatch.monitor.adapters.fields import POSITION, plain_name, shown
 from stlwatch.monitor.adapters.files import opened
 
@@ -44,7 +44,7 @@ def read_table(
     marks = _marks(header, path, {">": maximise, "<": minimise, "?": skip})
     texts = {name: cells[delimited.cell_column(at)] for at, name in enumerate(marks) if marks[name] != "?"}
     sample = pl.concat([column.head(2000) for column in texts.values()] or [pl.Series(dtype=pl.String)])
-    decimal = delimited.decimal_mark(sample, str(path))
+    decimal = numerals.decimal_mark(sample, str(path))
     inputs: list[Column] = []
     goals: list[Column] = []
     classes: list[Column] = []
@@ -78,7 +78,7 @@ def _without_notes(cells: pl.DataFrame, header: list[str], path: Path) -> pl.Dat
         return cells
     lines = cells[POSITION].filter(numbered)
     inside = pl.col(POSITION).is_between(*lines.gather([0, -1])) if len(lines) else pl.lit(False)
-    is_data = pl.any_horizontal(each.str.to_lowercase().is_in(delimited.MISSING)) & inside
+    is_data = pl.any_horizontal(each.str.to_lowercase().is_in(numerals.MISSING)) & inside
     is_data |= pl.any_horizontal(each == "?")
     is_data |= (
         inside & (pl.sum_horizontal(each.is_not_null()) > 1) & ~pl.all_horizontal(each.is_in(header).fill_null(True))
@@ -119,9 +119,9 @@ def _column(name: str, cells: pl.Series, numeric: bool | None, decimal: str, lin
     numbers = cells.cast(pl.Float64, strict=False)
     if numeric is not False and decimal == "." and not numbers.has_nulls() and numbers.is_finite().all():
         return Column(name, numbers.to_numpy())
-    cells = cells.set(cells.str.to_lowercase().is_in(delimited.MISSING).fill_null(False), None)
+    cells = cells.set(cells.str.to_lowercase().is_in(numerals.MISSING).fill_null(False), None)
     if numeric is not False:
-        numbers = delimited.to_numbers(cells, decimal)
+        numbers = numerals.to_numbers(cells, decimal)
         wrong = (cells.is_not_null() & ~numbers.is_finite().fill_null(False)).arg_true()
         if wrong.is_empty():
             return Column(name, numbers.to_numpy())

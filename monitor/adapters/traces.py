@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import layouts, tracks
 from stlwatch.monitor.adapters.fields import Fields
 from stlwatch.monitor.adapters.files import opened
 from stlwatch.monitor.adapters.long import Long, long_roles
 from stlwatch.monitor.adapters.resampling import Findings, resampled
 from stlwatch.monitor.adapters.rows import Piece
-from stlwatch.monitor.adapters.sheets import JsonSheet, sheet_of
+from stlwatch.monitor.adapters.sheets import JsonSheet
 from stlwatch.monitor.adapters.survey import TraceColumn, trace_columns, trace_period
 from stlwatch.simulators.system import System
 
@@ -36,17 +35,12 @@ def _pieces(path: Path, system: System, renamed: Mapping[str, str], findings: Fi
     for_tracks = may_pair and bool(renamed.keys() & ({"aircraft", *tracks.NAMES} - {"stream", "time"}))
     fields = Fields(system, {} if for_tracks else renamed)
 
-    def suffices(labels: list[str]) -> bool:
-        try:
-            found = fields.match(layouts.with_one_time(labels))
-        except InputError:
-            return True
+    def suffices(labels: list[str], found: dict[str, str]) -> bool:
         is_tracks = may_pair and not for_tracks and tracks.track_columns(labels, renamed)
         return bool(not fields.lacking(found) or long_roles(labels, found) or is_tracks)
 
     with opened(path) as file:
-        sheet = sheet_of(file, suffices)
-        found = layouts.matched(sheet, fields)
+        sheet, found = layouts.matched_sheet(file, fields, suffices)
         lacking, sparse = fields.lacking(found), False
         if lacking and may_pair and (columns := tracks.track_columns(sheet.labels, renamed)):
             yield from tracks.read_tracks(sheet, system, columns, findings.notes)

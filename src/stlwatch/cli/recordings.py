@@ -12,7 +12,8 @@ from stlwatch.cli.printing import counted, progress_bar
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.adapters.baselines import save_baseline
-from stlwatch.monitor.adapters.files import name_of, will_read_twice
+from stlwatch.monitor.adapters.files import name_of
+from stlwatch.monitor.adapters.pipes import will_read_twice
 from stlwatch.monitor.adapters.traces import Findings, Piece, read_trace
 from stlwatch.monitor.core.baseline import Baseline
 from stlwatch.monitor.core.learning import Recording, TooShortError, blank_baseline, learn_baseline, record

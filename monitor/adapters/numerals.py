@@ -1,0 +1,43 @@
+"""Numbers as people write them: with either decimal mark, and perhaps grouped thousands."""
+
+import polars as pl
+
+from stlwatch.errors import InputError
+
+MISSING = ["?", "na", "n/a", "#n/a", "nan", "null", "-"]
+GROUP_MARKS = "[ '’\u00a0\u202f]"  # noqa: RUF001
+
+
+def with_comma(cells: pl.Series) -> pl.Series:
+    """The numbers that have one."""
+    return cells.filter(cells.str.contains(r"^[-+−]?[\d. '’\u00a0\u202f]*\d,\d[\d,.]*([eE][-+]?\d+)?$"))  # noqa: RUF001
+
+
+def decimal_mark(cells: pl.Series, source: str) -> str:
+    """The mark that the cells use. "1,234" could be read either way, so something else must settle it."""
+    if (doubtful := with_comma(cells)).is_empty():
+        return "."
+
+    def settles(mark: str) -> int:
+        could_be_grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+$")
+        return int((cells.str.contains(rf"\d[{mark}]\d+([eE][-+]?\d+)?$") & ~could_be_grouped).sum())
+
+    commas, points = settles(","), settles(".")
+    if not commas and not points:
+        raise InputError(
+            f'{source}: in "{doubtful[0]}" the comma could be a decimal mark or group thousands; '
+            "save the numbers with a decimal point and no grouping"
+        )
+    return "," if commas > points else "."
+
+
+def to_numbers(cells: pl.Series, mark: str) -> pl.Series:
+    """Null where a cell is not a number."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if mark == "." and numbers.null_count() == cells.null_count():
+        return numbers
+    group = f"(?:{GROUP_MARKS}|[{'.' if mark == ',' else ','}])"
+    text = pl.first().str.replace("\u2212", "-", literal=True)
+    grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
+    text = pl.when(grouped).then(text.str.replace_all(group, "")).otherwise(text)
+    return cells.to_frame().select(text.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)).to_series()
