@@ -80,6 +80,10 @@ class Engine:
             self.join(anchor)
         return firing.explained_by(explanation)
 
+    def count_clock_steps(self, steps: int, breaks: int) -> None:
+        """Those that a trace's reader dealt with. The `breaks` that it left for them came here as gaps."""
+        self._totals.update(clock_steps=steps, gaps=-min(breaks, self._totals["gaps"]))
+
     def status(self) -> Status:
         system, guard = self.system, self.system.guard
         return Status(

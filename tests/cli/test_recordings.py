@@ -72,6 +72,15 @@ def test_a_trace_too_short_to_learn_from_still_gives_its_decisions(cli, tmp_path
         assert "too short" in cli("explain", f"decision:pump:main:{time}", "--state", "run", fails=True)
 
 
+def test_a_clock_step_is_counted_alike_in_the_summary_the_state_and_the_report(cli, tmp_path):
+    log = pump_log([5] * 9)
+    (tmp_path / "t.csv").write_text(log + log.partition("\n")[2].replace(",5,", ",4,"))
+    summary = json.loads(cli("replay", PUMP, "t.csv", "--state", "run", "--report", "r.html", "--json"))
+    for status in (summary, json.loads(cli("status", "run", "--json"))):
+        assert (status["gaps"], status["clock_steps"]) == (0, 1)
+    assert "<bdi>gaps</bdi>" not in (tmp_path / "r.html").read_text()
+
+
 def test_a_signal_that_never_has_a_value_is_named(cli, tmp_path):
     (tmp_path / "t.csv").write_text("time,pressure,flow\n" + "".join(f"{at / 100},5,\n" for at in range(50)))
     assert 'no value of "flow"' in cli("replay", PUMP, "t.csv", fails=True)

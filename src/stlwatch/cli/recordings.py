@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from stlwatch.cli import options
 from stlwatch.cli.printing import counted, progress_bar
@@ -63,10 +62,6 @@ class TraceInput:
             save_baseline(baseline, file := Path(folder, "baseline.stlw"))
             yield baseline, file
 
-    def with_findings(self, status: dict[str, Any]) -> dict[str, Any]:
-        """The engine's status, with what only the reader saw."""
-        return status | {
-            "gaps": max(0, status["gaps"] - self.findings.breaks),
-            "clock_steps": status["clock_steps"] + self.findings.clock_steps,
-            "notes": [*self.findings.notes, *self._origin],
-        }
+    @property
+    def notes(self) -> list[str]:
+        return [*self.findings.notes, *self._origin]

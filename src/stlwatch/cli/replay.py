@@ -74,8 +74,9 @@ def replay(
         for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):
             summary.add(result.events)
             outputs.add(result)
+        running.count_clock_steps(recording.findings.clock_steps, recording.findings.breaks)
 
-    status = recording.with_findings(running.status().model_dump())
+    status = running.status().model_dump() | {"notes": recording.notes}
     if not status["samples"]:
         raise summary.nothing_usable(status)
     outputs.write_report()
