@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stlwatch.errors import InputError
+from stlwatch.monitor.adapters.long import long_roles
 from stlwatch.monitor.adapters.recorded import decision_texts
 from stlwatch.monitor.adapters.rows import is_sound, peeked
 from stlwatch.monitor.adapters.survey import stream_column, surveyed, trace_columns, trace_period
@@ -61,7 +62,9 @@ def _decisions(path: Path, renamed: Mapping[str, str]) -> tuple[str, ...]:
     """Every one that the trace records, however late."""
     decisions: dict[str, str] = {}
     with surveyed(path, renamed) as (sheet, fields, found):
-        if lacking := fields.lacking(found):
+        # A long trace may have its decisions among its readings.
+        elsewhere = ["decision"] if long_roles(sheet.labels, found) else []
+        if lacking := [field for field in fields.lacking(found) if field not in elsewhere]:
             raise fields.no_column(sheet.place, lacking, sheet.labels)
         for text in decision_texts(sheet, fields, found):
             if name := re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip()):

@@ -12,7 +12,7 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.adapters import layouts, tracks
 from stlwatch.monitor.adapters.cells import Numbers, texts
-from stlwatch.monitor.adapters.fields import Fields
+from stlwatch.monitor.adapters.fields import Fields, plain_name
 from stlwatch.monitor.adapters.files import opened
 from stlwatch.monitor.adapters.long import long_roles
 from stlwatch.monitor.adapters.pace import is_regular, rises
@@ -35,16 +35,18 @@ class TraceColumn:
 
 def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[TraceColumn]:
     """What a trace's opening offers, a long one's readings included. Time, stream and decision go by those names."""
-    sheet, _, found, cells = _opening(path, renamed)
+    sheet, fields, found, cells = _opening(path, renamed)
     columns = {label: cells.columns[at] for at, label in reversed(list(enumerate(sheet.labels)))}
     own = [TraceColumn(field, "s" * (field == "time"), field == "time") for field in OWN_FIELDS if field in found]
     if roles := long_roles(sheet.labels, found):
         names, values = texts(columns[roles["name"]]), columns[roles["value"]]
         units = texts(columns[roles["unit"]]) if "unit" in roles else names.clear(len(names))
         firsts = (names.str.to_lowercase().is_first_distinct() & names.is_not_null()).arg_true().head(MOST_LISTED)
-        offered = {
-            f"{names[at]} [{units[at]}]" if units[at] else names[at]: values.filter(names == names[at]) for at in firsts
-        }
+        said = "" if "decision" in found else plain_name(fields.sources["decision"])
+        offered = {}
+        for at in firsts:
+            label = f"{names[at]} [{units[at]}]" if units[at] else names[at]
+            offered["decision" if plain_name(names[at]) == said else label] = values.filter(names == names[at])
     else:
         labels = layouts.with_one_time(sheet.labels)
         offered = {label: columns[label] for label in labels if label and label not in found.values()}

@@ -102,6 +102,16 @@ def test_unrelated_decisions_leave_the_plain_wiring_and_a_warning(cli):
     assert "Nothing in the trace confirms this" in printed and "scaling is missing" in printed
 
 
+def test_a_long_traces_decisions_may_be_readings_of_another_name(cli):
+    gears = np.where(HEAT > 66, 2, 1)
+    wide = pl.read_csv(log(gears)).rename({"decision": "Gear"})
+    wide.unpivot(index=["stream", "time"]).sort("stream", "time").write_csv("long.csv")
+    _, described = started(cli, "long.csv", "--column", "decision=gear")
+    assert described["decisions"] == ["1", "2"] and set(described["signals"]) == {"pressure", "flow", "heat"}
+    printed = cli("check", "decision == 1", "long.csv", "--column", "decision=gear")
+    assert f"holds on {(gears == 1).sum():,}, fails on {(gears == 2).sum():,}" in printed
+
+
 def test_a_few_recorded_decisions_are_not_fitted(cli):
     printed, file = started(cli, linear([[1], [0], [0]]), log(np.where(HEAT.max() == HEAT, "trip", "run")))
     assert list(file["signals"]) == ["pressure", "flow", "heat"] and file["model"]["threshold"] == 0
