@@ -13,7 +13,7 @@ from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, System
+from stlwatch.simulators.system import Fault, Model, System, check_onset
 
 RHO, THETA, PSI, V_OWN, V_INT, TAU = range(6)
 ADVISORIES = ("COC", "WL", "WR", "SL", "SR")
@@ -132,6 +132,7 @@ class Sky:
         leg = np.tile(np.arange(legs), count)
         states = np.empty((count * legs, leg_steps, TAU + 1))
         advisories = np.zeros((count * legs, leg_steps), np.int64)
+        check_onset(changes, onset, leg * ENCOUNTER_STEPS, steps)
         changed = leg * ENCOUNTER_STEPS >= onset
         worlds = ((World(), ~changed), (replace(World(), **changes), changed))
         for world, chosen in worlds:

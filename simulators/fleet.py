@@ -1,6 +1,7 @@
 """A simulated fleet, healthy or not, as rows in the order that a monitor would receive them."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,8 @@ def simulate_fleet(system: System, plan: FleetPlan) -> Fleet:
         raise InputError(f"{system.name} has no simulator; use a recording of it")
     if plan.streams * plan.steps > MAX_SAMPLES:
         raise InputError(f"a simulation holds at most {MAX_SAMPLES:,} samples; lower --streams or --steps")
+    if math.ulp(plan.start) > system.period / 100:
+        raise InputError(f"times near {plan.start:g} cannot be {system.period:g} s apart; give --start in seconds")
     fault = _named_fault(system, plan.fault)
     rng = np.random.default_rng(plan.seed)
     faulty = _faulty_streams(plan)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stlwatch.errors import ModelError
+from stlwatch.errors import InputError, ModelError
 from stlwatch.signals import Bits, Floats, Ints, Signal
 
 
@@ -30,6 +30,15 @@ class Simulator(Protocol):
 
         `changes` replace the world's healthy parameters from step `onset` on.
         """
+
+
+def check_onset(changes: Mapping[str, Any], onset: int, starts: Ints, steps: int) -> None:
+    """For a world that changes only between encounters. `starts` are the steps at which they begin."""
+    if changes and len(starts) and not ((starts >= onset) & (starts < steps)).any():
+        raise InputError(
+            f"this fault begins with a new encounter, and none does from step {onset}; "
+            "raise --steps, or lower --fault-from-step"
+        )
 
 
 SensorFault = Callable[[Floats, np.random.Generator], Floats]

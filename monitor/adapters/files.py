@@ -45,6 +45,10 @@ def name_of(path: Path) -> str:
     return "stdin" if str(path) == "-" else str(path)
 
 
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 class File:
     """An open file, unpacked if it is gzipped."""
 
@@ -55,7 +59,7 @@ class File:
         stack.enter_context(self._raw)
         self._size = 0 if pipe else os.fstat(self._raw.fileno()).st_size
         self._bytes: Any = self._raw
-        self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self.suffix = format_suffix(path)
         if self._raw.peek(2).startswith(b"\x1f\x8b"):
             self._bytes = io.BufferedReader(gzip.GzipFile(fileobj=self._raw))
         self.opening: bytes = self._bytes.peek(4096)[:4096].removeprefix(codecs.BOM_UTF8)

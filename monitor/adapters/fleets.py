@@ -1,10 +1,16 @@
 """A simulated fleet as records."""
 
-from collections.abc import Iterator
+import gzip
+import io
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from stlwatch.monitor.adapters.files import format_suffix
 from stlwatch.simulators.fleet import Fleet
 from stlwatch.simulators.system import System
 
@@ -20,10 +26,24 @@ def fleet_frame(system: System, fleet: Fleet, with_decisions: bool) -> pl.DataFr
 
 
 def write_frame(frame: pl.DataFrame, path: Path) -> None:
-    """In the format that the file's name says; JSON Lines if it says none."""
-    writers = {".csv": frame.write_csv, ".parquet": frame.write_parquet}
-    with path.open("wb") as file:
-        writers.get(path.suffix.lower(), frame.write_ndjson)(file)  # type: ignore[operator]
+    """As the file's name says, and JSON Lines if it says nothing. `-` is standard output."""
+    writers: dict[str, Callable[[Any], object]] = {
+        ".csv": frame.write_csv,
+        ".tsv": partial(frame.write_csv, separator="\t"),
+        ".parquet": frame.write_parquet,
+    }
+    write = writers.get(format_suffix(path), frame.write_ndjson)
+    if str(path) == "-":
+        # polars would report a closed pipe as an error of its own.
+        for part in frame.iter_slices(MESSAGES_AT_ONCE):
+            sys.stdout.write(part.write_ndjson())
+    elif path.suffix.lower() == ".gz":
+        # Given a GzipFile, polars would write past it, to its descriptor.
+        write(plain := io.BytesIO())
+        path.write_bytes(gzip.compress(plain.getbuffer(), compresslevel=1, mtime=0))
+    else:
+        with path.open("wb") as file:
+            write(file)
 
 
 def messages(frame: pl.DataFrame) -> Iterator[list[tuple[bytes, bytes]]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, System
+from stlwatch.simulators.system import Fault, Model, System, check_onset
 from stlwatch.simulators.vertcas.advisories import (
     ADVISORIES,
     GREATEST_ACCELERATION,
@@ -88,7 +88,9 @@ class Airspace:
         plan = np.full((count, legs), LEG_STEPS)
         plan[:, 0] = rng.integers(*FIRST_LEG, count, endpoint=True)
         chances = rng.random((count * legs, -(-FIRST_LEG[1] // LEAST_WARNING), 7))
-        changed = (plan.cumsum(axis=1) - plan >= onset).ravel()
+        starts = (plan.cumsum(axis=1) - plan).ravel()
+        check_onset(changes, onset, starts, steps)
+        changed = starts >= onset
         follows, lengths, most = np.tile(np.arange(legs) > 0, count), plan.ravel(), min(steps, FIRST_LEG[1])
         states, advisories = np.empty((count * legs, most, TAU + 1)), np.zeros((count * legs, most), np.int64)
 

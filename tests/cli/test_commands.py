@@ -1,5 +1,7 @@
+import gzip
 import io
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -178,6 +180,8 @@ def test_users_text_stays_text(cli, tmp_path):
         ("simulate transmission --streams x --out b.jsonl", "--streams"),
         ("simulate transmission --fault rust --out b.jsonl", "trailer"),
         ("simulate transmission --out no/b.jsonl", "folder does not exist"),
+        ("simulate transmission --fault-share 0.5 --out b.jsonl", "need a --fault"),
+        ("simulate transmission --start 1.8e18 --out b.jsonl", "--start in seconds"),
         ("simulate transmission --kafka localhost", "HOST:PORT"),
         ("simulate transmission --kafka 127.0.0.1:1", "is the broker running"),
         ("serve transmission --kafka host:99999", "HOST:PORT"),
@@ -198,6 +202,21 @@ def test_bad_input_gives_one_line(cli, tmp_path, command, message):
         (tmp_path / name).write_text(text)
     (line,) = cli(*command.split(), fails=True).splitlines()
     assert line.startswith("stlwatch: ") and message in line
+
+
+def test_a_simulation_is_written_in_the_form_that_its_name_says(cli, tmp_path):
+    simulate = ("simulate", "transmission", "--streams", 2, "--steps", 3, "--out")
+    for name in ("a.jsonl", "a.csv", "a.CSV.gz", "a.tsv"):
+        cli(*simulate, name)
+    assert cli(*simulate, "-") == (tmp_path / "a.jsonl").read_text() and not (tmp_path / "-").exists()
+    assert gzip.decompress((tmp_path / "a.CSV.gz").read_bytes()) == (tmp_path / "a.csv").read_bytes()
+    assert (tmp_path / "a.tsv").read_text().startswith("stream\ttime\trpm")
+
+
+def test_a_simulation_spares_its_systems_file_and_needs_a_simulator(cli, tmp_path):
+    shutil.copytree(ROOT / "examples" / "pump", tmp_path / "pump")
+    assert "overwritten" in cli("simulate", "pump/simulated.toml", "--out", "pump/simulated.toml", fails=True)
+    assert "no simulator" in cli("simulate", "pump/pump.toml", "--fault", "list", fails=True)
 
 
 def test_the_wheel_holds_every_module_under_one_name(tmp_path):

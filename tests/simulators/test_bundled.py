@@ -70,6 +70,11 @@ def test_a_fault_changes_only_its_own_streams_and_steps(name, request):
         assert fault.sensors or not np.array_equal(*runs)
 
 
+def test_a_fault_that_no_encounter_would_have_is_refused(acas_xu):
+    with pytest.raises(InputError, match="new encounter"):
+        simulate_fleet(acas_xu, FleetPlan(streams=2, steps=60, fault="turning-intruders", fault_from_step=10))
+
+
 def test_a_share_of_faulty_streams_is_exact(transmission):
     plan = FleetPlan(streams=200, steps=5, fault="throttle-percent", fault_share=0.1, fault_from_stream=100)
     fleet = simulate_fleet(transmission, plan)

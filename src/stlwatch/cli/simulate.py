@@ -18,7 +18,9 @@ def simulate(
     streams: Annotated[int, Option(help="How many streams.")] = 100,
     steps: Annotated[int, Option(help="Samples in each.")] = 60,
     fault: Annotated[str | None, Option(help="A fault to inject; `--fault list` names them.")] = None,
-    out: Annotated[Path | None, Option(help="A .jsonl, .csv or .parquet file to write.")] = None,
+    out: Annotated[
+        Path | None, Option(help="A .jsonl, .csv, .tsv or .parquet file, perhaps with .gz; - is standard output.")
+    ] = None,
     kafka: connection.Brokers = None,
     topic: connection.Topic = None,
     partitions: Annotated[int, Option(min=1, max=1024, help="For a topic that it has to create.")] = 1,
@@ -40,11 +42,15 @@ def simulate(
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
     loaded = load_system(system)
+    if loaded.simulator is None:
+        raise InputError(f"{loaded.name} has no simulator; use a recording of it")
     if fault == "list":
         say(*(f"{name}: {each.description}" for name, each in loaded.faults.items()))
         return
     if out and kafka:
         raise InputError("give either --out FILE or --kafka HOST:PORT")
+    if fault is None and (fault_share, fault_from_stream, fault_from_step) != (1, 0, 0):
+        raise InputError("--fault-share, --fault-from-stream and --fault-from-step need a --fault; see --fault list")
     plan = FleetPlan(
         streams=streams,
         steps=steps,
@@ -58,7 +64,8 @@ def simulate(
         start=start,
     )
     if out is not None:
-        check_output(out)
+        if str(out) != "-":
+            check_output(out, loaded.file)
         write_frame(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions), out)
     else:
         import asyncio
