@@ -192,6 +192,7 @@ def test_users_text_stays_text(cli, tmp_path):
         ("query --state .", "not a state folder"),
         ("explain --case alarm9", "alarm1"),
         ("explain --case passing --plot p.doc", ".png"),
+        ("explain --case passing --plot p.svg --dag p.svg", "same file"),
         ("score transmission gear>1 --decision 1", "no signal is named"),
         ("score transmission once[0,9](rpm>1) --decision 1", "looks past"),
     ],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from stlwatch.cli import options
+from stlwatch.cli.drawing import check_pictures
 from stlwatch.cli.printing import explanation_lines, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -49,12 +50,7 @@ def explain(
 ) -> None:
     """Explain a stored decision or a published case."""
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
-    if plot or dag:
-        from stlwatch.explainer.anchors import pictures
-    for picture, animated in ((plot, False), (dag, True)):
-        if picture:
-            pictures.check_format(picture, animated)
-            options.check_output(picture)
+    check_pictures({"--plot": plot, "--dag": dag}, animated="--dag")
     if case and not (decision_id or state):
         result = _published(case, search)
     elif decision_id and state and not case:
@@ -69,6 +65,13 @@ def explain(
         say_json(fields)
     else:
         say(*explanation_lines(fields))
+    if plot or dag:
+        _draw(result, plot, dag)
+
+
+def _draw(result: _Result, plot: Path | None, dag: Path | None) -> None:
+    from stlwatch.explainer.anchors import pictures
+
     if plot:
         pictures.draw_window(result.explanation, result.window, result.signals, plot)
     if dag:

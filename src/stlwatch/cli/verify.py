@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from stlwatch.cli import options
+from stlwatch.cli.drawing import check_pictures
 from stlwatch.cli.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError
 
@@ -80,13 +81,7 @@ def _verify_regions(
         raise InputError(f"only vertcas has safeable regions; to verify {system.name}, give --anchors or --rule")
     if system.check.moving_intruder:
         raise InputError("the regions are verified for a level intruder only; leave out moving-intruder")
-    for path in filter(None, (map_file, plot)):
-        from stlwatch.explainer.anchors.pictures import check_format
-
-        check_format(path)
-        options.check_output(path)
-    if map_file and plot and map_file.resolve() == plot.resolve():
-        raise InputError("--map and --plot name the same file; give each its own")
+    check_pictures({"--map": map_file, "--plot": plot})
     settled = Timing(**system.check.model_dump(include=set(Timing.model_fields)) | timing)
     with progress_bar("Verifying vertcas") as progress:
         result = sweep(**chosen, timing=settled, progress=progress)
