@@ -1,7 +1,6 @@
 """A simulated fleet as records."""
 
 import gzip
-import io
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,18 +31,13 @@ def write_frame(frame: pl.DataFrame, path: Path) -> None:
         ".tsv": partial(frame.write_csv, separator="\t"),
         ".parquet": frame.write_parquet,
     }
-    write = writers.get(format_suffix(path), frame.write_ndjson)
     if str(path) == "-":
-        # polars would report a closed pipe as an error of its own.
+        # Written by polars, a closed pipe would be an error, not a quiet end.
         for part in frame.iter_slices(MESSAGES_AT_ONCE):
             sys.stdout.write(part.write_ndjson())
-    elif path.suffix.lower() == ".gz":
-        # Given a GzipFile, polars would write past it, to its descriptor.
-        write(plain := io.BytesIO())
-        path.write_bytes(gzip.compress(plain.getbuffer(), compresslevel=1, mtime=0))
-    else:
-        with path.open("wb") as file:
-            write(file)
+        return
+    with gzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
+        writers.get(format_suffix(path), frame.write_ndjson)(file)
 
 
 def messages(frame: pl.DataFrame) -> Iterator[list[tuple[bytes, bytes]]]:

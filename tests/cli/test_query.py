@@ -71,6 +71,8 @@ async def test_an_anchor_clearly_under_its_certificate_stands_out_though_its_reg
     assert set(re.findall(r'<tr id="(.+?)"', section)) == expected
     printed = cli("status", tmp_path)
     assert set(re.findall(r"(?m)^(\S+) .* IMPRECISE$", printed)) == expected and "imprecise: 2 anchors" in printed
+    floors = dict(re.findall(r"(?m)^(a-\w+) .*? ([\d.]+) %", printed))
+    assert all(0 <= 100 * anchor.precision_lower - float(floors[anchor.id]) < 0.1 for anchor in cars.anchors)
 
 
 async def test_a_table_pages_by_its_cursor(cars, tmp_path, capsys):

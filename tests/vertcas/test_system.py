@@ -63,6 +63,11 @@ def test_a_fleet_flies_the_models_own_decisions_and_a_fault_waits_for_its_onset(
         assert vertcas.simulator(np.random.default_rng(0), count, steps, {}, 0)[0].shape == (count, steps, 4)
 
 
+def test_a_fault_that_no_encounter_would_have_is_refused(vertcas):
+    with pytest.raises(InputError, match="new encounter"):
+        vertcas.simulator(np.random.default_rng(0), 3, 10, vertcas.faults["pop-ups"].world, 5)
+
+
 def test_every_tau_is_as_likely_at_any_age_after_the_first_encounter(vertcas):
     """Otherwise a long healthy run drifts from a baseline of short ones."""
     values, _ = vertcas.simulator(np.random.default_rng(2), 600, 75, {}, 0)

@@ -32,20 +32,21 @@ def status(source: Sources = None, url: Urls = None, state: Folders = None, as_j
 
 
 def _status_table(now: dict[str, Any]) -> Iterator[str]:
+    from stlwatch.explainer.anchors.explanation import floor_percent, percent
     from stlwatch.explainer.anchors.wording import KIND_WORDS
 
     certificate, anchors, imprecise = now["certificate"], now["anchors"], 0
     width = max([len("decision"), *(len(anchor["decision"]) for anchor in anchors)]) + 2
     yield f"{'anchor':14}{'decision':{width}}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state"
     for anchor in anchors:
-        live = "-" if anchor["live_precision"] is None else f"{anchor['live_precision']:.1%}"
+        live = "-" if anchor["live_precision"] is None else percent(anchor["live_precision"])
         state = "provisional" if anchor["provisional"] else certificate["anchors"][anchor["id"]]
         if is_imprecise(anchor["live_precision"], anchor["live_matches"], anchor["precision_lower"]):
             # Trust says only that its inputs are familiar.
             state, imprecise = "IMPRECISE" + ("" if state == "trusted" else f", {state}"), imprecise + 1
         yield (
             f"{anchor['id']:14}{anchor['decision']:{width}}{KIND_WORDS[anchor['kind']]:19}"
-            f"{anchor['precision_lower']:>10.1%}{live:>8}{anchor['live_matches']:>12,}  {state}"
+            f"{floor_percent(anchor['precision_lower']):>10}{live:>8}{anchor['live_matches']:>12,}  {state}"
         )
     if imprecise:
         yield f"imprecise: {counted(imprecise, 'anchor')}, with a live precision clearly below the certificate"
