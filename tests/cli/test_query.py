@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from serving import Client
+from serving import TOKEN, Client
 from stlwatch.cli.main import main
 from support import fleet_batch, free_port
 from watching import feed, stationed
@@ -73,6 +73,16 @@ async def test_an_anchor_clearly_under_its_certificate_stands_out_though_its_reg
     assert set(re.findall(r"(?m)^(\S+) .* IMPRECISE$", printed)) == expected and "imprecise: 2 anchors" in printed
     floors = dict(re.findall(r"(?m)^(a-\w+) .*? ([\d.]+) %", printed))
     assert all(0 <= 100 * anchor.precision_lower - float(floors[anchor.id]) < 0.1 for anchor in cars.anchors)
+
+
+async def test_accept_takes_its_token_from_a_file_before_the_environment(cars, tmp_path, cli, monkeypatch):
+    (file := tmp_path / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    monkeypatch.setenv("STLWATCH_TOKEN", "an old one")
+    async with stationed(cars, tmp_path / "state") as (_, client):
+        undo = ("accept", client.base_url, "--undo")
+        assert "token" in await asyncio.to_thread(cli, *undo, fails=True)
+        # With nothing to undo it still fails, but past the token.
+        assert "token" not in await asyncio.to_thread(cli, *undo, "--token-file", file, fails=True)
 
 
 async def test_a_table_pages_by_its_cursor(cars, tmp_path, capsys):
