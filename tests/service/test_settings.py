@@ -24,6 +24,12 @@ def test_a_flag_overrides_the_environment_which_overrides_the_file(tmp_path, mon
     assert settings.own_topics()["events"] == "stlwatch.events"
 
 
+def test_a_secret_saved_as_utf_16_is_refused_by_name(tmp_path):
+    (file := tmp_path / "password").write_text("hunter2", encoding="utf-16")
+    with pytest.raises(InputError, match="password is not UTF-8"):
+        ServiceSettings(kafka="a:1", sasl_username="me", sasl_password_file=file).client_options()
+
+
 @pytest.mark.parametrize(
     ("filed", "exported", "message"),
     [

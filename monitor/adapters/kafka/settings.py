@@ -35,7 +35,10 @@ Upper = BeforeValidator(lambda value: str(value).upper())
 
 def secret(value: SecretStr | None, file: Path | None) -> str | None:
     if file:
-        return file.read_text(encoding="utf-8-sig").rstrip("\r\n") or None
+        try:
+            return file.read_text(encoding="utf-8-sig").rstrip("\r\n") or None
+        except UnicodeDecodeError:
+            raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     return value.get_secret_value() if value else None
 
 
