@@ -97,7 +97,7 @@ class Holding:
     async def _release(self, lost: Collection[int], kept: Collection[int]) -> None:
         station = self._station
         self.offsets = {number: at for number, at in self.offsets.items() if number not in lost}
-        station.backlog.keep(lambda name: self.homes.is_among(name, kept))
+        station.searches.backlog.keep(lambda name: self.homes.is_among(name, kept))
 
         def release() -> None:
             old, names = station.engine, station.engine.streams.snapshot()["names"]

@@ -46,14 +46,16 @@ class Scribe:
         return await asyncio.wrap_future(self._writing.submit(self._write, work, *arguments))
 
     async def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a method of the journal. It sees all that was appended, and delays no write."""
-        if self._queued and not (newest := self._queued[-1][0]).done():
-            await asyncio.wrap_future(self._writing.submit(newest.done))
+        """Calls a method of the journal. It neither waits for queued writes nor delays them."""
         return await asyncio.wrap_future(self._reading.submit(work, self._reader, *arguments))
+
+    async def written(self) -> None:
+        """Until every write queued so far has ended."""
+        await asyncio.wrap_future(self._writing.submit(lambda: None))
 
     async def start_over(self) -> None:
         """For a caller that goes back to the last checkpoint, and so will append again what failed."""
-        await asyncio.wrap_future(self._writing.submit(int))
+        await self.written()
         self._queued.clear()
         self._events_queued, self._failure = 0, None
 

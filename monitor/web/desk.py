@@ -14,6 +14,7 @@ from stlwatch.monitor.adapters.metrics import Counts
 from stlwatch.monitor.adapters.workers import Workers
 from stlwatch.monitor.core.attributing import attribute_firing
 from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.events import Explained
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.status import Status
 from stlwatch.monitor.station import Station
@@ -78,8 +79,12 @@ class Desk:
             raise NotFound(str(error)) from error
 
     def explanation(self, firing: Firing) -> Job:
-        decision_id = firing.event.id
-        return self.jobs.start(self._key("explanation", decision_id), lambda: self.station.explain(decision_id))
+        """Whether its search was run, shed or never needed."""
+
+        async def explain() -> Explained:
+            return firing.explained_by(await self.station.searches.explain(firing))
+
+        return self.jobs.start(self._key("explanation", firing.event.id), explain)
 
     def search(self, firing: Firing) -> Job:
         return self._study(("search", firing.event.id), studies.search_afresh, self.station.settings.search, firing)

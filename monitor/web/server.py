@@ -45,4 +45,3 @@ async def answering(station: Station, listener: socket.socket, token: str | None
     finally:
         server.should_exit = True
         await task
-        app.state.desk.shelf.close()

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.adapters.metrics import CONTENT_TYPE
+from stlwatch.monitor.approval import Approval
 from stlwatch.monitor.core.status import LiveAnchor, Status
 from stlwatch.monitor.core.trust import Certificate
 from stlwatch.monitor.web.desk import MINUTES_KEPT, Desk
@@ -27,6 +28,7 @@ class Accepted(BaseModel):
 
 def routes(desk: Desk, token: str | None) -> APIRouter:
     router, station = APIRouter(tags=["Operation"]), desk.station
+    approval = Approval(station)
 
     @router.get("/api/status")
     async def status() -> Status:
@@ -59,7 +61,7 @@ def routes(desk: Desk, token: str | None) -> APIRouter:
         if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "this call needs the service's token", {"WWW-Authenticate": "Bearer"})
         try:
-            return Accepted(baseline=await station.accept(undo))
+            return Accepted(baseline=await approval.accept(undo))
         except InputError as error:
             raise HTTPException(409, str(error)) from error
 
