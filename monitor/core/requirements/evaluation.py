@@ -65,6 +65,8 @@ class Evaluation:
         read = np.unique(rows[:, None] - np.arange(reach + 1)) if reach else rows
         side = upper != isinstance(node, Not)
         operands = [self.of_violations(each, read - node.delay_of(each), monitors, side) for each in node.operands]
+        if isinstance(node, Window):
+            return monitors.window_at(node.every, node.newest, node.oldest, operands[0], read.searchsorted(rows))
         return _apply(node, operands, monitors)[read.searchsorted(rows)]
 
     def _column(self, node: Node, upper: bool) -> Floats:

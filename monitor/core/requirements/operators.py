@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from stlwatch.signals import Floats
+from stlwatch.signals import Floats, Ints
 
 
 def delayed(column: Floats, steps: int) -> Floats:
@@ -43,45 +43,43 @@ class Batched:
 
 
 class Rtamt:
-    """A monitor per operator, on text made here, so that rtamt meets no repeated term, arithmetic or user's name."""
+    """rtamt's monitor of each operator, called directly: a parsed specification spends most of its time on its tree."""
 
     def __init__(self) -> None:
-        self._monitors: dict[str, Any] = {}
+        # `check` needs no monitor unless it is asked for one, and this import is slow.
+        from rtamt.semantics.stl.discrete_time.online import ast_visitor
+
+        self._rtamt = ast_visitor
 
     def negate(self, column: Floats) -> Floats:
-        return self._run("not v0", column)
+        return _fed(self._rtamt.NotOperation(), column)
 
     def join(self, every: bool, left: Floats, right: Floats) -> Floats:
-        return self._run("v0 and v1" if every else "v0 or v1", left, right)
+        return _fed(self._rtamt.AndOperation() if every else self._rtamt.OrOperation(), left, right)
 
     def window(self, every: bool, newest: int, oldest: int, column: Floats) -> Floats:
-        return self._run(f"{'historically' if every else 'once'}[{newest},{oldest}] v0", column)
+        return _fed(self._window(every, newest, oldest), column)
+
+    def window_at(self, every: bool, newest: int, oldest: int, column: Floats, rows: Ints) -> Floats:
+        """An update reads the whole buffer, so the samples before each row go straight into that."""
+        monitor, samples, values = self._window(every, newest, oldest), column.tolist(), []
+        for row in rows.tolist():
+            monitor.buffer.extend(samples[row - oldest : row])
+            values.append(monitor.update(samples[row]))
+        return np.array(values)
 
     def since(self, first: int, last: int, held: Floats, found: Floats) -> Floats:
-        return self._run(f"v0 since[{first},{last}] v1", held, found)
+        return _fed(self._rtamt.SinceTimedOperation(first, last), held, found)
 
     def ever_since(self, held: Floats, found: Floats) -> Floats:
-        return self._run("v0 since v1", held, found)
+        return _fed(self._rtamt.SinceOperation(), held, found)
 
-    def _run(self, text: str, *columns: Floats) -> Floats:
-        names = [f"v{index}" for index in range(len(columns))]
-        if text not in self._monitors:
-            self._monitors[text] = _monitor(text, names)
-        update = self._monitors[text].update
-        pairs = ([(name, value) for value in column.tolist()] for name, column in zip(names, columns, strict=True))
-        return np.fromiter(map(update, range(len(columns[0])), zip(*pairs, strict=True)), float, len(columns[0]))
+    def _window(self, every: bool, newest: int, oldest: int) -> Any:
+        return (self._rtamt.HistoricallyTimedOperation if every else self._rtamt.OnceTimedOperation)(newest, oldest)
 
 
-def _monitor(text: str, names: list[str]) -> Any:
-    # `check` needs no monitor unless it is asked for one, and this import is slow.
-    import rtamt
-
-    monitor = rtamt.StlDiscreteTimeOnlineSpecification()
-    for name in names:
-        monitor.declare_var(name, "float")
-    monitor.spec = text
-    monitor.parse()
-    return monitor
+def _fed(monitor: Any, *columns: Floats) -> Floats:
+    return np.fromiter(map(monitor.update, *(column.tolist() for column in columns)), float, len(columns[0]))
 
 
 @njit(cache=True, nogil=True)
