@@ -1,5 +1,6 @@
 """Runs a model's backward graphs. Each is built for one batch size, when it is first needed."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,8 @@ BLOCKS = (50, 25, 10, 5, 2, 1)
 """Each divides the usual steps of Integrated Gradients."""
 BLOCK_VALUES = 1 << 16
 """In a block's largest tensor, so that it stays in the processor's cache."""
+ROUND_ROWS = 8
+"""Less than a block is padded to a multiple of this, so that few graphs are built."""
 
 
 class Gradients:
@@ -27,8 +30,8 @@ class Gradients:
         """Per window, the gradient of its scores weighted by its row of `seeds`; with references, the multipliers."""
         given = {"windows": windows, "seeds": seeds} | ({} if references is None else {"references": references})
         arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in given.items()}
-        least, most = self._blocks
-        block = least if len(windows) <= max(least, most // 4) else most
+        (least, most), rounded = self._blocks, math.ceil(len(windows) / ROUND_ROWS) * ROUND_ROWS
+        block = least if len(windows) <= max(least, most // 4) else min(most, max(least, rounded))
         program = self._program(block, references is not None)
         if len(windows) == block:
             return program(arrays)[0]
@@ -47,7 +50,7 @@ class Gradients:
         widest = max((np.size(trace.tensors[name]) for node in trace.nodes for name in node.output if name), default=0)
         if any(node.op_type in CELLS for node in trace.nodes):
             # It works on one time step at once, and its products are slow on few rows.
-            widest //= 2
+            widest //= 8
         least = scorer.least_rows
         return least, max(least, next((block for block in BLOCKS if block * widest <= 2 * BLOCK_VALUES), 1))
 

@@ -1,6 +1,6 @@
 """An LSTM's loop over time, compiled. Unrolled, a long one would take seconds to load and run ten times slower.
 
-Arrays are float32, of shape (time, row, unit). The gates come in ONNX's order: input, output, forget, cell.
+Arrays are float32, of shape (time, row, unit). Loops index them whole, since views of each row are slow.
 Both kernels overwrite the gates' sums, which nothing else reads, since fresh memory costs as much as the arithmetic.
 """
 
@@ -12,6 +12,8 @@ from numba import njit
 from stlwatch.networks.backward.rules import NEGLIGIBLE
 
 Array = Any
+ADMIT, EMIT, KEEP, CELL = range(4)
+"""The gates, in ONNX's order: input, output, forget, cell."""
 ZERO, HALF, ONE, FLAT = (np.float32(value) for value in (0, 0.5, 1, NEGLIGIBLE))
 VANISHED = np.float32(1e-25)
 """Smaller flows are dropped, since arithmetic on denormal numbers is a hundred times slower."""
@@ -38,30 +40,41 @@ def _rescaled(rise: Any, run: Any, slope: Any) -> Any:
 
 
 @kernel
+def _kept(flow: Any) -> Any:
+    return flow if abs(flow) > VANISHED else ZERO
+
+
+@kernel
+def _by_gate(array: Array) -> Array:
+    return array.reshape((*array.shape[:-1], 4, -1))
+
+
+@kernel
 def forward(arriving: Array, recurrence: Array, hidden: Array, memory: Array) -> tuple[Array, ...]:
     """The outputs, the last memory, and for `backward` the gates before and after squashing, and every memory."""
     steps, (rows, width) = len(arriving), hidden.shape
     outputs, memories = np.empty((steps, rows, width), np.float32), np.empty((steps + 1, rows, width), np.float32)
     sums, gates, recalled = arriving, np.empty_like(arriving), np.empty((rows, 4 * width), np.float32)
+    z, y = _by_gate(sums), _by_gate(gates)
     for row in range(rows):
         for at in range(width):
             memories[0, row, at] = memory[row, at]
     for time in range(steps):
         np.dot(outputs[time - 1] if time else hidden, recurrence, recalled)
         for row in range(rows):
-            z, given, gate = sums[time, row], recalled[row], gates[time, row]
             for at in range(4 * width):
-                z[at] += given[at]
+                sums[time, row, at] += recalled[row, at]
+        for row in range(rows):
             for at in range(3 * width):
-                gate[at] = HALF + HALF * _tanh(HALF * z[at])
-            emit, keep, candidate, proposed = gate[width:], gate[2 * width :], gate[3 * width :], z[3 * width :]
-            before, after, output = memories[time, row], memories[time + 1, row], outputs[time, row]
+                gates[time, row, at] = HALF + HALF * _tanh(HALF * sums[time, row, at])
             for at in range(width):
-                candidate[at] = _tanh(proposed[at])
+                y[time, row, CELL, at] = _tanh(z[time, row, CELL, at])
+        for row in range(rows):
             for at in range(width):
-                after[at] = keep[at] * before[at] + gate[at] * candidate[at]
+                added = y[time, row, ADMIT, at] * y[time, row, CELL, at]
+                memories[time + 1, row, at] = y[time, row, KEEP, at] * memories[time, row, at] + added
             for at in range(width):
-                output[at] = emit[at] * _tanh(after[at])
+                outputs[time, row, at] = y[time, row, EMIT, at] * _tanh(memories[time + 1, row, at])
     return outputs, memories[steps], sums, gates, memories
 
 
@@ -83,35 +96,28 @@ def backward(
     for row in range(rows):
         for at in range(width):
             to_hidden[row, at], to_memory[row, at] = ZERO, to_last[row, at]
-    middle, slopes = np.empty(4 * width, np.float32), np.empty(4 * width, np.float32)
-    emit, keep, candidate = middle[width:], middle[2 * width :], middle[3 * width :]
+    middles, slopes = np.empty((rows, 4 * width), np.float32), np.empty((rows, 4 * width), np.float32)
+    y, slope, flow = _by_gate(middles), _by_gate(slopes), _by_gate(to_sums)
     for time in range(steps - 1, -1, -1):
         for row in range(rows):
-            z, z0, y, y0 = sums[time, row], sums0[time, row], gates[time, row], gates0[time, row]
             for at in range(4 * width):
-                middle[at] = mean = HALF * (y[at] + y0[at])
-                slope = (mean if at < 3 * width else ONE) - mean * mean
-                slopes[at] = _rescaled(y[at] - y0[at], z[at] - z0[at], slope)
-            flow, carried, recalled, given = to_sums[time, row], to_memory[row], to_hidden[row], to_outputs[time, row]
-            to_emit, to_keep, to_candidate = flow[width:], flow[2 * width :], flow[3 * width :]
-            after, after0 = memories[time + 1, row], memories0[time + 1, row]
-            before, before0 = memories[time, row], memories0[time, row]
+                middles[row, at] = mean = HALF * (gates[time, row, at] + gates0[time, row, at])
+                rise, run = gates[time, row, at] - gates0[time, row, at], sums[time, row, at] - sums0[time, row, at]
+                slopes[row, at] = _rescaled(rise, run, (mean if at < 3 * width else ONE) - mean * mean)
+        for row in range(rows):
             for at in range(width):
-                shown, shown0, to_output = _tanh(after[at]), _tanh(after0[at]), given[at] + recalled[at]
-                mean = HALF * (shown + shown0)
-                to_emit[at] = to_output * mean
-                carried[at] += (
-                    to_output * emit[at] * _rescaled(shown - shown0, after[at] - after0[at], ONE - mean * mean)
-                )
+                after, after0 = memories[time + 1, row, at], memories0[time + 1, row, at]
+                shown, shown0 = _tanh(after), _tanh(after0)
+                mean, to_output = HALF * (shown + shown0), to_outputs[time, row, at] + to_hidden[row, at]
+                flow[time, row, EMIT, at] = _kept(to_output * mean) * slope[row, EMIT, at]
+                through = _rescaled(shown - shown0, after - after0, ONE - mean * mean)
+                to_memory[row, at] += to_output * y[row, EMIT, at] * through
+        for row in range(rows):
             for at in range(width):
-                flow[at] = carried[at] * candidate[at]
-            for at in range(width):
-                to_keep[at] = carried[at] * HALF * (before[at] + before0[at])
-            for at in range(width):
-                to_candidate[at] = carried[at] * middle[at]
-            for at in range(width):
-                carried[at] = carried[at] * keep[at] if abs(carried[at]) > VANISHED else ZERO
-            for at in range(4 * width):
-                flow[at] = flow[at] * slopes[at] if abs(flow[at]) > VANISHED else ZERO
+                carried, before = to_memory[row, at], HALF * (memories[time, row, at] + memories0[time, row, at])
+                flow[time, row, ADMIT, at] = _kept(carried * y[row, CELL, at]) * slope[row, ADMIT, at]
+                flow[time, row, KEEP, at] = _kept(carried * before) * slope[row, KEEP, at]
+                flow[time, row, CELL, at] = _kept(carried * y[row, ADMIT, at]) * slope[row, CELL, at]
+                to_memory[row, at] = _kept(carried) * y[row, KEEP, at]
         np.dot(to_sums[time], transposed, to_hidden)
     return to_sums, to_hidden, to_memory

@@ -52,6 +52,13 @@ def test_the_compiled_lstm_matches_captum_and_the_unrolled_rules(name, monkeypat
     assert_close(attribute(path, windows, "deeplift", reference=reference).values, unrolled)
 
 
+def test_a_windows_gradient_is_the_same_in_a_batch_of_any_size():
+    attributor, windows = Attributor(EXAMPLES / "co2_lstm.onnx"), rng(0).normal(size=(61, 12, 2))
+    singly = np.array([attributor.attribute(window, "saliency", 1).values for window in windows])
+    for count in (12, 13, 32, 49, 61):
+        assert_close(attributor.attribute(windows[:count], "saliency", 1).values, singly[:count])
+
+
 def chain(folder, shape, *layers, opset=19, rows="n"):
     """Each layer is (operator, further inputs, attributes), and reads the one before; so does the input "same"."""
     nodes, constants, value = [], [], "x"
