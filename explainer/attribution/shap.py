@@ -55,12 +55,15 @@ def _every_mask(count: int) -> tuple[Bools, Floats]:
 
 
 def _drawn_masks(count: int, samples: int, rng: np.random.Generator) -> tuple[Bools, Floats]:
-    """Sizes are drawn by the Shapley kernel, so the weights are equal. Complements cancel much of the noise."""
+    """Sizes are drawn by the Shapley kernel, so a mask's weight is its count. Complements cancel much of the noise."""
     sizes = np.arange(1, count)
     chances = 1 / (sizes * (count - sizes))
     drawn = rng.choice(sizes, samples // 2, p=chances / chances.sum())
     masks = rng.permuted(np.arange(count) < drawn[:, None], axis=1)
-    return np.concatenate([masks, ~masks]), np.ones(2 * len(masks))
+    # The kernel favours the few smallest and largest masks, so many repeat, and the model need see each only once.
+    packed = np.packbits(masks ^ masks[:, :1], axis=1)
+    _, firsts, counts = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
+    return np.concatenate([masks[firsts], ~masks[firsts]]), np.tile(counts, 2).astype(float)
 
 
 def _fit(masks: Bools, weights: Floats, gains: Floats, change: float) -> Floats:

@@ -49,6 +49,13 @@ def test_sampled_shap_is_near_the_exact_values_and_keeps_their_sum():
     assert sampled.values.sum() == pytest.approx(score(window[None])[0] - score(reference[None])[0])
 
 
+def test_sampled_shap_asks_the_model_about_no_window_twice():
+    slopes, asked = np.arange(1.0, 21), []
+    found = kernel_shap(lambda w: asked.append(w) or w @ slopes, np.ones(20), np.zeros(20), np.arange(20), rng())
+    assert 1000 < len(np.unique(windows := np.concatenate(asked), axis=0)) == len(windows)
+    np.testing.assert_allclose(found.values, slopes)
+
+
 def test_a_segment_shares_its_value_among_its_cells():
     window = np.arange(1.0, 9).reshape(4, 2)
     found = kernel_shap(lambda w: w.sum(axis=(1, 2)), window, 0 * window, Layout.of((4, 2)).segments(2), rng())
