@@ -16,9 +16,7 @@ MOST_PLAYERS = 1024
 @dataclass(frozen=True, slots=True)
 class Shapley:
     values: Floats
-    """Per cell; a player's value is shared equally among its cells. They sum to `change`."""
-    change: float
-    """The window's score less the reference's."""
+    """Per cell; a player's value is shared equally among its cells. They sum to the change in score."""
     exact: bool
 
 
@@ -31,7 +29,7 @@ def kernel_shap(
     _, player_of, sizes = np.unique(players.ravel()[differs], return_inverse=True, return_counts=True)
     count, values = len(sizes), np.zeros(window.size)
     if count == 0:
-        return Shapley(values.reshape(window.shape), 0.0, exact=True)
+        return Shapley(values.reshape(window.shape), exact=True)
     if count > 2 * MOST_PLAYERS:
         raise InputError(f"SHAP takes at most {2 * MOST_PLAYERS:,} segments, not {count:,}; make them longer")
     exact = count <= ENUMERATED_PLAYERS or 2**count <= (samples or 0)
@@ -45,7 +43,7 @@ def kernel_shap(
     scores = score_mixtures(score, window, reference, np.concatenate([ends, masks]).take(column_of, axis=1))
     change = float(scores[1] - scores[0])
     values[differs] = (_fit(masks, weights, scores[2:] - scores[0], change) / sizes)[player_of]
-    return Shapley(values.reshape(window.shape), change, exact)
+    return Shapley(values.reshape(window.shape), exact)
 
 
 def _every_mask(count: int) -> tuple[Bools, Floats]:

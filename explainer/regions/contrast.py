@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtrc
 
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
@@ -41,6 +40,9 @@ class Contrast:
 
 def contrast_windows(new: Floats, baseline: Floats, signals: Sequence[Signal]) -> Contrast:
     """Learns on the earlier half of each group of windows, and measures on the later half."""
+    # Every command that reads events imports this file, and scipy.special is slow to load.
+    from scipy.special import bdtrc
+
     if min(len(new), len(baseline)) < LEAST_WINDOWS:
         return Contrast("too few windows to contrast")
     features = window_features(np.concatenate([new, baseline]))

@@ -3,6 +3,7 @@
 A result means something wherever the rows that it reads are consecutive samples of one stream.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,12 @@ class Batched:
 class Rtamt:
     """rtamt's monitor of each operator, called directly: a parsed specification spends most of its time on its tree."""
 
-    def __init__(self) -> None:
+    @cached_property
+    def _rtamt(self) -> Any:
         # `check` needs no monitor unless it is asked for one, and this import is slow.
         from rtamt.semantics.stl.discrete_time.online import ast_visitor
 
-        self._rtamt = ast_visitor
+        return ast_visitor
 
     def negate(self, column: Floats) -> Floats:
         return _fed(self._rtamt.NotOperation(), column)
