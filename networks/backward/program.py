@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from stlwatch.networks.backward.planar import planar_graph
 from stlwatch.networks.backward.tape import Step, Tape, Value
 from stlwatch.networks.runtime import open_session
 
@@ -62,10 +63,8 @@ def _session_stage(steps: Sequence[Step], wanted: set[Value], positions: set[Val
         for each in values:
             kind = TensorProto.INT64 if each in positions else TensorProto.FLOAT
             entries.append(helper.make_tensor_value_info(each.name, kind, each.shape))
-    session, (inputs, outputs) = (
-        open_session(model.SerializeToString()),
-        ([each.name for each in values] for values in ends),
-    )
+    session = open_session(planar_graph(model))
+    inputs, outputs = ([each.name for each in values] for values in ends)
 
     def run(arrays: Arrays) -> None:
         arrays.update(zip(outputs, session.run(outputs, {name: arrays[name] for name in inputs}), strict=True))

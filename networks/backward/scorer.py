@@ -11,6 +11,7 @@ import onnx
 from onnx import ModelProto, TensorProto, helper
 
 from stlwatch.errors import InputError, ModelError
+from stlwatch.networks.backward.planar import planar_graph
 from stlwatch.networks.backward.recurrent import CELLS
 from stlwatch.networks.backward.tape import Shape
 from stlwatch.networks.backward.trace import Trace, Tracer, ancestors
@@ -90,7 +91,7 @@ class Scorer:
         self.least_rows = 1
         self._source, self._block = self.model.graph.input[0].name, max(16, BLOCK_CELLS // math.prod(shape))
         try:
-            self._session = open_session(self.model.SerializeToString())
+            self._session = open_session(planar_graph(self.model))
         except Exception as error:
             raise ModelError(f"{graph.name}: cannot load the model: {error}") from error
         probe = self.probe(3)
@@ -139,7 +140,7 @@ class Scorer:
         fixed = self.model, self._session, self.rows
         try:
             self.model = _with_free_batch(self.model, Tracer(self.model)(self.probe(self.rows or 1)))
-            self._session, self.rows = open_session(self.model.SerializeToString()), None
+            self._session, self.rows = open_session(planar_graph(self.model)), None
             if agree(self(probe), expected) and agree(self(probe[1:]), expected[1:]):
                 return
         except Exception:  # onnxruntime's errors share no base class.

@@ -20,8 +20,8 @@ def reads(node: NodeProto) -> list[str]:
     return [*node.input, *(name for graph in branches(node) for inner in graph.node for name in reads(inner))]
 
 
-def ancestors(nodes: Iterable[NodeProto], output: str) -> list[NodeProto]:
-    needed, kept = {output}, []
+def ancestors(nodes: Iterable[NodeProto], *outputs: str) -> list[NodeProto]:
+    needed, kept = set(outputs), []
     for node in reversed(list(nodes)):
         if not needed.isdisjoint(node.output):
             kept.append(node)

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from stlwatch import Attributor, attribute
 from stlwatch.errors import ModelError
+from stlwatch.networks.backward.planar import planar_graph
 from stlwatch.networks.runtime import Session
 from support import ROOT
 
@@ -97,6 +98,20 @@ def assert_sound(path, shape):
     assert_close(slopes.reshape(len(targets), -1) @ direction.ravel(), (outputs[2] - outputs[3]) / 2e-3, 5e-3)
     lifted = attributor.attribute(copies, "deeplift", targets).values
     assert_close(lifted.reshape(len(targets), -1).sum(axis=1), outputs[0] - outputs[1], 1e-4)
+
+
+@pytest.mark.parametrize("opset", [9, 19])
+@pytest.mark.parametrize(
+    "attributes", [{}, {"auto_pad": "SAME_LOWER", "strides": [2]}, {"pads": [3, 1], "dilations": [2], "group": 16}]
+)
+def test_convolutions_made_planar_give_the_same_outputs(tmp_path, attributes, opset):
+    first, second = rng(0).normal(size=(16, 16 // attributes.get("group", 1), 4)), rng(1).normal(size=(16, 16, 1))
+    layers = [("Conv", [first, np.ones(16)], attributes), ("Relu", [], {}), ("Conv", [second], {})]
+    path = chain(tmp_path, (16, 11), *layers, ("Add", ["v0"], {}), ("Add", [np.ones((16, 1))], {}), opset=opset)
+    planar, windows = planar_graph(onnx.load(path)), rng(2).normal(size=(3, 16, 11))
+    assert_close(Session(planar)(windows), Session(str(path))(windows))
+    operators = [node.op_type for node in onnx.load_from_string(planar).graph.node]
+    assert operators[-7:] == ["Conv", "Relu", "Reshape", "Conv", "Add", "Reshape", "Add"]
 
 
 @settings(max_examples=40)
