@@ -27,6 +27,8 @@ MOST_VALUES = 1 << 23
 RECORDED_NEIGHBOURS = 2048
 MAX_BASE_RATE = 0.8
 """Above it, the neighbourhood and not the rule does the explaining."""
+GLANCE = 512
+"""So many draws show a base rate that is far above it, and spare the model the rest."""
 LEAST_COVERAGE = 0.02
 PATIENCE = 0.125
 """A neighbourhood has one boundary, so a few roll-outs find it."""
@@ -102,7 +104,10 @@ def _search_near(
     # The window one step earlier is on the other side of the boundary that the rule must find.
     earlier = window[None, -depth - 1 : -1] if len(window) > depth else window[None, -depth:]
     windows = np.concatenate([near.draw(rng, pool_draws), near.recorded(), earlier])
-    agrees = near.agrees(windows, decision)
+    agrees = near.agrees(windows[:GLANCE], decision)
+    if agrees.mean() > (1 + MAX_BASE_RATE) / 2:
+        return None
+    agrees = np.concatenate([agrees, near.agrees(windows[GLANCE:], decision)])
     if agrees[:pool_draws].mean() > MAX_BASE_RATE:
         return None
     order = rng.permutation(len(windows))
