@@ -38,7 +38,14 @@ def bare_rate():
 
 def loop_rate(trace):
     """What a user would write. It is spared a set of monitors per stream, which would take far longer to build."""
-    monitors = [Monitor(anchor.condition, system.all_signals) for anchor in (baseline.anchors * 2)[:30]]
+    anchors, columns = (baseline.anchors * 2)[:30], {signal.name: at for at, signal in enumerate(system.all_signals)}
+    monitors = [
+        (
+            Monitor(anchor.condition, system.all_signals).specification(),
+            {f"v{columns[term.signal]}": columns[term.signal] for term in anchor.condition.terms}.items(),
+        )
+        for anchor in anchors
+    ]
     advisories = {}
 
     def loop(lines):
@@ -48,8 +55,8 @@ def loop_rate(trace):
             scores = sessions[advisories.get(record["stream"], 0)].run(None, {"input": raw[:, :5].astype(np.float32)})
             advisories[record["stream"]] = scores[0].argmin()
             sample = system.with_derived(raw)[0].tolist()
-            for monitor in monitors:
-                monitor.update(sample)
+            for monitor, variables in monitors:
+                monitor.update(record["time"], [(name, sample[column]) for name, column in variables])
 
     with trace.open() as file:
         return LOOP_SAMPLES / timed(lambda: loop(islice(file, LOOP_SAMPLES)))[0]

@@ -1,11 +1,14 @@
 """Anchors compiled to rtamt online monitors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import rtamt
+from rtamt.syntax.node.ltl.constant import Constant
+from rtamt.syntax.node.ltl.variable import Variable
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.robustness import table_robustness, term_table
@@ -23,7 +26,7 @@ class Monitor:
         self.depth, self.terms = formula.depth, [str(term) for term in formula.terms]
         self._table = term_table(formula.terms, signals, self.depth)
         columns = self._table["column"].tolist()
-        self._variables = [(f"v{column}", column) for column in sorted(set(columns))]
+        self._columns = {f"v{column}": column for column in columns}
         terms = []
         for term, column in zip(formula.terms, columns, strict=True):
             # rtamt is slower over ">" than over "<".
@@ -31,28 +34,39 @@ class Monitor:
             comparison = "({} < {})".format(*(sides[::-1] if term.above else sides))
             operator = f"{'once' if term.once else 'historically'}[{term.lookback.newest},{term.lookback.oldest}]"
             terms.append(f"({operator}{comparison})" if term.lookback.oldest else comparison)
-        self._text, self._step = " and ".join(terms) or "1 > 0", 0
+        self._text = " and ".join(terms) or "1 > 0"
 
-    @cached_property
-    def _rtamt(self) -> Any:
-        """Parsed on first use: a short run needs few of a library's monitors."""
+    def specification(self) -> Any:
+        """A new rtamt online monitor of the formula. Column i of a sample is its variable `vi`."""
         specification = rtamt.StlDiscreteTimeOnlineSpecification()
-        for name, _ in self._variables:
+        for name in self._columns:
             specification.declare_var(name, "float")
         specification.spec = self._text
         specification.parse()
         return specification
 
-    def update(self, sample: Sequence[float]) -> float:
-        """The robustness, which means something once the last `depth` updates were consecutive samples."""
-        self._step += 1
-        return self._rtamt.update(self._step, [(name, sample[column]) for name, column in self._variables])
+    def feed(self, samples: Floats) -> Floats:
+        """The robustness after each sample. It means something where the last `depth` were consecutive.
 
-    def robustness(self, window: Sequence[Sequence[float]]) -> float:
-        """The monitor's memory is `depth` samples, so one monitor serves every stream, with no reset."""
-        for sample in window[-self.depth :]:
-            robustness = self.update(sample)
-        return robustness
+        Its operators are updated straight from one another: `update` spends most of its time walking the tree.
+        """
+        root, operators = self._compiled
+
+        def values(node: Any) -> Iterable[float]:
+            if isinstance(node, Constant):
+                return repeat(node.val)
+            if isinstance(node, Variable):
+                return samples[:, self._columns[node.var]].tolist()
+            return map(operators[node.name].update, *map(values, node.children))
+
+        return np.fromiter(values(root), float, len(samples))
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, dict[str, Any]]:
+        """On first use: a short run needs few of a library's monitors."""
+        specification = self.specification()
+        specification.online_interpreter.set_ast(specification.ast)
+        return specification.ast.specs[-1], specification.online_interpreter.online_operator_dict
 
     def weakest_terms(self, windows: Windows) -> list[str]:
         """Per window, the term with the least robustness."""
@@ -63,14 +77,15 @@ class Monitor:
         """rtamt's time grows with the square of the depth, so a deep anchor's same number is computed in bulk."""
         if self.depth > DEEPEST_FOR_RTAMT:
             return table_robustness(self._table, windows.series, windows.ends).min(axis=0).tolist()
-        return [self.robustness(window) for window in windows.stacked().tolist()]
+        # The monitor's memory is `depth` samples, so one serves every stream, with no reset.
+        samples = windows.series.take(windows.rows().ravel(), axis=0)
+        return self.feed(samples)[windows.length - 1 :: windows.length].tolist()
 
 
 def screen_with_rtamt(monitors: Sequence[Monitor], scopes: Sequence[int], windows: Windows, previous: Ints) -> Bits:
     """What the batched screen computes, with every sample put through every monitor."""
-    samples = windows.series.tolist()
     held = np.zeros((len(windows), len(monitors)), bool)
     for rule, (monitor, scope) in enumerate(zip(monitors, scopes, strict=True)):
-        robustness: Floats = np.fromiter(map(monitor.update, samples), float, len(samples))
+        robustness = monitor.feed(windows.series)
         held[:, rule] = (robustness[windows.ends] > 0) & ((previous == scope) | (scope == ANY_PREVIOUS))
     return pack(held)

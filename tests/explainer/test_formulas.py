@@ -28,17 +28,23 @@ def sliding(values):
     return Windows(values, np.arange(LENGTH - 1, len(values)), LENGTH)
 
 
+def by_rtamt(monitor, values):
+    update = monitor.specification().update
+    return [update(step, [(f"v{at}", x) for at, x in enumerate(sample)]) for step, sample in enumerate(values.tolist())]
+
+
 @given(term_lists, series)
 def test_batched_robustness_equals_rtamts(chosen, values):
     monitor = Monitor(Formula.of(chosen + chosen), SIGNALS)
-    online = [monitor.update(sample) for sample in values.tolist()][LENGTH - 1 :]
+    online = by_rtamt(monitor, values)[LENGTH - 1 :]
+    assert monitor.robustness_of(sliding(values)) == monitor.feed(values)[LENGTH - 1 :].tolist() == online
     assert term_robustness(chosen, SIGNALS, sliding(values)).min(axis=0).tolist() == online
 
 
 def test_a_deep_anchors_robustness_is_rtamts():
     monitor = Monitor(parse_formula("once[3,40](s > 1) and historically[0,12](G < 0.5)"), SIGNALS)
     values = np.random.default_rng(0).normal(size=(100, 3))
-    online = [monitor.update(sample) for sample in values.tolist()][40:]
+    online = by_rtamt(monitor, values)[40:]
     assert monitor.robustness_of(Windows(values, np.arange(40, 100), 41)) == online
 
 
@@ -76,7 +82,7 @@ def test_text_parses_back_to_the_same_formula(chosen, name):
 
 def test_a_repeated_term_does_not_share_a_buffer():
     monitor = Monitor(parse_formula("once[0,3](s > 1) and once[0,3](s > 1.0)"), SIGNALS)
-    assert [monitor.update([x, 0, 0]) for x in (2.0, 0.0, 0.0, 0.0, 0.0)] == [1, 1, 1, 1, -1]
+    assert monitor.feed(np.array([[2.0], [0], [0], [0], [0]])).tolist() == [1, 1, 1, 1, -1]
 
 
 @pytest.mark.parametrize("text", ["s > 3000 and G > 1.5", "G > 1.5 and s > 3000"])

@@ -159,7 +159,7 @@ def provisional_drift(
             tiles.append(drifted)
     signals = list(dict.fromkeys(term.signal for anchor in anchors for term in anchor.condition.terms))
     contrast = witnesses.contrast(tiles[0], signals)
-    newest = Windows(traffic.values, ends[-1:], calibration.system.window).stacked()[0].tolist()
+    newest = Windows(traffic.values, ends[-1:], calibration.system.window)
     return Drift(
         id=event_id,
         time=time,
@@ -169,7 +169,7 @@ def provisional_drift(
         summary=summarise(moved, contrast),
         moved=moved,
         contrast=contrast,
-        robustness=library.monitors[library.anchors.index(anchors[0])].robustness(newest),
+        robustness=library.monitors[library.anchors.index(anchors[0])].robustness_of(newest)[0],
     )
 
 
