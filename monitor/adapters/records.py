@@ -1,7 +1,7 @@
 """JSON records to batches, for Kafka and JSON Lines alike.
 
-polars reads runs of clean records at speed. Whatever it refuses or leaves blank is read again record by
-record, which finds the reason.
+Kafka's polls, which are often small, go the way of `uniform` where they can. Otherwise polars reads runs of clean
+records at speed. Whatever it refuses or leaves blank is read again record by record, which finds the reason.
 """
 
 import io
@@ -17,10 +17,10 @@ import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.adapters.columnar import read_columnar
 from stlwatch.monitor.adapters.fields import ONLY_STREAM, POSITION, PROBLEM, Fields, Where, shown
 from stlwatch.monitor.adapters.files import count_lines
 from stlwatch.monitor.adapters.times import seconds_of, seconds_of_each, time_advice
+from stlwatch.monitor.adapters.uniform import read_uniform
 from stlwatch.monitor.adapters.units import Conversion
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.signals import Ints
@@ -50,7 +50,7 @@ class RecordDecoder:
 
     def lines(self, text: bytes, where: Where) -> Batch:
         """Readings from whole lines. Blank ones are skipped. `where` takes a line's index."""
-        decoded = self._columnar(text.split(b"\n")[:-1]) if b"[" in text[: text.find(b"\n")] else None
+        decoded = self._uniform(text.split(b"\n")[:-1]) if b"[" in text[: text.find(b"\n")] else None
         columns, positions, problems = decoded or self._decoded(self._frame(text))
         streams = columns.get("stream", pl.repeat(None, len(positions), dtype=pl.String, eager=True))
         self._has_streams |= streams.null_count() < len(streams)
@@ -63,8 +63,7 @@ class RecordDecoder:
         return self._fields.completed(self.message_readings(values, key, where))
 
     def message_readings(self, values: Sequence[bytes | None], key: Key, where: Where) -> Batch:
-        decoded = self._columnar(values) if values and b"[" in (values[0] or b"") else None
-        columns, positions, problems = decoded or self._decoded(self._message_frame(values))
+        columns, positions, problems = self._uniform(values) or self._decoded(self._message_frame(values))
         streams = columns.get("stream")
         if streams is None or streams.has_nulls():
             names = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in range(len(values))]
@@ -72,11 +71,9 @@ class RecordDecoder:
             columns["stream"] = keys if streams is None else streams.zip_with(streams.is_not_null(), keys)
         return self._fields.readings(columns, positions, problems, where)
 
-    def _columnar(self, records: Sequence[bytes | None]) -> Decoded | None:
-        with suppress(InputError):
-            if read := read_columnar(records, self._fields, self._match):
-                return *read, {}
-        return None
+    def _uniform(self, records: Sequence[bytes | None]) -> Decoded | None:
+        read = read_uniform(records, self._fields, self._match) if records else None
+        return read and (*read, {})
 
     def _decoded(self, frame: pl.DataFrame) -> Decoded:
         columns = frame.to_dict()

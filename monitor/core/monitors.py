@@ -50,16 +50,14 @@ class Monitor:
 
         Its operators are updated straight from one another: `update` spends most of its time walking the tree.
         """
-        root, operators = self._compiled
+        return np.fromiter(self._values(self._compiled[0], samples), float, len(samples))
 
-        def values(node: Any) -> Iterable[float]:
-            if isinstance(node, Constant):
-                return repeat(node.val)
-            if isinstance(node, Variable):
-                return samples[:, self._columns[node.var]].tolist()
-            return map(operators[node.name].update, *map(values, node.children))
-
-        return np.fromiter(values(root), float, len(samples))
+    def _values(self, node: Any, samples: Floats) -> Iterable[float]:
+        if isinstance(node, Constant):
+            return repeat(node.val)
+        if isinstance(node, Variable):
+            return samples[:, self._columns[node.var]].tolist()
+        return map(self._compiled[1][node.name].update, *[self._values(child, samples) for child in node.children])
 
     @cached_property
     def _compiled(self) -> tuple[Any, dict[str, Any]]:
