@@ -68,7 +68,7 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    def append(self, events: Sequence[Event], firings: Firings | None = None) -> None:
+    def append(self, events: Sequence[Event], *firings: Firings) -> None:
         """An event that is there already, from before a crash, is left as it is."""
         with self._db:
             self._insert(events, firings)
@@ -85,7 +85,7 @@ class Journal:
             # As a parameter, it would be copied twice.
             with db.blobopen("checkpoint", "snapshot", 1) as blob:
                 blob.write(packed)
-            self._insert(checkpoint.events, None)
+            self._insert(checkpoint.events)
             self._keep_drifted(checkpoint)
             self._expire(retention)
         db.execute("PRAGMA synchronous = NORMAL")
@@ -117,20 +117,23 @@ class Journal:
             )
         return Firing.of(json.loads(row[0]), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
 
-    def _insert(self, events: Sequence[Event], firings: Firings | None) -> None:
-        windows, encode, now = {}, msgspec.json.encode, time.time()
-        if firings:
-            packed = map(np.ndarray.tobytes, firings.windows.astype("<f8"))
-            windows = dict(zip((event.id for event in firings.events), packed, strict=True))
+    def _insert(self, events: Sequence[Event], firings: Sequence[Firings] = ()) -> None:
+        encode, now = msgspec.json.encode, time.time()
+        # sqlite3 looks for an adapter for each bytes, but not for a str or a bytearray.
+        windows = {
+            event.id: bytearray(window)
+            for each in firings
+            for event, window in zip(each.events, each.windows.astype("<f8", order="C"), strict=True)
+        }
         rows = [
-            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), encode(e), windows.get(e.id), now)
+            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), encode(e).decode(), windows.get(e.id), now)
             for e in events
         ]
         (newest,) = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
         # Many rows a statement: SQLite lets go of Python's lock at each, and has to wait to get it back.
         while rows:
             count = min(MOST_ROWS_A_STATEMENT, 1 << (len(rows).bit_length() - 1))
-            places = ", ".join(["(?, ?, ?, ?, ?, CAST(? AS TEXT), ?, ?)"] * count)
+            places = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
             self._db.execute(
                 "INSERT OR IGNORE INTO events (id, type, stream, time, decision, body, window, stored) "
                 f"VALUES {places}",

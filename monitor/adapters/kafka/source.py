@@ -21,11 +21,11 @@ from stlwatch.monitor.adapters.kafka.merging import Merger
 from stlwatch.monitor.adapters.kafka.messages import Messages
 
 FETCH_BYTES = 4 << 20
+"""Four times as much works off a backlog a quarter faster, but takes 150 MB more."""
 MOST_RECORDS = 100_000
 STRAGGLER_SECONDS = 2.0
 """How long the other partitions wait for one that gives nothing, such as one with no leader."""
 POLL_MS = 100
-FETCH_SECONDS = 0.004
 
 
 def consumer_options(group: str, session_seconds: float, partitions: int) -> dict[str, Any]:
@@ -105,18 +105,11 @@ class Source(ConsumerRebalanceListener):
 
     async def polls(self) -> AsyncIterator[Messages]:
         """With a backlog, the next records are unpacked while the caller works on these."""
-        loop, seconds_a_record = asyncio.get_running_loop(), 0.0
         try:
             while True:
                 messages = await (self._ahead or self._poll())
                 self._ahead = asyncio.create_task(self._poll()) if messages and self.is_behind else None
-                # Otherwise the next fetch is timed to end with this work. An earlier one would be stale by then.
-                began, count = loop.time(), len(messages)
-                fetch = loop.call_later(count * seconds_a_record - FETCH_SECONDS, self._resume)
                 yield messages
-                fetch.cancel()
-                if count:
-                    seconds_a_record += ((loop.time() - began) / count - seconds_a_record) / 8
         finally:
             self._drop_ahead()
 
@@ -150,6 +143,7 @@ class Source(ConsumerRebalanceListener):
             if now < self._heard[each.partition] + STRAGGLER_SECONDS and await self._has_more(each)
         }
         released = self._merger.release(self._unfinished)
+        # With no backlog, a fetch made now would be stale by the next poll.
         consumer.pause(*consumer.assignment())
         if self._unfinished:
             self._resume()

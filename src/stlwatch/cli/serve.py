@@ -59,7 +59,7 @@ def serve(
     import asyncio
 
     from stlwatch.monitor.adapters.kafka.settings import secret
-    from stlwatch.monitor.adapters.memory import tune_memory
+    from stlwatch.monitor.adapters.tuning import tune_process
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
     from stlwatch.monitor.logs import start_logging
@@ -72,7 +72,7 @@ def serve(
     settings = ServiceSettings.gather(config, context.params)
     # Now, so that a bad certificate is refused before a baseline is learned.
     settings.client_options()
-    tune_memory()
+    tune_process()
     loaded, token = load_system(system), secret(settings.token, settings.token_file)
     engine_settings = EngineSettings(**settings.model_dump(include={*EngineSettings.model_fields}, exclude_none=True))
     search = settings.model_dump(include={*options.SearchSettings.model_fields}, exclude_none=True)

@@ -1,14 +1,17 @@
-"""Memory settings for a process that runs for months."""
+"""The interpreter's settings for a process that runs for months."""
 
 import ctypes
 import gc
 import platform
+import sys
 
 # From glibc's malloc.h.
 TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
 
 
-def tune_memory() -> None:
+def tune_process() -> None:
+    # The engine lets go of Python's lock a hundred times a batch, and may wait this long to get it back.
+    sys.setswitchinterval(0.001)
     # A poll makes tens of thousands of short-lived objects, none in a cycle.
     gc.set_threshold(200_000)
     if platform.libc_ver()[0] == "glibc":
