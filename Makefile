@@ -11,10 +11,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-# Each peer goes in an environment of its own. Choose with, say, BENCHMARKS=attribution, which needs torch.
-BENCHMARKS ?= replay service explanations requirements drift verify traces scale
+# Each peer goes in an environment of its own. That of attribution has torch, and can take 5 GB.
+BENCHMARKS ?= replay service explanations requirements drift verify attribution
 bench: $(READY)
-	set -e; for name in $(BENCHMARKS); do echo; echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
+	$(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

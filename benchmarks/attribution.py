@@ -7,6 +7,7 @@ Without --peer-python, the peers are installed in an environment of their own, w
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 import stlwatch
-from common import ROOT, UV, cache_folder, header, np, row
+from common import ROOT, UV, cache_folder, header, headline, np, row
 
 sys.path.append(str(ROOT / "examples" / "attribution"))
 
@@ -67,7 +68,7 @@ def median_ms(work, *arguments):
 def speed(peer, folder):
     for cases in (TABLE, OTHERS):
         header("Model", "Windows", *(f"{m}: Captum / ours, ms" for m in GRADIENT_METHODS), "Our first call, ms")
-        ratios = []
+        ratios, times = [], []
         for kind, shape, count in cases:
             path, windows = folder / f"{kind}{shape}.onnx", np.random.default_rng(0).normal(size=(count, *shape))
             peer("build", kind, shape, path)
@@ -84,8 +85,11 @@ def speed(peer, folder):
                 ]
                 theirs, ours = np.min(turns, axis=0)
                 ratios.append(theirs / ours)
+                times.append((ours, theirs))
                 cells.append(f"{theirs:.3g} / {ours:.3g} = {theirs / ours:.1f}x")
             row(kind, f"{count} of {shape[0]} x {shape[1]}", *cells, f"{first:.0f}")
+        ours, theirs = np.exp(np.log(times).mean(axis=0))
+        headline(f"Gradients, {'one short window' if cases is TABLE else 'long or many'}", ours, "Captum", theirs, "ms")
         print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x; least {min(ratios):.2f}x")
 
 
@@ -120,6 +124,7 @@ def lime(peer, folder):
             found.append(result.values.T.ravel())
         ours, own = np.median(totals), np.median(np.subtract(totals, inside[-runs:]))
         cells = [f"{a:.3g} / {b:.3g} = {a / b:.1f}x" for a, b in ((total, ours), (overhead, own))]
+        headline(f"LIME with {features} features", ours, "lime", total, "ms")
         row(features, *cells, f"{np.corrcoef(weights, np.mean(found, axis=0))[0, 1]:.3f}")
     Scorer.__call__ = call
 
@@ -164,7 +169,11 @@ def findings():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=["speed", "lime", "findings"])
-    parser.add_argument("--peer-python", help="A Python that has captum, lime, onnx and onnxruntime.")
+    parser.add_argument(
+        "--peer-python",
+        default=os.environ.get("PEER_PYTHON"),
+        help="A Python that has captum, lime, onnx and onnxruntime.",
+    )
     given = parser.parse_args()
     peer = Peer(given.peer_python) if {"speed", "lime"} & set(given.parts) else None
     with tempfile.TemporaryDirectory() as scratch:

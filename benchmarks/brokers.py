@@ -1,6 +1,8 @@
 """A real broker, a service on it, and a cheap way to load them."""
 
+import asyncio
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -10,8 +12,9 @@ from pathlib import Path
 
 import httpx
 import polars as pl
+from aiokafka import AIOKafkaConsumer
 
-from common import ROOT
+from common import ROOT, timed
 from stlwatch.monitor.adapters.kafka.cluster import Cluster, create_topic
 from stlwatch.monitor.adapters.kafka.settings import KafkaSettings
 
@@ -23,7 +26,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(check, seconds=300):
+def until(check, seconds=120):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError, httpx.TransportError):
@@ -54,22 +57,13 @@ def broker():
 
 
 @contextlib.contextmanager
-def service(address, topic, explain):
+def service(address, topic, explain, system="acas-xu", *more):
     port = free_port()
-    options = ["--kafka", address, "--topic", topic, "--port", port, "--explain", explain]
+    command = [sys.executable, "-m", "stlwatch", "serve", system, "--kafka", address, "--topic", topic, *more]
     with (
         tempfile.TemporaryDirectory() as folder,
         running(
-            sys.executable,
-            "-m",
-            "stlwatch",
-            "serve",
-            "acas-xu",
-            *options,
-            "--state",
-            folder,
-            "--group",
-            Path(folder).name,
+            *command, "--port", port, "--explain", explain, "--state", folder, "--group", Path(folder).name
         ) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
     ):
@@ -105,3 +99,28 @@ def batches(sender, frame):
 
 async def send(sender, topic, built):
     return [await sender.send_batch(batch, topic, partition=partition) for batch, partition in built]
+
+
+async def fill(address, topic, frame):
+    async with producer(address, topic) as sender:
+        for part in frame.iter_slices(20_000):
+            await asyncio.gather(*await send(sender, topic, batches(sender, part)))
+
+
+async def bare_rate(address, topic, samples):
+    options = {"auto_offset_reset": "earliest", "max_partition_fetch_bytes": 4 << 20}
+    async with AIOKafkaConsumer(topic, bootstrap_servers=address, **options) as consumer:
+        await consumer.getone()
+        began, count = time.perf_counter(), 1
+        while count < samples:
+            for records in (await consumer.getmany(timeout_ms=200, max_records=20_000)).values():
+                count += len(records)
+                for record in records:
+                    json.loads(record.value)
+        return samples / (time.perf_counter() - began)
+
+
+def consumption_rate(client, samples):
+    """Of a service that has just been started on a full topic, from its first batch on."""
+    first = until(lambda: metric(client, "samples_total"))
+    return (samples - first) / timed(until, lambda: metric(client, "samples_total") == samples)[0]

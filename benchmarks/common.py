@@ -21,7 +21,15 @@ from stlwatch.simulators.catalog import load_system
 
 ROOT = Path(__file__).parents[1]
 SYSTEMS = ("transmission", "acas-xu")
+HEADLINES = "STLWATCH_BENCH_HEADLINES"
 UV = [sys.executable, "-m", "uv", "--quiet"]
+# A child's peak memory starts at its parent's, so commands are run from a small process.
+LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 PEERS = {
     "marabou": ["maraboupy==2.0.0", "numpy"],
     "reelay": ["reelay==25.0.0", "numpy"],
@@ -42,20 +50,24 @@ def header(*cells):
     print("|" + "---|" * len(cells))
 
 
-def timed(work):
+def headline(job, ours, peer, theirs, unit):
+    """A line of the table that `run.py` ends with. More is better for a rate, and less for anything else."""
+    ratio = ours / theirs if unit.endswith("/s") else theirs / ours
+    ours, theirs, ratio = (f"{float(f'{each:.3g}'):,.10g}" for each in (ours, theirs, ratio))
+    with open(os.environ.get(HEADLINES, os.devnull), "a") as file:
+        print(json.dumps([job, f"{ours} {unit}", peer, f"{theirs} {unit}", ratio]), file=file)
+
+
+def timed(work, *arguments, **options):
     began = time.perf_counter()
-    result = work()
+    result = work(*arguments, **options)
     return time.perf_counter() - began, result
 
 
 def stlwatch(*arguments):
     """Runs a command. Returns its seconds and its peak memory in MB."""
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "stlwatch", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, "-m", "stlwatch", *map(str, arguments)]
+    return tuple(map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()))
 
 
 def default_baseline(name):

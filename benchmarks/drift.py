@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from common import SYSTEMS, default_baseline, header, row, run_peer
+from common import SYSTEMS, default_baseline, header, headline, row, run_peer
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
@@ -147,6 +147,9 @@ def delays(baseline):
         for fault in faults:
             line(fault, [fault])
         line(label, faults)
+    bundled = [key for key in fleets if key[0] in baseline.system.faults and key[1] == 1]
+    own, adwins = (np.median([each[key] for key in bundled]) for each in (ours, theirs))
+    headline(f"Delay of a drift alarm, {system.name}", own, "river's ADWIN", adwins, "s")
     print(f"\nADWIN's delta is {peer['delta']:g}; it alarms in {peer['false_alarms']} of {HEALTHY_RUNS} healthy runs.")
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 import stlwatch
-from common import SYSTEMS, default_baseline, fresh_fleet, header, row, run_peer, timed
+from common import SYSTEMS, default_baseline, fresh_fleet, header, headline, row, run_peer, timed
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -65,6 +65,8 @@ def beside_alibi():
     )
     for target, theirs in peer.items():
         runs = {"stlwatch": np.array(list(ours(target))), "alibi": theirs}
+        mean, peers_mean = (1000 * each[:, 0].mean() for each in runs.values())
+        headline(f"An anchor of precision {target}", mean, "alibi", peers_mean, "ms")
         kept = np.all([(each[:, 1] >= target) & (each[:, 2] >= target) for each in runs.values()], axis=0)
         for tool, each in runs.items():
             claims = each[each[:, 1] >= target]

@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from common import default_baseline, fresh_fleet, header, row, stlwatch, timed
+from common import default_baseline, fresh_fleet, header, headline, row, stlwatch, timed
 from stlwatch.monitor.core.monitors import Monitor
 from stlwatch.networks.graphs import to_onnx
 from stlwatch.networks.nnet import read_nnet
@@ -80,6 +80,9 @@ with tempfile.TemporaryDirectory() as name:
         (seconds, _, start_up, _, _), (_, memory, _, bare, loop) = np.min(rounds, axis=0), np.max(rounds, axis=0)
         rate = (1_000_020 - 600) / (seconds - start_up)
         limits.append((bare, loop, start_up))
+        if trace == "a.jsonl":
+            headline("Replay of ACAS Xu", rate, "a loop with onnxruntime and rtamt", loop, "samples/s")
+            headline("Replay of ACAS Xu", rate, "limit: batched onnxruntime", bare, "samples/s")
         row(label, f"{rate:,.0f}", f"1/{bare / rate:.1f}", f"{rate / loop:.0f}", f"{memory:.0f} MB")
     print(
         "\nBare onnxruntime: {:,.0f} a second. The loop: {:,.0f}. Start-up: {:.1f} s.".format(

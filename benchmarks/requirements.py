@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import rtamt
 
-from common import default_baseline, header, row, run_peer, stlwatch
+from common import default_baseline, header, headline, row, run_peer, stlwatch
 from stlwatch.api.requirements import check
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
@@ -78,6 +78,9 @@ def beside_peers(formula, trace, reelay):
     peers = [RTAMT_SAMPLES / cpu_seconds(lambda: online(formula, x, y))[0], RTAMT_SAMPLES / seconds]
     if reelay:
         peers.append(PEER_SAMPLES / reelay["seconds"])
+    if formula == next(iter(FORMULAS)):
+        for name, peer in zip(("rtamt, offline", "reelay"), peers[1:], strict=True):
+            headline("`check` of a two-term formula", rate, name, peer, "samples/s")
     cells = [f"{peer:,.0f} ({rate / peer:,.0f}x)" for peer in peers]
     if reelay and (share := share_differing(check(formula, first(PEER_SAMPLES)), reelay["robustness"])):
         cells[-1] += f", differs on {share:.0%}"

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from aiokafka import AIOKafkaConsumer
 
-from brokers import batches, broker, metric, producer, send, service, until
-from common import default_baseline, header, row, run_peer, timed
+from brokers import bare_rate, batches, broker, consumption_rate, fill, metric, producer, send, service, until
+from common import default_baseline, header, headline, row, run_peer
 from stlwatch.monitor.adapters.fleets import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -24,30 +24,9 @@ def fleet(system, samples, seed):
     return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=samples // 60, seed=seed)), False)
 
 
-async def fill(address, topic, frame):
-    async with producer(address, topic) as sender:
-        for part in frame.iter_slices(20_000):
-            await asyncio.gather(*await send(sender, topic, batches(sender, part)))
-
-
-async def bare_rate(address, topic):
-    options = {"auto_offset_reset": "earliest", "max_partition_fetch_bytes": 4 << 20}
-    async with AIOKafkaConsumer(topic, bootstrap_servers=address, **options) as consumer:
-        await consumer.getone()
-        began, count = time.perf_counter(), 1
-        while count < SAMPLES:
-            for records in (await consumer.getmany(timeout_ms=200, max_records=20_000)).values():
-                count += len(records)
-                for record in records:
-                    json.loads(record.value)
-        return SAMPLES / (time.perf_counter() - began)
-
-
 def service_rate(address, topic, explain):
     with service(address, topic, explain) as (_, client):
-        first = until(lambda: metric(client, "samples_total"))
-        seconds, _ = timed(lambda: until(lambda: metric(client, "samples_total") == SAMPLES))
-        return (SAMPLES - first) / seconds
+        return consumption_rate(client, SAMPLES)
 
 
 async def latencies(address, system, rate, topic):
@@ -97,7 +76,7 @@ if __name__ == "__main__":
             "Quix Streams, decoding and counting": lambda: run_peer(
                 "quix", address=address, topic="single", records=SAMPLES
             ),
-            "aiokafka with `json.loads`": lambda: asyncio.run(bare_rate(address, "single")),
+            "aiokafka with `json.loads`": lambda: asyncio.run(bare_rate(address, "single", SAMPLES)),
             "stlwatch, searches off": lambda: service_rate(address, "single", "none"),
             "stlwatch, searches on": lambda: service_rate(address, "single", "all"),
             "stlwatch, searches on, 60 samples a record": lambda: service_rate(address, "columnar", "all"),
@@ -107,6 +86,9 @@ if __name__ == "__main__":
         header("", "Samples a second", "Against Quix Streams", "Against aiokafka")
         for name, rate in zip(contenders, rates, strict=True):
             row(name, f"{rate:,.0f}", f"{rate / rates[0]:.2f}", f"{rate / rates[1]:.2f}")
+        job = "The whole ACAS Xu job on Kafka"
+        headline(job, rates[3], "Quix Streams, only decoding and counting", rates[0], "samples/s")
+        headline(job, rates[3], "limit: aiokafka with `json.loads`", rates[1], "samples/s")
 
         header("Share of the rate", "Samples a second", "Decisions", "Median", "99th percentile", "Most")
         for part in (2, 4, 10):

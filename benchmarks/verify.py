@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import default_baseline, header, row, run_peer, stlwatch
+from common import default_baseline, header, headline, row, run_peer, stlwatch
 from stlwatch.monitor.adapters.traces import read_trace
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
@@ -65,6 +65,7 @@ def against_marabou():
         seconds, verdicts = cpu_timed(lambda batches=batches: solve(batches))
         same = sum(ours == other for ours, other in zip(verdicts, peer["verdicts"], strict=True))
         row(f"stlwatch, {label}", f"{seconds:.3f} s", f"{theirs / seconds:,.0f}", f"{same} of {QUERIES}")
+    headline(f"{QUERIES} VertCAS proofs", seconds, "Marabou", theirs, "s")
     print(f"\nAll {len(owners):,} such queries would take Marabou {theirs / QUERIES * len(owners) / 3600:.1f} hours.")
 
 
