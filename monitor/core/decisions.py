@@ -13,7 +13,9 @@ from stlwatch.simulators.system import System
 WIDE = 1024
 """With fewer streams left, a model call per step costs more than guessing that each stream's decision holds."""
 UNASKED = -2
-MODEL_INPUT_CELLS = 1 << 22
+MODEL_INPUT_CELLS = 1 << 18
+"""Windows are copied twice on their way to the model, which is quick while they fit the processor's cache."""
+LEAST_MODEL_INPUT_WINDOWS = 64
 
 
 def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, attempts: Attempts) -> dict[int, str]:
@@ -65,7 +67,7 @@ def _rows_of(firsts: Ints, counts: Ints) -> Ints:
 def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
     """In blocks: the positions in `rows` that have all the samples that the model reads, and those samples."""
     readable = np.flatnonzero(traffic.is_full(system.depth)[rows])
-    size = max(1, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
+    size = max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
     for start in range(0, len(readable), size):
         chosen = readable[start : start + size]
         yield chosen, Windows(traffic.values, rows[chosen], system.depth).stacked()

@@ -25,7 +25,7 @@ from stlwatch.monitor.core.requirements.watch import VERDICTS, RequirementWatch
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.status import Status, live_anchors
 from stlwatch.monitor.core.step import Step
-from stlwatch.monitor.core.streams import MAX_BATCH_ROWS, Streams
+from stlwatch.monitor.core.streams import Streams
 from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.monitor.core.trust import TrustWatch
 from stlwatch.signals import Bits, Bools, Ints, Windows
@@ -62,7 +62,7 @@ class Engine:
 
     def feed(self, batch: Batch) -> Report:
         """How the input is cut into batches makes no difference to the events."""
-        reports = [self._feed(part) for part in batch.parts(MAX_BATCH_ROWS)]
+        reports = [self._feed(part) for part in self.streams.parts(batch)]
         if len(reports) == 1:
             return reports[0]
         return Report(

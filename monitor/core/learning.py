@@ -17,7 +17,7 @@ from stlwatch.monitor.core.baseline import Baseline, LibraryRecord, Manifest, Ou
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.drift.dynamics import fit_dynamics
 from stlwatch.monitor.core.library import Library
-from stlwatch.monitor.core.streams import MAX_BATCH_ROWS, Streams
+from stlwatch.monitor.core.streams import Streams
 from stlwatch.monitor.core.traffic import ENOUGH_STREAMS, Traffic
 from stlwatch.signals import Floats, Windows
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
@@ -47,7 +47,7 @@ def record(system: System, batches: Iterable[Batch]) -> Recording:
     streams, parts = Streams(system), []
     rejected = reported = mismatched = 0
     first_problem, share = None, 1.0
-    for batch in (part for whole in batches for part in whole.parts(MAX_BATCH_ROWS)):
+    for batch in (part for whole in batches for part in streams.parts(whole)):
         arrivals = streams.advance(batch)
         if arrivals.problems and not first_problem:
             first_problem = f"{batch.where(row := min(arrivals.problems))}: {arrivals.problems[row]}"

@@ -21,6 +21,9 @@ from stlwatch.simulators.system import System
 IDLE_RECORDS = 2_000_000
 """A stream is forgotten once this many records have come since its last. It bounds the memory."""
 MAX_BATCH_ROWS = 65_536
+MAX_CARRIED_CELLS = 1 << 23
+CELLS_A_PLACE = 12
+"""Besides a sample's values: its age, decisions, verdicts and so on."""
 MAX_KEPT_BYTES = 2 << 30
 LEAP_PERIODS = 100
 """One sample this far ahead may be a bad clock, so the stream may go on from where it was."""
@@ -92,8 +95,14 @@ class Streams:
         """One of the arrays of `kept`, with a row per slot. It is valid until the next `advance`."""
         return self._state[name]
 
+    def parts(self, batch: Batch) -> list[Batch]:
+        """Each stream in a part brings its carried samples along. Where few repeat, small parts save that memory."""
+        few_repeat = 2 * len(batch.names) > min(len(batch), MAX_BATCH_ROWS)
+        affordable = MAX_CARRIED_CELLS // (self._carried * (len(self.system.all_signals) + CELLS_A_PLACE))
+        return batch.parts(min(MAX_BATCH_ROWS, affordable) if few_repeat else MAX_BATCH_ROWS)
+
     def advance(self, batch: Batch) -> Arrivals:
-        """At most MAX_BATCH_ROWS rows at a time."""
+        """One of `parts` at a time."""
         self._forget_idle()
         problems = unusable(self.system, batch)
         usable = np.ones(len(batch), bool)
@@ -182,6 +191,8 @@ class Streams:
             return
         self._swept = self.records
         active = self.records - self._state["counts"][: len(self), SEEN] <= IDLE_RECORDS
+        if active.all():
+            return
         names = [name for name, keep in zip(self._slots, active.tolist(), strict=True) if keep]
         self._slots = {name: slot for slot, name in enumerate(names)}
         self._state = {name: array[: len(active)][active] for name, array in self._state.items()}

@@ -2,10 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.accepting import accept
+from stlwatch.monitor.core.drift import scores
 from stlwatch.monitor.core.drift.bets import calibrate
 from stlwatch.monitor.core.drift.cohorts import Cohorts
 from stlwatch.monitor.core.engine import Engine
@@ -186,3 +189,8 @@ def test_learning_is_provisional_until_it_is_accepted(cars):
     after, drifts = run(new, streams=1500, fault="speed-kmh", seed=2)
     assert not drifts and after.status().drift.state == "no-drift"
     assert run(new, streams=300, seed=3)[1]
+
+
+@given(st.lists(st.integers(-3, 3).map(float) | st.floats(-1e9, 1e9), min_size=1, max_size=300))
+def test_a_tiles_median_is_numpys(values):
+    assert scores._median(np.array(values)) == np.median(values)

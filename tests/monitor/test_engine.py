@@ -57,6 +57,13 @@ def test_any_batching_and_any_restart_give_the_same_events(baseline):
         assert engine.trust.certificate() == whole.trust.certificate()
 
 
+def test_many_streams_with_long_windows_are_laid_out_a_few_at_a_time(cars):
+    lockstep = fleet_batch(cars.system, streams=20_000, steps=1, lockstep=True)
+    many = streams.Streams(replace(cars.system, window=200))
+    sizes = [len(many.advance(part).traffic) for part in many.parts(lockstep)]
+    assert sum(sizes) == 20_000 * 200 and max(sizes) < 1_000_000
+
+
 def test_both_engines_give_the_same_events(baseline):
     batch = messy(baseline.system, count=30).part(0, 2500)
     batched, online = (

@@ -43,19 +43,34 @@ def anchor_scores(verdicts: Bits, right: Bits, count: int) -> Floats:
     return np.stack([held, np.where(held, ~hit, np.nan)], axis=2).reshape(len(held), 2 * count)
 
 
+@njit(cache=True)
+def _select(values: Floats, rank: int) -> float:
+    """Reorders them so that none before `rank` is greater than the one there. numba's own is slow to compile."""
+    low, high = 0, len(values)
+    while True:
+        pivot, below = values[(low + high) // 2], low
+        for at in range(low, high):
+            values[at], values[below] = values[below], values[at]
+            below += values[below] < pivot
+        equal = below
+        for at in range(below, high if rank >= below else below):
+            values[at], values[equal] = values[equal], values[at]
+            equal += not values[equal] > pivot
+        if below <= rank < equal:
+            return pivot
+        low, high = (low, below) if rank < below else (equal, high)
+
+
 @njit(cache=True, inline="always")
 def _median(values: Floats) -> float:
-    """Reorders them. For the few values of a window, this beats a general sort."""
+    """Reorders them."""
     count = len(values)
     if count == 3:
         return max(min(values[0], values[1]), min(max(values[0], values[1]), values[2]))
-    for done in range(1, count):
-        value, at = values[done], done
-        while at and values[at - 1] > value:
-            values[at] = values[at - 1]
-            at -= 1
-        values[at] = value
-    return (values[(count - 1) // 2] + values[count // 2]) / 2 if count else 0.0
+    if not count:
+        return 0.0
+    upper = _select(values, count // 2)
+    return upper if count % 2 else (_select(values[: count // 2], count // 2 - 1) + upper) / 2
 
 
 @njit(cache=True, inline="always")
@@ -68,7 +83,7 @@ def _noise(stream: int, age: int, value: float, score: int) -> float:
     return NOISE[word >> np.uint64(52)]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _scores(
     series: Floats,
     decisions: Ints,

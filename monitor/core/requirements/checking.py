@@ -11,7 +11,7 @@ from stlwatch.monitor.core.requirements.evaluation import reported
 from stlwatch.monitor.core.requirements.meaning import Requirement
 from stlwatch.monitor.core.requirements.watch import RequirementWatch
 from stlwatch.monitor.core.settings import Evaluator
-from stlwatch.monitor.core.streams import MAX_BATCH_ROWS, Streams
+from stlwatch.monitor.core.streams import Streams
 from stlwatch.simulators.system import System
 
 
@@ -32,7 +32,7 @@ def _judged(
 ) -> Iterator[pl.DataFrame]:
     streams = Streams(replace(system, requirements={"checked": requirement.formula}))
     watch = RequirementWatch(streams.watched[0], streams, evaluator)
-    for batch in (part for whole in batches for part in whole.parts(MAX_BATCH_ROWS)):
+    for batch in (part for whole in batches for part in streams.parts(whole)):
         arrivals = streams.advance(batch)
         signed, numbers = np.full(len(batch), np.nan), np.full(len(batch), -1)
         signed[arrivals.rows] = watch.judge(batch, arrivals).signed[arrivals.places]

@@ -22,6 +22,7 @@ from stlwatch.simulators.system import Model, System
 
 MOST_DECISIONS = 100
 MOST_WINDOWS = 200_000
+CELLS_A_CALL = 1 << 20
 LEAST_WINDOWS = 16
 Predict = Callable[[Floats], ArrayLike]
 Signals = Sequence[str] | Mapping[str, str] | None
@@ -63,9 +64,10 @@ class Explainer:
         rng = np.random.default_rng(self._settings.seed)
         clusters = _clusters(windows, streams)
         kept = np.sort(rng.permutation(len(windows))[:MOST_WINDOWS])
-        self._windows, self._clusters = Windows.of(windows[kept]), clusters[kept]
+        windows = windows[kept]
+        self._windows, self._clusters = Windows.of(windows), clusters[kept]
         self._held_out = rng.permutation(clusters.max() + 1)[self._clusters] % 2 == 1
-        self._labels = self._predict(windows[kept])
+        self._labels = self._predict(windows)
         self._seen = tuple(np.unique(self._labels).tolist())
         self._explainers: dict[tuple[str, ...], firing.Explainer] = {}
 
@@ -91,12 +93,17 @@ class Explainer:
         )
 
     def _predict(self, windows: Floats) -> np.ndarray:
+        """The model gets copies, which it may change. In blocks, they stay small."""
+        blocks = np.array_split(windows, 1 + windows.size // CELLS_A_CALL)
+        return _texts(np.concatenate([self._decide(block) for block in blocks]))
+
+    def _decide(self, windows: Floats) -> np.ndarray:
         outputs = np.asarray(self._model(windows.reshape(len(windows), *self._shape).copy()))
         if outputs.shape[:1] != (len(windows),) or outputs.ndim > 2:
             raise ModelError(f"the model gave shape {outputs.shape} for {len(windows)} windows; give a label for each")
         if outputs.dtype.kind == "f" and np.isnan(outputs).any():
             raise ModelError("the model gave NaN; give a label for each window")
-        return _texts(outputs.argmax(axis=1) if outputs.size > len(windows) else outputs.ravel())
+        return outputs.argmax(axis=1) if outputs.size > len(windows) else outputs.ravel()
 
     def _knowing(self, label: str) -> firing.Explainer:
         """The data may never have shown this decision."""
