@@ -26,26 +26,30 @@ def cache_folder() -> Path:
 
 def acas_xu_files(source: str = ACAS_XU_SOURCE) -> dict[str, Path]:
     """All 45 files by name, such as "1_1": previous advisory, then tau, both counted from 1."""
-    return {
-        name: _locate("acasxu", f"ACASXU_experimental_v2a_{name}.nnet", checksum, source)
-        for name, checksum in _checksums("acas_xu").items()
-    }
+    checksums = _checksums("acas_xu")
+    by_file = {f"ACASXU_experimental_v2a_{name}.nnet": checksum for name, checksum in checksums.items()}
+    return dict(zip(checksums, _locate_all("acasxu", by_file, source), strict=True))
 
 
 def vertcas_files(source: str = VERTCAS_SOURCE) -> list[Path]:
     """The nine files, by previous advisory."""
-    return [_locate("vertcas", name, checksum, source) for name, checksum in _checksums("vertcas").items()]
+    return _locate_all("vertcas", _checksums("vertcas"), source)
 
 
 def _checksums(family: str) -> dict[str, str]:
     return json.loads(files("stlwatch.networks").joinpath(f"{family}_checksums.json").read_text())
 
 
-def _locate(family: str, file_name: str, checksum: str, source: str) -> Path:
+def _locate_all(family: str, checksums: dict[str, str], source: str) -> list[Path]:
+    wanted = f"the {len(checksums)} files from {source}{min(checksums)} to {max(checksums)}"
+    return [_locate(family, name, checksum, source, wanted) for name, checksum in checksums.items()]
+
+
+def _locate(family: str, file_name: str, checksum: str, source: str, wanted: str) -> Path:
     if folder := os.environ.get("STLWATCH_DATA"):
         path = Path(folder, family, file_name)
         if not path.is_file():
-            raise ModelError(f"{path} is missing; put the networks there, or unset STLWATCH_DATA to download")
+            raise ModelError(f"{path} is missing; fetch {wanted} into that folder, or unset STLWATCH_DATA")
         return path
 
     import pooch
@@ -55,6 +59,6 @@ def _locate(family: str, file_name: str, checksum: str, source: str) -> Path:
         return Path(pooch.retrieve(source + file_name, checksum, file_name, cache_folder() / family))
     except (OSError, ValueError) as error:
         raise UnavailableError(
-            f"cannot download {source}{file_name} ({type(error).__name__}); put the networks in "
+            f"cannot download {file_name} ({type(error).__name__}); fetch {wanted}, put them in "
             f"a folder named {family}, and set STLWATCH_DATA to the folder above it"
         ) from error

@@ -112,7 +112,7 @@ def test_downloads_are_checked_and_cached(acas_xu, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         source = f"http://127.0.0.1:{server.server_port}/"
         (served / originals["5_9"].name).write_text("tampered")
-        with pytest.raises(UnavailableError, match="STLWATCH_DATA"):
+        with pytest.raises(UnavailableError, match=r"45 files from http.*1_1.nnet to .*5_9.nnet.*STLWATCH_DATA"):
             acas_xu_files(source)
         (served / originals["5_9"].name).write_bytes(originals["5_9"].read_bytes())
         acas_xu_files(source)
