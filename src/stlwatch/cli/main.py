@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
+import gc
 import io
 import os
 import sqlite3
@@ -57,6 +58,8 @@ def _shared_options(
 def main(arguments: list[str] | None = None) -> NoReturn:
     # Threads only slow the small matrices here, and workers would fight over the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and polls make objects by the ten thousand, hardly any of them garbage that needs the collector.
+    gc.set_threshold(200_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and units may hold characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
