@@ -10,7 +10,7 @@ from stlwatch.monitor.core.traffic import Traffic
 from stlwatch.signals import Floats, Ints, Windows
 from stlwatch.simulators.system import System
 
-WIDE = 1024
+WIDE = 128
 """With fewer streams left, a model call per step costs more than guessing that each stream's decision holds."""
 UNASKED = -2
 MODEL_INPUT_CELLS = 1 << 18
