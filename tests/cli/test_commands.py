@@ -126,6 +126,8 @@ def test_a_users_system_is_learned_replayed_and_accepted(cli, tmp_path):
     cli("learn", pump, "--from", "healthy.csv", "--out", "old.stlw", "--budget", 4)
     anchors = json.loads(cli("anchors", "old.stlw", "--json"))
     assert {anchor["decision"] for anchor in anchors} == {"run", "trip"} and "bar" in cli("anchors", "old.stlw")
+    cli("learn", pump, "--from", "healthy.csv", "--out", "few.stlw", "--budget", 4, "--anchors", 2)
+    assert len(json.loads(cli("anchors", "few.stlw", "--json"))) == 2 < len(anchors)
     old = (tmp_path / "old.stlw").read_bytes()
 
     def state(baseline, *options):

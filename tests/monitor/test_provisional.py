@@ -40,6 +40,7 @@ def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, 
         assert anchor.live_matches / taught.status().windows == pytest.approx(anchor.coverage, abs=0.03)
 
     accepted = accept(taught, [])
+    assert len(accepted.anchors) == len(drones.anchors) + len(provisional(taught))
     assert {anchor.id for anchor in accepted.anchors} > {anchor.id for anchor in drones.anchors}
     assert accepted.manifest.record.firings_explained > drones.manifest.record.firings_explained
 
