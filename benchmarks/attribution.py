@@ -68,7 +68,7 @@ def median_ms(work, *arguments):
 def speed(peer, folder):
     for cases in (TABLE, OTHERS):
         header("Model", "Windows", *(f"{m}: Captum / ours, ms" for m in GRADIENT_METHODS), "Our first call, ms")
-        ratios, times = [], []
+        times = []
         for kind, shape, count in cases:
             path, windows = folder / f"{kind}{shape}.onnx", np.random.default_rng(0).normal(size=(count, *shape))
             peer("build", kind, shape, path)
@@ -84,13 +84,12 @@ def speed(peer, folder):
                     for _ in range(ROUNDS)
                 ]
                 theirs, ours = np.min(turns, axis=0)
-                ratios.append(theirs / ours)
                 times.append((ours, theirs))
                 cells.append(f"{theirs:.3g} / {ours:.3g} = {theirs / ours:.1f}x")
             row(kind, f"{count} of {shape[0]} x {shape[1]}", *cells, f"{first:.0f}")
         ours, theirs = np.exp(np.log(times).mean(axis=0))
         headline(f"Gradients, {'one short window' if cases is TABLE else 'long or many'}", ours, "Captum", theirs, "ms")
-        print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x; least {min(ratios):.2f}x")
+        print(f"\nGeometric mean {theirs / ours:.1f}x; least {min(peers / own for own, peers in times):.2f}x")
 
 
 def lime(peer, folder):

@@ -19,7 +19,6 @@ def growth():
                 stlwatch("replay", system, "fleet.jsonl", "--explain", "none") for _ in range(5 if streams == 10 else 1)
             ]
             row(system, f"{60 * streams:,}", f"{median(s for s, _ in runs):.1f}", f"{runs[-1][1]:.0f}")
-    print(f"\n`--help` takes {median(stlwatch('--help')[0] for _ in range(9)):.2f} s.")
 
 
 if __name__ == "__main__":
