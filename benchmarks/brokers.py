@@ -15,8 +15,8 @@ import polars as pl
 from aiokafka import AIOKafkaConsumer
 
 from common import ROOT, timed
-from stlwatch.monitor.adapters.kafka.cluster import Cluster, create_topic
-from stlwatch.monitor.adapters.kafka.settings import KafkaSettings
+from stlwatch.monitor.kafka.cluster import Cluster, create_topic
+from stlwatch.monitor.kafka.settings import KafkaSettings
 
 PARTITIONS = 4
 

@@ -13,7 +13,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 
-from stlwatch.cli.options import obtain_baseline
+from stlwatch.cli.common.options import obtain_baseline
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.networks.weights import cache_folder
 from stlwatch.signals import Windows

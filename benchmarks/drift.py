@@ -6,12 +6,12 @@ import numpy as np
 
 from common import SYSTEMS, default_baseline, header, headline, row, run_peer
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.baseline.learn import learn_baseline, record_simulation
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.core.learning import learn_baseline, record_simulation
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.simulators.sensors import scaled
-from stlwatch.simulators.system import Fault
+from stlwatch.system import Fault
 
 HEALTHY_RUNS, FAULTY_RUNS = 20, 5
 SHAPES = {

@@ -9,9 +9,9 @@ from common import SYSTEMS, default_baseline, fresh_fleet, header, headline, row
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.library import Library
-from stlwatch.networks.graphs import to_onnx
+from stlwatch.monitor.core.watchers.anchors import Library
 from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.signals import Windows
 from stlwatch.simulators.cases import load_case

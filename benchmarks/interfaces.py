@@ -13,7 +13,7 @@ import stlwatch as api
 from brokers import bare_rate, broker, consumption_rate, fill, service
 from common import header, row, stlwatch, timed
 from shapes import SHAPES, Shape, learned
-from stlwatch.monitor.adapters.baselines import read_manifest
+from stlwatch.monitor.storage.baseline_files import read_manifest
 from stlwatch.signals import Windows
 from stlwatch.simulators.catalog import load_system
 

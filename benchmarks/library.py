@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from common import SYSTEMS, fresh_fleet, header, row, stlwatch
-from stlwatch.monitor.adapters.baselines import read_manifest
-from stlwatch.monitor.core.learning import library_record
+from stlwatch.monitor.core.baseline.learn import library_record
+from stlwatch.monitor.storage.baseline_files import read_manifest
 from stlwatch.simulators.catalog import load_system
 
 header(

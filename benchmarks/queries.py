@@ -82,10 +82,10 @@ async def consume(station, fleet, laps, pace, seconds):
 
 async def main():
     from common import default_baseline, header, row
-    from stlwatch.monitor.adapters.baselines import default_baseline_path
     from stlwatch.monitor.core.batch import Batch
     from stlwatch.monitor.core.engine import Engine
-    from stlwatch.monitor.station import Station, StationSettings
+    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.storage.baseline_files import default_baseline_path
     from stlwatch.monitor.web.server import answering, listen
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 

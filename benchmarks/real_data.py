@@ -7,12 +7,12 @@ import polars as pl
 
 from common import data, header, row
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.adapters.traces import read_trace
+from stlwatch.monitor.core.baseline.learn import learn_baseline, record
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.core.learning import learn_baseline, record
+from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.signals import Signal
-from stlwatch.simulators.system import Model, System
+from stlwatch.system import Model, System
 
 OBD_COLUMNS = {
     "rpm": "Engine RPM [RPM]",

@@ -9,9 +9,9 @@ from statistics import median
 import numpy as np
 
 from common import default_baseline, fresh_fleet, header, headline, row, stlwatch, timed
-from stlwatch.monitor.core.monitors import Monitor
-from stlwatch.networks.graphs import to_onnx
+from stlwatch.monitor.core.watchers.rtamt_monitors import Monitor
 from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.runtime import onnxruntime
 from stlwatch.networks.weights import acas_xu_files
 

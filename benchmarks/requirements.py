@@ -9,7 +9,7 @@ import polars as pl
 import rtamt
 
 from common import default_baseline, header, headline, row, run_peer, stlwatch
-from stlwatch.api.requirements import check
+from stlwatch.api.check import check
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet

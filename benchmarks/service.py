@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer
 
 from brokers import bare_rate, batches, broker, consumption_rate, fill, metric, producer, send, service, until
 from common import default_baseline, header, headline, row, run_peer
-from stlwatch.monitor.adapters.fleets import fleet_frame
+from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
 SAMPLES = 1_500_000

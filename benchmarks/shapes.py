@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 from common import stlwatch
 from stlwatch.explainer.anchors.anchor import scope_of
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.monitor.adapters.baselines import load_baseline, save_baseline
+from stlwatch.monitor.storage.baseline_files import load_baseline, save_baseline
 from stlwatch.simulators.catalog import load_system
 
 MODEL = """

@@ -12,9 +12,9 @@ import polars as pl
 
 from common import default_baseline, header, row
 from stlwatch.cli.main import main
-from stlwatch.monitor.adapters.fields import Fields
-from stlwatch.monitor.adapters.fleets import fleet_frame
-from stlwatch.monitor.adapters.records import RecordDecoder
+from stlwatch.monitor.inputs.fields import Fields
+from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
+from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
 STREAMS, STEPS, ROUNDS = 5000, 60, 2

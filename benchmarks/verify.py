@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from common import default_baseline, header, headline, row, run_peer, stlwatch
-from stlwatch.monitor.adapters.traces import read_trace
 from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
 from stlwatch.networks.weights import vertcas_files
 from stlwatch.simulators.vertcas.advisories import ADVISORIES

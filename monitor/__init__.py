@@ -1,1 +1,1 @@
-"""What happens live: the engine, its adapters and its drivers."""
+"""The engine, and all that feeds it, stores its events and shows them."""

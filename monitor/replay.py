@@ -11,11 +11,11 @@ import numpy as np
 
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.adapters.workers import Workers
-from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine, Report
 from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.search.workers import Workers
 
 ROWS_BETWEEN_SEARCHES = 16_384
 Searcher = Callable[[list[Firing]], Iterable[Explanation]]

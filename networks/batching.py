@@ -11,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from stlwatch.errors import ModelError
-from stlwatch.networks.exports import Export, Slot
+from stlwatch.networks.onnx_file import Export, Slot
 from stlwatch.networks.runtime import BLOCK_ROWS, open_session
 
 PROBES = 37

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stlwatch.errors import InputError
-from stlwatch.networks.branching import explore
-from stlwatch.networks.graphs import to_onnx
-from stlwatch.networks.layout import padded, scratch_for
 from stlwatch.networks.nnet import Network
+from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.runtime import Session
+from stlwatch.networks.verifier_arrays import padded, scratch_for
+from stlwatch.networks.verifier_kernels import explore
 from stlwatch.signals import LARGEST_VALUE, Floats, Ints
 
 DEFAULT_BUDGET = 100_000

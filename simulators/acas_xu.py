@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stlwatch.errors import ModelError
-from stlwatch.networks.graphs import to_onnx
 from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, System, check_onset
+from stlwatch.system import Fault, Model, System, check_onset
 
 RHO, THETA, PSI, V_OWN, V_INT, TAU = range(6)
 ADVISORIES = ("COC", "WL", "WR", "SL", "SR")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stlwatch.errors import InputError
 from stlwatch.simulators.custom import load_custom
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 # Imported on demand: ACAS Xu brings in onnx and onnxruntime.
 BUNDLED = {

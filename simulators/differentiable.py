@@ -13,7 +13,7 @@ from stlwatch.errors import StlwatchError
 from stlwatch.signals import Floats, Ints
 from stlwatch.simulators.custom.files import find_file, read_description
 from stlwatch.simulators.custom.spec import position_of
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 if TYPE_CHECKING:
     from stlwatch.networks.backward.gradients import Gradients
@@ -83,7 +83,7 @@ def _vertcas(previous: int, inputs: int) -> Network:
     import onnx
 
     from stlwatch.networks.backward.scorer import Graph
-    from stlwatch.networks.graphs import to_onnx
+    from stlwatch.networks.nnet_to_onnx import to_onnx
     from stlwatch.simulators.vertcas.networks import Networks
 
     graph = Graph(onnx.load_from_string(to_onnx(Networks().network(previous))), "vertcas")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from stlwatch.errors import InputError
 from stlwatch.signals import Floats, Ints
-from stlwatch.simulators.system import Fault, System
+from stlwatch.system import Fault, System
 
 MAX_SAMPLES = 50_000_000
 

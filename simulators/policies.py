@@ -15,8 +15,8 @@ from stlwatch.networks.weights import acas_xu_files
 from stlwatch.simulators import acas_xu
 from stlwatch.simulators.custom.files import find_file, read_description
 from stlwatch.simulators.custom.spec import position_of
-from stlwatch.simulators.system import System
 from stlwatch.simulators.vertcas.networks import Networks
+from stlwatch.system import System
 
 TRIAL_WINDOWS = 500
 LEAST_AGREEMENT = 0.99
@@ -92,7 +92,7 @@ def _own_network(system: System, file: Path) -> Branch:
 
 def _check_agreement(system: System, branch: Branch) -> None:
     """A proof about some other function than the one that decides would be worse than none."""
-    from stlwatch.networks.graphs import to_onnx
+    from stlwatch.networks.nnet_to_onnx import to_onnx
     from stlwatch.networks.runtime import Session
 
     network, (lags, columns) = branch.network(), np.array(branch.inputs).T

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stlwatch.signals import Floats
-from stlwatch.simulators.system import SensorFault
+from stlwatch.system import SensorFault
 
 
 def scaled(factor: float) -> SensorFault:

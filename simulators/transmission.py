@@ -9,7 +9,7 @@ from numba import njit
 
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, System
+from stlwatch.system import Fault, Model, System
 
 RPM, SPEED, THROTTLE = range(3)
 GEAR_RATIOS = np.array([40.0, 25.0, 16.0, 12.0])

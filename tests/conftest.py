@@ -10,13 +10,13 @@ from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from serving import Topic
+from helpers.serving import Topic
+from helpers.support import Broker
+from stlwatch.cli.common.options import obtain_baseline
 from stlwatch.cli.main import main
-from stlwatch.cli.options import obtain_baseline
 from stlwatch.errors import StlwatchError
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.simulators.catalog import load_system
-from support import Broker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

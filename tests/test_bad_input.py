@@ -9,16 +9,17 @@ import zipfile
 import numpy as np
 import pytest
 
-from garbling import zipped
+from helpers.garbling import zipped
+from helpers.support import ROOT
 from stlwatch.errors import InputError
-from stlwatch.monitor.adapters.baselines import read_manifest
-from support import ROOT
+from stlwatch.monitor.storage.baseline_files import read_manifest
 
 
 def test_every_parser_ends_in_a_result_or_a_clear_error(tmp_path):
     # Each thread's stack counts towards the cap on memory.
     run = subprocess.run(
-        [sys.executable, ROOT / "tests" / "garbling.py", tmp_path],
+        [sys.executable, "-m", "helpers.garbling", tmp_path],
+        cwd=ROOT / "tests",
         capture_output=True,
         text=True,
         env=os.environ | {"POLARS_MAX_THREADS": "2"},

@@ -9,12 +9,12 @@ from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.anchor import Anchor, Ranges
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Lookback
-from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
-from stlwatch.explainer.anchors.quest import Goal, Quest
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search import Search
+from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_problem import Goal, Quest
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
 from stlwatch.signals import Bools, Floats, Windows

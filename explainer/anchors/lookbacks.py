@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.quest import Quest
 from stlwatch.explainer.anchors.robustness import column_of, term_robustness
 from stlwatch.explainer.anchors.rollout import MISS, WANTED, tally
+from stlwatch.explainer.anchors.search_problem import Quest
 from stlwatch.explainer.anchors.verdicts import pack
 from stlwatch.signals import Bits
 

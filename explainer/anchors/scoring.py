@@ -6,10 +6,10 @@ from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explanation import floor_percent, percent
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.ground import Ground
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
+from stlwatch.explainer.anchors.search_data import Ground
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
 

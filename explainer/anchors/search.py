@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.quest import Quest
 from stlwatch.explainer.anchors.rollout import (
     EMPTY,
     MISS,
@@ -23,6 +22,7 @@ from stlwatch.explainer.anchors.rollout import (
     tally,
     truth,
 )
+from stlwatch.explainer.anchors.search_problem import Quest
 from stlwatch.signals import Floats, Ints
 
 EXPLORATION = 0.3

@@ -6,11 +6,11 @@ import numpy as np
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import EDGES
-from stlwatch.explainer.anchors.quest import Quest
 from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.explainer.anchors.rollout import EMPTY, MISS, WITHIN_RATE, roll_out, tally, truth
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.search import TERM_COST
+from stlwatch.explainer.anchors.search_problem import Quest
 from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.signals import Floats, Ints
 

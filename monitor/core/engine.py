@@ -11,23 +11,23 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.verdicts import any_rule, first_rule
-from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.drift.detector import DriftDetector
 from stlwatch.monitor.core.events import CAUSES, DriftCleared, Event, Explained, Placed, Promoted
 from stlwatch.monitor.core.firings import Firing, Firings
-from stlwatch.monitor.core.guarding import GuardWatch, RangeWatch
-from stlwatch.monitor.core.library import MOST_PROVISIONAL, Library
-from stlwatch.monitor.core.mismatches import MismatchWatch
-from stlwatch.monitor.core.probation import Probation
-from stlwatch.monitor.core.requirements import violations
-from stlwatch.monitor.core.requirements.watch import VERDICTS, RequirementWatch
+from stlwatch.monitor.core.requirements.online import VERDICTS, RequirementWatch
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.status import Status, live_anchors
 from stlwatch.monitor.core.step import Step
-from stlwatch.monitor.core.streams import Streams
-from stlwatch.monitor.core.traffic import Traffic
-from stlwatch.monitor.core.trust import TrustWatch
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers import requirements
+from stlwatch.monitor.core.watchers.anchor_candidates import Probation
+from stlwatch.monitor.core.watchers.anchors import MOST_PROVISIONAL, Library
+from stlwatch.monitor.core.watchers.guard import GuardWatch, RangeWatch
+from stlwatch.monitor.core.watchers.mismatches import MismatchWatch
+from stlwatch.monitor.core.watchers.novelty import TrustWatch
 from stlwatch.signals import Bits, Bools, Ints, Windows
 
 TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps")
@@ -196,7 +196,7 @@ class Engine:
 
     def _violations(self, step: Step) -> Iterator[Placed]:
         for watch in self._requirements:
-            counts, events = violations.observe(watch, step)
+            counts, events = requirements.observe(watch, step)
             self._tally(f"requirements:{watch.name}", VERDICTS, counts)
             yield from events
 

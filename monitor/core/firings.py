@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.explainer import Explainer
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.firing import Explainer
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.monitor.core.events import Decision, Explained, GuardViolation
 from stlwatch.signals import Bools, Floats

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
 from stlwatch.monitor.core.drift.status import DriftStatus
-from stlwatch.monitor.core.library import Library
+from stlwatch.monitor.core.watchers.anchors import Library
 
 
 class AnchorListing(BaseModel):

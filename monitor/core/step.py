@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.verdicts import words_for
-from stlwatch.monitor.core.arrival import Moment, Tiles
 from stlwatch.monitor.core.batch import NO_STREAM, Batch
 from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected, Uncovered
 from stlwatch.monitor.core.firings import Firings
-from stlwatch.monitor.core.library import Library
-from stlwatch.monitor.core.streams import Arrivals
+from stlwatch.monitor.core.observations import Moment, Tiles
+from stlwatch.monitor.core.streams.streams import Arrivals
+from stlwatch.monitor.core.watchers.anchors import Library
 from stlwatch.signals import Bits, Bools, Ints, Windows
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 
 class Step:

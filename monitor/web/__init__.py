@@ -1,1 +1,1 @@
-"""The HTTP API and its client, the dashboard, and the offline report."""
+"""The HTTP API, the dashboard, and the offline report."""

@@ -11,15 +11,17 @@ from markupsafe import Markup
 
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.adapters.baselines import write_atomically
-from stlwatch.monitor.core.attributing import attribute_firing, methods_for
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine, Report
 from stlwatch.monitor.core.events import Event, Explained
 from stlwatch.monitor.core.firings import Firing, Firings
-from stlwatch.monitor.web import studies, views
+from stlwatch.monitor.query import analysis
+from stlwatch.monitor.query.attribution import attribute_firing, methods_for
+from stlwatch.monitor.storage.baseline_files import write_atomically
+from stlwatch.monitor.web import render
+from stlwatch.monitor.web.charts.dag import search_afresh
 from stlwatch.monitor.web.charts.shift import MOST_SAMPLES, shifts
-from stlwatch.monitor.web.scene import ALERT_TYPES, Scene, has_window, section_id
+from stlwatch.monitor.web.page_context import ALERT_TYPES, Scene, has_window, section_id
 from stlwatch.monitor.web.timeline import Reading
 from stlwatch.signals import Floats
 
@@ -58,7 +60,7 @@ class OfflineReport:
         self._latest: defaultdict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=EVENTS_OF_A_TYPE))
         self._searched: dict[str, tuple[Firing, Explained]] = {}
         self._changes: defaultdict[tuple[str, str, str], list[Firing]] = defaultdict(list)
-        self._newest: deque[Firing] = deque(maxlen=views.DECISIONS_SHOWN)
+        self._newest: deque[Firing] = deque(maxlen=render.DECISIONS_SHOWN)
         self._refused: deque[Firing] = deque(maxlen=REFUSED_PAGES)
         self._drifted: dict[str, Floats] = {}
 
@@ -121,18 +123,18 @@ class OfflineReport:
         )
         overview = {
             "decisions": [decided[firing.event.id] for firing in reversed(self._newest)],
-            "alerts": [event for kind in ALERT_TYPES for event in events[kind][: views.ALERTS_SHOWN]],
+            "alerts": [event for kind in ALERT_TYPES for event in events[kind][: render.ALERTS_SHOWN]],
         }
         episodes = {"drifts": events["drift"], "cleared": events["drift_cleared"], "suspects": events["suspect"]}
         sections = [
-            ("overview", views.section("overview", scene, overview)),
-            ("events", views.section("events", scene, {"events": listed, "counts": self._counts, "asked": {}})),
-            ("library", views.section("library", scene, {})),
-            ("drift", views.section("episodes", scene, episodes)),
+            ("overview", render.section("overview", scene, overview)),
+            ("events", render.section("events", scene, {"events": listed, "counts": self._counts, "asked": {}})),
+            ("library", render.section("library", scene, {})),
+            ("drift", render.section("episodes", scene, episodes)),
         ]
-        sections += [(section_id(name), views.section("decision", scene, values)) for name, values in studied.items()]
+        sections += [(section_id(name), render.section("decision", scene, values)) for name, values in studied.items()]
         sections += [(section_id(event["id"]), self._other(scene, event, events["drift_cleared"])) for event in paged]
-        write_atomically(path, views.offline_file(scene, self._source, sections).encode())
+        write_atomically(path, render.offline_file(scene, self._source, sections).encode())
 
     def _read(self, engine: Engine) -> None:
         now = engine.status()
@@ -154,13 +156,13 @@ class OfflineReport:
 
     def _study(self, firing: Firing, is_studied: bool) -> dict[str, Any]:
         """What its page shows."""
-        baseline, is_full = self._engine.baseline, studies.firing_is_full(firing)
+        baseline, is_full = self._engine.baseline, analysis.firing_is_full(firing)
         searched = self._searched.get(firing.event.id)
-        explanation = searched[1] if searched else studies.without_search(baseline, firing)
+        explanation = searched[1] if searched else analysis.without_search(baseline, firing)
         values: dict[str, Any] = {"event": asdict(firing.event), "raw": firing.window if is_full else None}
         can_study = is_full and baseline.manifest.samples > 0
         if can_study and (is_studied or not explanation):
-            values["search"] = search = Finished.of(studies.search_afresh, baseline, self._settings, firing)
+            values["search"] = search = Finished.of(search_afresh, baseline, self._settings, firing)
             explanation = explanation or (search.result and search.result[0])
         if can_study and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
@@ -168,7 +170,7 @@ class OfflineReport:
 
     def _other(self, scene: Scene, event: dict[str, Any], ends: list[dict[str, Any]]) -> Markup:
         if event["type"] != "drift":
-            return views.section("other", scene, {"event": event})
+            return render.section("other", scene, {"event": event})
         drifted = self._drifted.get(event["id"])
         values = {
             "event": event,
@@ -177,4 +179,4 @@ class OfflineReport:
             if drifted is not None and len(drifted)
             else None,
         }
-        return views.section("drift", scene, values)
+        return render.section("drift", scene, values)

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.station import Station
-from stlwatch.monitor.web.api import create_app
-from stlwatch.monitor.web.guard import for_local_names
+from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.web.app import create_app
+from stlwatch.monitor.web.middleware import for_local_names
 
 
 class _Server(uvicorn.Server):

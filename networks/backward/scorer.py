@@ -16,7 +16,7 @@ from stlwatch.networks.backward.recurrent import CELLS
 from stlwatch.networks.backward.tape import Shape
 from stlwatch.networks.backward.trace import Trace, Tracer, ancestors
 from stlwatch.networks.batching import free_constants
-from stlwatch.networks.exports import read_export
+from stlwatch.networks.onnx_file import read_export
 from stlwatch.networks.runtime import open_session
 
 FLOAT_TYPES = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}

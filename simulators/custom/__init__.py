@@ -15,7 +15,7 @@ from stlwatch.simulators.custom.predictor import Predictor
 from stlwatch.simulators.custom.simulator import SteppedSimulator, faults_of
 from stlwatch.simulators.custom.spec import ModelEntry, SystemFile
 from stlwatch.simulators.custom.user_code import UserCode
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 
 def load_custom(path: Path) -> System:

@@ -5,7 +5,7 @@ import numpy as np
 from stlwatch.errors import ModelError
 from stlwatch.signals import Floats
 from stlwatch.simulators.custom.spec import Example, position_of
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 
 def check_example(system: System, example: Example) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from stlwatch.errors import ModelError
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.feeds import Feeds
-from stlwatch.simulators.custom.picks import Picker
+from stlwatch.simulators.custom.model_inputs import Feeds
+from stlwatch.simulators.custom.model_outputs import Picker
 from stlwatch.simulators.custom.predictor import Predictor, Run
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of
 

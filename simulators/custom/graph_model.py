@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from stlwatch.networks.batching import Outputs, Runner
-from stlwatch.networks.exports import Export, Input, Slot, read_export
 from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.onnx_file import Export, Input, Slot, read_export
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.feeds import Feed, Feeds
-from stlwatch.simulators.custom.picks import Picker
+from stlwatch.simulators.custom.model_inputs import Feed, Feeds
+from stlwatch.simulators.custom.model_outputs import Picker
 from stlwatch.simulators.custom.predictor import Predictor
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of, quoted
 

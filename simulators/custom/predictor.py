@@ -9,9 +9,9 @@ import numpy as np
 
 from stlwatch.errors import ModelError
 from stlwatch.signals import Floats, Ints
-from stlwatch.simulators.custom.feeds import Feeds
-from stlwatch.simulators.custom.picks import NoScoreError, Picker
-from stlwatch.simulators.system import Model
+from stlwatch.simulators.custom.model_inputs import Feeds
+from stlwatch.simulators.custom.model_outputs import NoScoreError, Picker
+from stlwatch.system import Model
 
 Run = Callable[[list[Floats]], np.ndarray]
 """From an array per input to one of shape (row, value)."""

@@ -11,7 +11,7 @@ from stlwatch.errors import ModelError
 from stlwatch.signals import LARGEST_VALUE, Floats, Ints, number_text
 from stlwatch.simulators.custom.spec import FaultEntry, SimulatorEntry, position_of, quoted
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, SensorFault, System
+from stlwatch.system import Fault, Model, SensorFault, System
 
 
 @dataclass(frozen=True, slots=True)

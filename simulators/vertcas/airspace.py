@@ -8,7 +8,6 @@ import numpy as np
 
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.simulators.system import Fault, Model, System, check_onset
 from stlwatch.simulators.vertcas.advisories import (
     ADVISORIES,
     GREATEST_ACCELERATION,
@@ -24,6 +23,7 @@ from stlwatch.simulators.vertcas.advisories import (
 )
 from stlwatch.simulators.vertcas.check import SafeableCheck
 from stlwatch.simulators.vertcas.networks import Networks
+from stlwatch.system import Fault, Model, System, check_onset
 
 LEG_STEPS = 30
 FIRST_LEG = (11, 40)

@@ -5,9 +5,9 @@ from pydantic import ValidationError
 
 from stlwatch.errors import InputError, first_problem
 from stlwatch.signals import Bits, Floats, Ints
-from stlwatch.simulators.system import Guard
 from stlwatch.simulators.vertcas import flight
 from stlwatch.simulators.vertcas.advisories import ADVISORIES, Timing
+from stlwatch.system import Guard
 
 
 class SafeableCheck(Timing):

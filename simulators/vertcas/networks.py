@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from stlwatch.errors import ModelError
-from stlwatch.networks.graphs import to_onnx
 from stlwatch.networks.nnet import Network, read_nnet
+from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import vertcas_files
 from stlwatch.signals import Floats, Ints

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from stlwatch.api.attribution import Attributor as Attributor
     from stlwatch.api.attribution import attribute as attribute
     from stlwatch.api.attribution import rank as rank
-    from stlwatch.api.functions import Explainer as Explainer
-    from stlwatch.api.functions import explain as explain
-    from stlwatch.api.requirements import check as check
-    from stlwatch.api.tables import Rules as Rules
-    from stlwatch.api.tables import rules as rules
+    from stlwatch.api.check import check as check
+    from stlwatch.api.explain import Explainer as Explainer
+    from stlwatch.api.explain import explain as explain
+    from stlwatch.api.rules import Rules as Rules
+    from stlwatch.api.rules import rules as rules
     from stlwatch.errors import StlwatchError as StlwatchError
 
 # Imported on first use, so that the command line starts quickly.
@@ -19,11 +19,11 @@ _HOMES = {
     "Attributor": "stlwatch.api.attribution",
     "attribute": "stlwatch.api.attribution",
     "rank": "stlwatch.api.attribution",
-    "Explainer": "stlwatch.api.functions",
-    "explain": "stlwatch.api.functions",
-    "check": "stlwatch.api.requirements",
-    "Rules": "stlwatch.api.tables",
-    "rules": "stlwatch.api.tables",
+    "Explainer": "stlwatch.api.explain",
+    "explain": "stlwatch.api.explain",
+    "check": "stlwatch.api.check",
+    "Rules": "stlwatch.api.rules",
+    "rules": "stlwatch.api.rules",
     "StlwatchError": "stlwatch.errors",
 }
 __all__ = ["Attributor", "Explainer", "Rules", "StlwatchError", "attribute", "check", "explain", "rank", "rules"]

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from helpers.support import ROOT
 from stlwatch.cli.main import main
-from support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden" / "attribution"
 MODEL, RECORD = GOLDEN / "dense-older-free.onnx", np.load(GOLDEN / "captum.npz")

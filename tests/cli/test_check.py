@@ -9,7 +9,7 @@ import pytest
 
 from stlwatch import check
 from stlwatch.errors import InputError
-from stlwatch.monitor.adapters import files
+from stlwatch.monitor.inputs.formats import files
 
 TRACE = """stream,time,Oil pressure [bar],spare,decision
 a,0,1,,run

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from helpers.support import ROOT, fresh_windows, holds
 from stlwatch.cli.main import main
-from stlwatch.monitor.adapters import archive
-from stlwatch.monitor.adapters.baselines import default_baseline_path
-from support import ROOT, fresh_windows, holds
+from stlwatch.monitor.storage import archive
+from stlwatch.monitor.storage.baseline_files import default_baseline_path
 
 pytestmark = pytest.mark.usefixtures("cars")
 

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from helpers.toml_systems import decided, described, write_graph
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.simulators.catalog import load_system
-from toml_systems import decided, described, write_graph
 
 ROOT = Path(__file__).parents[2]
 PUMP, TORCH = ROOT / "examples" / "pump", ROOT / "tests" / "golden" / "torch"

@@ -10,10 +10,10 @@ from collections import Counter
 
 import pytest
 
-from serving import TOKEN, Client
+from helpers.browsing import feed, stationed
+from helpers.serving import TOKEN, Client
+from helpers.support import fleet_batch, free_port
 from stlwatch.cli.main import main
-from support import fleet_batch, free_port
-from watching import feed, stationed
 
 
 @contextlib.asynccontextmanager

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stlwatch.cli.recordings import TraceInput
-from stlwatch.monitor.adapters.journal import Journal
-from support import ROOT
+from helpers.support import ROOT
+from stlwatch.cli.common.recordings import TraceInput
+from stlwatch.monitor.storage.event_store import Journal
 
 PUMP = ROOT / "examples" / "pump" / "pump.toml"
 OBD = {"rpm": "Engine RPM", "speed": "Vehicle Speed Sensor [km/h]", "throttle": "Accelerator Pedal Position D"}

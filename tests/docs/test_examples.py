@@ -23,9 +23,9 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
+from helpers.support import ROOT
 from stlwatch.cli.main import app, main
-from stlwatch.monitor.adapters.baselines import default_baseline_path
-from support import ROOT
+from stlwatch.monitor.storage.baseline_files import default_baseline_path
 
 PAGES = sorted(str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 ONLY_PARSED = {

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from support import ROOT
+from helpers.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 OWN_PATH = re.compile(r"(benchmarks|deploy|examples|explainer|monitor|networks|simulators|src|tests)/[\w./-]*")

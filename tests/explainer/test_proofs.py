@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relu_networks import network_of, nnet_text
+from helpers.relu_networks import network_of, nnet_text
+from helpers.support import holds
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.population import Population
@@ -14,7 +15,6 @@ from stlwatch.explainer.proofs import Prover
 from stlwatch.signals import Windows
 from stlwatch.simulators.catalog import load_system
 from stlwatch.simulators.policies import NoNetworkError, branches_of
-from support import holds
 
 # The second score is the higher where the first input exceeds the second, both clipped to 10 either side of 0.
 GREATER = network_of([[[1, -1], [-1, 1]], [[0, 1], [1, 0]]], [[0, 0], [0, 0]], clamp=10.0)

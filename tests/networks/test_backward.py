@@ -7,11 +7,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
+from helpers.support import ROOT
 from stlwatch import Attributor, attribute
 from stlwatch.errors import ModelError
 from stlwatch.networks.backward.planar import planar_graph
 from stlwatch.networks.runtime import Session
-from support import ROOT
 
 GOLDEN, EXAMPLES = ROOT / "tests" / "golden" / "attribution", ROOT / "examples" / "attribution" / "models"
 RECORD = np.load(GOLDEN / "captum.npz")

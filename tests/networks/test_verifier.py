@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relu_networks import network_of, scores_of
+from helpers.relu_networks import network_of, scores_of
 from stlwatch.errors import InputError, ModelError
 from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
 

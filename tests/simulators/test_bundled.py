@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 
+from helpers.support import golden
 from stlwatch.errors import InputError, ModelError, UnavailableError
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.weights import acas_xu_files
@@ -12,7 +13,6 @@ from stlwatch.simulators.acas_xu import TAUS, Networks, Sky, World
 from stlwatch.simulators.cases import CASES, load_case
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.simulators.transmission import drive
-from support import golden
 
 
 @pytest.mark.parametrize("run", golden("transmission_runs")["runs"])

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from stlwatch.monitor.core.attributing import methods_for
+from helpers.support import ROOT
+from stlwatch.monitor.query.attribution import methods_for
 from stlwatch.simulators.catalog import load_system
 from stlwatch.simulators.differentiable import network_of
-from support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden" / "attribution"
 RECORD = np.load(GOLDEN / "captum.npz")

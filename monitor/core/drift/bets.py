@@ -11,8 +11,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
+from stlwatch.monitor.core.drift.autocorrelation import FOREVER, persistence_of
 from stlwatch.monitor.core.drift.cohorts import LANES, LOOSE, Cohorts
-from stlwatch.monitor.core.drift.persistence import FOREVER, persistence_of
 from stlwatch.signals import Floats, Ints
 
 BINS = 32

@@ -9,10 +9,10 @@ from stlwatch.monitor.core.drift.bets import BETS, Odds, calibrate, no_odds
 from stlwatch.monitor.core.drift.cohorts import Cohorts
 from stlwatch.monitor.core.drift.dynamics import Dynamics
 from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES, anchor_scores, library_scores, signal_scores
-from stlwatch.monitor.core.library import Library
-from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers.anchors import Library
 from stlwatch.signals import Bits, Floats, Ints, Windows
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 STREAMS_FOR_A_TRAIT = 40
 """With fewer, the level of a signal that is a trait of its stream can hardly be judged."""

@@ -6,17 +6,17 @@ from typing import Any, Literal
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.monitor.core.arrival import Moment, Tiles
-from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.drift.bets import no_odds
-from stlwatch.monitor.core.drift.evidence import Evidence
+from stlwatch.monitor.core.drift.cusum import Evidence
 from stlwatch.monitor.core.drift.history import History
 from stlwatch.monitor.core.drift.rates import RateWatch
-from stlwatch.monitor.core.drift.report import SHARE, Witnesses, baseline_drift, provisional_drift, summarise
 from stlwatch.monitor.core.drift.scores import anchor_scores
 from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_status
+from stlwatch.monitor.core.drift.summary import SHARE, Witnesses, baseline_drift, provisional_drift, summarise
 from stlwatch.monitor.core.events import Drift, DriftCleared, Movement, Placed
-from stlwatch.monitor.core.library import MOST_PROVISIONAL, Library
+from stlwatch.monitor.core.observations import Moment, Tiles
+from stlwatch.monitor.core.watchers.anchors import MOST_PROVISIONAL, Library
 from stlwatch.signals import Bits, Bools, Ints
 
 HISTORY_SAMPLES = 16_384

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import Ints, Windows
 
 

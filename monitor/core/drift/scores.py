@@ -6,7 +6,7 @@ from scipy.special import logit
 
 from stlwatch.explainer.anchors.verdicts import any_rule, unpack
 from stlwatch.monitor.core.drift.dynamics import LEAF, LEAST_UNIT, Dynamics
-from stlwatch.monitor.core.traffic import Traffic
+from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import Bits, Floats, Ints
 
 MEASURES = ("level", "step", "bias", "error")

@@ -11,9 +11,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from stlwatch.monitor.core.requirements import logic
-from stlwatch.monitor.core.requirements.logic import Join, Memory, Node, Not, Shift, Since, Window
+from stlwatch.monitor.core.requirements import tree
 from stlwatch.monitor.core.requirements.operators import Batched, Rtamt, delayed
+from stlwatch.monitor.core.requirements.tree import Join, Memory, Node, Not, Shift, Since, Window
 from stlwatch.signals import Floats, Ints
 
 TIE = sys.float_info.min
@@ -73,14 +73,14 @@ class Evaluation:
         side = upper != isinstance(node, Not)
         operands = (delayed(self._column(each, side), node.delay_of(each)) for each in node.operands)
         match node:
-            case logic.Constant():
+            case tree.Constant():
                 return np.broadcast_to(float(node.value), len(self._series.runs))
-            case logic.Reading():
+            case tree.Reading():
                 return self._series.lines[node.line]
-            case logic.Calculation():
+            case tree.Calculation():
                 with np.errstate(all="ignore"):
                     return node.function(*operands)
-            case logic.Condition():
+            case tree.Condition():
                 return self._settled(next(operands), node.strict, upper)
             case Memory():
                 return self._remembered(node, list(operands), upper)

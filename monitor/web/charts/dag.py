@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from stlwatch.explainer.anchors.explainer import Explainer
+from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.search import Node, Search
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.monitor.core.firings import Firing
 
 LINE, PADDING, GAP, LETTER = 14, 26, 36, 6.7
 ROOT_WIDTH = 150
@@ -79,3 +84,10 @@ def _curve(parent: Box, child: Box) -> str:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
+
+
+def search_afresh(baseline: Baseline, settings: SearchSettings, firing: Firing) -> tuple[Explanation, Dag | None]:
+    """It passes over the known anchors, which leave no search to draw."""
+    explanation, searches = firing.explain(Explainer(baseline.ground, (), settings))
+    drawable = [search for search in searches if search.steps]
+    return explanation, dag_of(drawable[-1]) if drawable else None

@@ -8,7 +8,7 @@ import numpy as np
 from stlwatch.monitor.web.charts.scale import line, round_step
 from stlwatch.signals import Floats
 from stlwatch.simulators import acas_xu
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 SIZE, MARGIN = 340, 46
 LOOK_AHEAD_SECONDS = (10.0, 60.0)

@@ -1,13 +1,17 @@
 """Each signal's distribution in the baseline, and since a drift began."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.monitor.core.baseline import Baseline
+from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.storage.event_store import Journal
 from stlwatch.monitor.web.charts.scale import Scale, Ticks, line
 from stlwatch.signals import Floats, Signal
 
@@ -73,3 +77,10 @@ def shifts(baseline: Baseline, drifted: Floats, drift: Mapping[str, Any]) -> lis
 def _outline(shares: Floats, y: Scale) -> str:
     tops = [(100 * (at + side) / BINS, y(share)) for at, share in enumerate(shares.tolist()) for side in (0, 1)]
     return line([(0, 100), *tops, (100, 100)])
+
+
+def stored_shifts(baseline: Baseline, folder: Path, drift: dict[str, Any]) -> list[Shift]:
+    """From the open episode's traffic."""
+    with closing(Journal(folder)) as journal:
+        parts = journal.drifted()
+    return shifts(baseline, Traffic.chained(parts).values, drift) if parts else []

@@ -11,7 +11,7 @@ from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.wording import describe_term
 from stlwatch.monitor.web.charts.scale import Scale, Ticks, line
 from stlwatch.signals import Floats, Signal
-from stlwatch.simulators.system import System
+from stlwatch.system import System
 
 COLOURS = 4
 

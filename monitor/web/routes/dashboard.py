@@ -11,14 +11,15 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from stlwatch.errors import StlwatchError
-from stlwatch.monitor.adapters.journal import Journal
-from stlwatch.monitor.adapters.pages import EventFilter
-from stlwatch.monitor.web import studies, views
-from stlwatch.monitor.web.desk import Desk
+from stlwatch.monitor.query import analysis
+from stlwatch.monitor.storage.event_query import EventFilter
+from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.web import render
+from stlwatch.monitor.web.backend import Desk
 from stlwatch.monitor.web.jobs import Job, NotFound, status_code
+from stlwatch.monitor.web.page_context import ALERT_TYPES, Pulse, Scene, explanation_id, has_window, subject_of
 from stlwatch.monitor.web.routes.events import Before, Wanted
 from stlwatch.monitor.web.routes.operation import Minutes
-from stlwatch.monitor.web.scene import ALERT_TYPES, Pulse, Scene, explanation_id, has_window, subject_of
 from stlwatch.monitor.web.timeline import Stretch
 
 ROWS = 50
@@ -32,8 +33,8 @@ class Pages:
         self._desk, self._station, self._shelf = desk, desk.station, desk.shelf
 
     async def overview(self, minutes: Minutes = 10) -> Response:
-        alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=views.ALERTS_SHOWN)]
-        decisions = await self._events(type="decision", limit=views.DECISIONS_SHOWN)
+        alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=render.ALERTS_SHOWN)]
+        decisions = await self._events(type="decision", limit=render.DECISIONS_SHOWN)
         return await self._show(
             "overview", await self._scene(minutes), decisions=decisions, alerts=alerts, span=minutes
         )
@@ -72,9 +73,9 @@ class Pages:
     async def _decision(self, event: dict[str, Any], method: str) -> Response:
         desk = self._desk
         firing = await desk.firing(event["id"])
-        at_once = await asyncio.to_thread(studies.without_search, desk.baseline, firing)
+        at_once = await asyncio.to_thread(analysis.without_search, desk.baseline, firing)
         known = await self._shelf.read(Journal.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
-        is_full = studies.firing_is_full(firing)
+        is_full = analysis.firing_is_full(firing)
         explaining = None if known else desk.explanation(firing)
         attribution = desk.attribution(firing, method) if method and is_full else None
         search = desk.search(firing) if is_full else None
@@ -135,7 +136,7 @@ class Pages:
 
     async def _show(self, name: str, scene: Scene | None = None, code: int = 200, **values: Any) -> Response:
         shown = scene or await self._scene()
-        return HTMLResponse(await asyncio.to_thread(views.live_page, name, shown, values), code)
+        return HTMLResponse(await asyncio.to_thread(render.live_page, name, shown, values), code)
 
 
 async def _briefly(*jobs: Job | None) -> None:

@@ -11,12 +11,12 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import Field
 
-from stlwatch.monitor.adapters.pages import EventFilter
 from stlwatch.monitor.core.events import EVENT_TYPES, Event
-from stlwatch.monitor.web.client import AFTER_HEADER, BEFORE_HEADER, MOST_EVENTS
-from stlwatch.monitor.web.desk import Desk
+from stlwatch.monitor.query.http_client import AFTER_HEADER, BEFORE_HEADER, MOST_EVENTS
+from stlwatch.monitor.storage.event_query import EventFilter
+from stlwatch.monitor.web.backend import Desk
 from stlwatch.monitor.web.jobs import Busy
-from stlwatch.monitor.web.times import parse_time
+from stlwatch.times import parse_time
 
 MOST_FOLLOWERS = 32
 POLL_SECONDS = 0.2

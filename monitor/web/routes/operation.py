@@ -8,11 +8,11 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.adapters.metrics import CONTENT_TYPE
-from stlwatch.monitor.approval import Approval
 from stlwatch.monitor.core.status import LiveAnchor, Status
-from stlwatch.monitor.core.trust import Certificate
-from stlwatch.monitor.web.desk import MINUTES_KEPT, Desk
+from stlwatch.monitor.core.watchers.novelty import Certificate
+from stlwatch.monitor.live.baseline_switch import Approval
+from stlwatch.monitor.live.metrics import CONTENT_TYPE
+from stlwatch.monitor.web.backend import MINUTES_KEPT, Desk
 from stlwatch.monitor.web.timeline import Stretch, stretches
 
 Minutes = Annotated[float, Query(gt=0, le=MINUTES_KEPT, description="How far back to go.")]

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from stlwatch.explainer.anchors.anchor import Kind
 from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.monitor.core.attributing import FiringAttribution
 from stlwatch.monitor.core.events import Explained
-from stlwatch.monitor.web.desk import Desk
+from stlwatch.monitor.query.attribution import FiringAttribution
+from stlwatch.monitor.web.backend import Desk
 from stlwatch.monitor.web.jobs import Job
 
 DecisionId = Annotated[str, Query(description="The id of a stored decision, or of a guard's violation.")]

@@ -251,7 +251,7 @@ def _standing_of_anchors(
     setting: Setting, batch: Cells, targets: Ints, shuffled: Cells, seed: int
 ) -> tuple[Standing, str]:
     """Each anchor's own cells go first, and the rest in the control's order."""
-    from stlwatch.api.functions import Explainer
+    from stlwatch.api.explain import Explainer
     from stlwatch.explainer.anchors.parse import parse_formula
 
     layout = setting.layout

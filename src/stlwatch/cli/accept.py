@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import SecretStr
 from typer import Argument, Option
 
-from stlwatch.cli.connection import TokenFile
+from stlwatch.cli.common.connection import TokenFile
+from stlwatch.cli.common.options import check_output
+from stlwatch.cli.common.printing import progress_bar, say
 from stlwatch.cli.learn import baseline_lines
-from stlwatch.cli.options import check_output
-from stlwatch.cli.printing import progress_bar, say
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ def accept(
 
 
 def _in_service(url: str, undo: bool, token_file: Path | None) -> None:
-    from stlwatch.monitor.adapters.kafka.settings import secret
-    from stlwatch.monitor.web.client import post
+    from stlwatch.monitor.kafka.settings import secret
+    from stlwatch.monitor.query.http_client import post
 
     token = secret(SecretStr(os.environ.get("STLWATCH_TOKEN", "")), token_file)
     reply = post(url, "/api/accept", token or "", undo=undo)
@@ -43,7 +43,7 @@ def _in_service(url: str, undo: bool, token_file: Path | None) -> None:
 
 
 def _into_file(state: Path, out: Path) -> None:
-    from stlwatch.monitor.state import write_accepted
+    from stlwatch.monitor.storage.state_folder import write_accepted
 
     check_output(out)
     if out.exists():

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
 from stlwatch.cli.attribution_text import attribution_fields, attribution_lines, ranking_lines
-from stlwatch.cli.printing import progress_bar, say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import progress_bar, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.attribution.settings import AttributionSettings
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from stlwatch.api.arrays import read_array, read_reference, write_array
-from stlwatch.cli import options
 from stlwatch.cli.attribution_text import decision_lines
-from stlwatch.cli.printing import counted, explanation_lines, say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import counted, explanation_lines, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.attribution.settings import AttributionSettings
-from stlwatch.monitor.adapters.journal import Journal
-from stlwatch.monitor.core.attributing import EVERY_CELL, DecisionAttributor, FiringAttribution
-from stlwatch.monitor.state import stored_baseline
+from stlwatch.monitor.query.attribution import EVERY_CELL, DecisionAttributor, FiringAttribution
+from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.state_folder import stored_baseline
 from stlwatch.simulators.catalog import load_system
 
 

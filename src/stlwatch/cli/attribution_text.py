@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stlwatch.cli.printing import counted
+from stlwatch.cli.common.printing import counted
 
 if TYPE_CHECKING:
     from stlwatch.explainer.attribution.attributor import Attribution, Condition
     from stlwatch.explainer.attribution.layout import Layout
     from stlwatch.explainer.attribution.ranking import Ranking
-    from stlwatch.monitor.core.attributing import FiringAttribution
+    from stlwatch.monitor.query.attribution import FiringAttribution
 
 SHOWN_CELLS = 10
 WIDE_GAP = 0.05

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import counted, say
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import counted, say
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON per sample.")] = False,
 ) -> None:
     """Check your own STL requirement on a recording."""
-    from stlwatch.api.requirements import Check
+    from stlwatch.api.check import Check
 
     run = Check(formula, trace, period, system, options.pairs(column, "--column"), cast("Evaluator", engine))
     summary = _Summary()

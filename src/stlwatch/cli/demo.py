@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import event_lines, explanation_lines, say, status_lines
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import event_lines, explanation_lines, say, status_lines
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
-    from stlwatch.simulators.system import System
+    from stlwatch.system import System
 
 HEALTHY_STREAMS = 300
 FAULTY_STREAMS = 100
@@ -87,18 +87,19 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
     import tempfile
     import webbrowser
 
-    from stlwatch.monitor.adapters.journal import Retention
     from stlwatch.monitor.core.engine import Engine
-    from stlwatch.monitor.logs import start_logging
-    from stlwatch.monitor.station import Station, StationSettings
-    from stlwatch.monitor.web import server, showcase
+    from stlwatch.monitor.live import demo_feed
+    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.service.logs import start_logging
+    from stlwatch.monitor.storage.event_store import Retention
+    from stlwatch.monitor.web import server
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with server.answering(station, listener, os.environ.get("STLWATCH_TOKEN")):
-            await showcase.run(station, fault, speed, stop)
+            await demo_feed.run(station, fault, speed, stop)
 
     with server.listen("127.0.0.1", port) as listener, tempfile.TemporaryDirectory() as folder:
         baseline, file = options.obtain_baseline(system, None)
@@ -108,7 +109,7 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
             address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
             say(
                 f"The dashboard is at {address}",
-                f"After about {showcase.SECONDS_TO_FAULT / speed:.0f} s, new {system.stream_noun}s have a fault for a "
+                f"After about {demo_feed.SECONDS_TO_FAULT / speed:.0f} s, new {system.stream_noun}s have a fault for a "
                 f"while: {system.faults[fault].description}. Ctrl-C stops it.",
             )
             if browser and sys.stdout.isatty() and _has_display():

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.drawing import check_pictures
-from stlwatch.cli.printing import explanation_lines, say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.plot_checks import check_pictures
+from stlwatch.cli.common.printing import explanation_lines, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 
@@ -97,9 +97,9 @@ def _published(name: str, search: dict[str, object]) -> _Result:
 
 def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: bool) -> _Result:
     """`afresh` passes over the known anchors, which leave no search to draw."""
-    from stlwatch.explainer.anchors.firing import Explainer
-    from stlwatch.monitor.adapters.journal import Journal
-    from stlwatch.monitor.state import stored_baseline
+    from stlwatch.explainer.anchors.explainer import Explainer
+    from stlwatch.monitor.storage.event_store import Journal
+    from stlwatch.monitor.storage.state_folder import stored_baseline
 
     with closing(Journal(folder)) as journal:
         baseline, run = stored_baseline(journal)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import say
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import say
 from stlwatch.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from stlwatch.simulators.custom.starting.sample import Sample
+    from stlwatch.simulators.custom.init.sample import Sample
 
 
 def init(
@@ -24,7 +24,7 @@ def init(
     column: options.Columns = None,
 ) -> None:
     """Write a starting .toml file from your model and a trace, or from a trace that has a decision column."""
-    from stlwatch.monitor.adapters.sampling import sample_trace
+    from stlwatch.monitor.inputs.init_sample import sample_trace
 
     if len(files) > 2:
         raise InputError("give a model and a trace, or a trace alone")
@@ -54,8 +54,8 @@ def init(
 def _without_model(trace: Path, sample: "Sample", out: Path, notes: list[str]) -> str:
     from stlwatch.signals import MAX_SIGNALS
     from stlwatch.simulators.custom.files import parse_description
+    from stlwatch.simulators.custom.init.template import starting_text
     from stlwatch.simulators.custom.spec import quoted
-    from stlwatch.simulators.custom.starting.template import starting_text
 
     if len(sample.decisions) < 2:
         found = f"records only {quoted(sample.decisions)}" if sample.decisions else 'has no "decision" column'
@@ -71,9 +71,9 @@ def _without_model(trace: Path, sample: "Sample", out: Path, notes: list[str]) -
 def _with_model(model: str, sample: "Sample", out: Path, notes: list[str]) -> str:
     from stlwatch.simulators.custom import build_system
     from stlwatch.simulators.custom.files import parse_description
-    from stlwatch.simulators.custom.starting.guess import guess_model
-    from stlwatch.simulators.custom.starting.notes import guess_notes, trial_note
-    from stlwatch.simulators.custom.starting.template import starting_text
+    from stlwatch.simulators.custom.init.guess import guess_model
+    from stlwatch.simulators.custom.init.notes import guess_notes, trial_note
+    from stlwatch.simulators.custom.init.template import starting_text
 
     file, colon, function = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     if Path(file).suffix.lower() == ".py" and not function:

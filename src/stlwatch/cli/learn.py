@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import counted, progress_bar, say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, MAX_ANCHORS, SearchSettings
 
 if TYPE_CHECKING:
-    from stlwatch.monitor.core.baseline import Baseline, Manifest
+    from stlwatch.monitor.core.baseline.baseline import Baseline, Manifest
 
 
 def learn(
@@ -32,9 +32,9 @@ def learn(
     seed: options.Seed = None,
 ) -> None:
     """Learn a baseline of anchors and healthy traffic."""
-    from stlwatch.cli.recordings import TraceInput
-    from stlwatch.monitor.adapters.baselines import save_baseline
-    from stlwatch.monitor.core.learning import BASELINE_FLEET, learn_baseline, record_simulation
+    from stlwatch.cli.common.recordings import TraceInput
+    from stlwatch.monitor.core.baseline.learn import BASELINE_FLEET, learn_baseline, record_simulation
+    from stlwatch.monitor.storage.baseline_files import save_baseline
     from stlwatch.simulators.catalog import load_system
 
     settings = SearchSettings.model_validate(
@@ -65,8 +65,8 @@ def anchors(baseline: Annotated[Path, Argument(help="A baseline file.")], as_jso
     """List a baseline's anchors, the broadest first."""
     from stlwatch.explainer.anchors.explanation import floor_percent, percent
     from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
-    from stlwatch.monitor.adapters.baselines import read_manifest
     from stlwatch.monitor.core.status import AnchorListing
+    from stlwatch.monitor.storage.baseline_files import read_manifest
 
     manifest = read_manifest(baseline)
     if as_json:

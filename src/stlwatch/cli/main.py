@@ -13,11 +13,11 @@ from pydantic import ValidationError
 from stlwatch.cli.accept import accept
 from stlwatch.cli.attribute import attribute, rank
 from stlwatch.cli.check import check
+from stlwatch.cli.common.printing import say
 from stlwatch.cli.demo import demo
 from stlwatch.cli.explain import explain, score
 from stlwatch.cli.init import init
 from stlwatch.cli.learn import anchors, learn
-from stlwatch.cli.printing import say
 from stlwatch.cli.query import query
 from stlwatch.cli.replay import replay
 from stlwatch.cli.rules import rules

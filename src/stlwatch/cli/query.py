@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from stlwatch.cli import event_formats
-from stlwatch.cli.places import Folders, Sources, Urls, from_each, opened
-from stlwatch.cli.printing import explanation_lines, say, say_json
+from stlwatch.cli.common import event_formats
+from stlwatch.cli.common.printing import explanation_lines, say, say_json
+from stlwatch.cli.common.query_targets import Folders, Sources, Urls, from_each, opened
 from stlwatch.errors import InputError, StlwatchError, UnavailableError
-from stlwatch.monitor.web.times import parse_time
+from stlwatch.times import parse_time
 
 if TYPE_CHECKING:
-    from stlwatch.monitor.web.sources import Fields, Reader, Source
+    from stlwatch.monitor.query.sources import Fields, Reader, Source
 
 POLL_SECONDS = 0.25
 IDS_REMEMBERED = 1_000_000
@@ -70,7 +70,7 @@ def query(
             return
         if len(sources) > 1 and (before, after) != (None, None):
             raise InputError("a cursor belongs to one source; across several, use --since and --until")
-        from stlwatch.monitor.web.sources import Reader, merged
+        from stlwatch.monitor.query.sources import Reader, merged
 
         readers = from_each(sources, lambda each: Reader(each, wanted, limit))
         events: Iterable[Fields] = merged(readers, newest_first=after is None)

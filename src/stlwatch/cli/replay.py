@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import event_lines, say, say_json, status_lines
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import event_lines, say, say_json, status_lines
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Run the whole job on a recording."""
-    from stlwatch.cli.outputs import Outputs
-    from stlwatch.cli.recordings import TraceInput
+    from stlwatch.cli.common.outputs import Outputs
+    from stlwatch.cli.common.recordings import TraceInput
     from stlwatch.monitor import replay as driver
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.printing import say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import say, say_json
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
-    from stlwatch.api.tables import Rules
+    from stlwatch.api.rules import Rules
     from stlwatch.explainer.regions.plans import Row
     from stlwatch.explainer.regions.ranges import Range
 
@@ -39,8 +39,8 @@ def rules(
     as_json: options.AsJson = False,
 ) -> None:
     """Find the short rules behind a table's best and worst rows."""
-    from stlwatch.api import tables
-    from stlwatch.monitor.adapters.tables import SkippedRowsWarning
+    from stlwatch.api import rules
+    from stlwatch.monitor.inputs.tables import SkippedRowsWarning
 
     if row and value:
         raise InputError("give either --row or --value, not both")
@@ -48,7 +48,7 @@ def rules(
         raise InputError("--change and --extremes are for advice on a row; give --row or --value")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SkippedRowsWarning)
-        found = tables.rules(table, maximise or (), minimise or (), skip or (), cluster_on, seed)  # type: ignore[arg-type]
+        found = rules.rules(table, maximise or (), minimise or (), skip or (), cluster_on, seed)  # type: ignore[arg-type]
     say(*(str(warning.message) for warning in caught), to_error=True)
     report = _report(found)
     if row or value:
@@ -111,7 +111,7 @@ def _advice(found: "Rules", row: "Row", changeable: list[str] | None, extremes: 
 
 
 def _lines(report: dict[str, Any]) -> list[str]:
-    from stlwatch.api.tables import goals_text
+    from stlwatch.api.rules import goals_text
 
     def cell(value: float | str | None) -> str:
         return "?" if value is None else value if isinstance(value, str) else f"{value:.15g}"

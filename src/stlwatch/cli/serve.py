@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from stlwatch.cli import connection, options
+from stlwatch.cli.common import connection, options
 
 
 def serve(
@@ -58,14 +58,14 @@ def serve(
     """Run the whole job on a Kafka topic."""
     import asyncio
 
-    from stlwatch.monitor.adapters.kafka.settings import secret
-    from stlwatch.monitor.adapters.tuning import tune_process
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
-    from stlwatch.monitor.logs import start_logging
-    from stlwatch.monitor.service import Service
-    from stlwatch.monitor.settings import ServiceSettings
-    from stlwatch.monitor.station import Station, StationSettings
+    from stlwatch.monitor.kafka.settings import secret
+    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.service.logs import start_logging
+    from stlwatch.monitor.service.service import Service
+    from stlwatch.monitor.service.settings import ServiceSettings
+    from stlwatch.monitor.service.tuning import tune_process
     from stlwatch.monitor.web import server
     from stlwatch.simulators.catalog import load_system
 

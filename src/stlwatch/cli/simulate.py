@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from stlwatch.cli import connection
-from stlwatch.cli.options import SystemName, check_output
-from stlwatch.cli.printing import counted, say
+from stlwatch.cli.common import connection
+from stlwatch.cli.common.options import SystemName, check_output
+from stlwatch.cli.common.printing import counted, say
 from stlwatch.errors import InputError
 
 
@@ -37,7 +37,7 @@ def simulate(
     compression: connection.Compression = None,
 ) -> None:
     """Simulate a fleet, healthy or not, into a file or onto Kafka."""
-    from stlwatch.monitor.adapters.fleets import fleet_frame, messages, write_frame
+    from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages, write_frame
     from stlwatch.simulators.catalog import load_system
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -70,9 +70,9 @@ def simulate(
     else:
         import asyncio
 
-        from stlwatch.monitor.adapters.kafka.cluster import Cluster
-        from stlwatch.monitor.adapters.kafka.settings import KafkaSettings
-        from stlwatch.monitor.settings import ServiceSettings
+        from stlwatch.monitor.kafka.cluster import Cluster
+        from stlwatch.monitor.kafka.settings import KafkaSettings
+        from stlwatch.monitor.service.settings import ServiceSettings
 
         if not (kafka or config or os.environ.get("STLWATCH_KAFKA")):
             raise InputError("give either --out FILE or --kafka HOST:PORT")

@@ -5,16 +5,16 @@ from typing import Any
 
 from typer import Exit
 
-from stlwatch.cli import options
-from stlwatch.cli.places import Folders, Sources, Urls, from_each, opened
-from stlwatch.cli.printing import counted, say, say_json, status_lines
+from stlwatch.cli.common import options
+from stlwatch.cli.common.printing import counted, say, say_json, status_lines
+from stlwatch.cli.common.query_targets import Folders, Sources, Urls, from_each, opened
 from stlwatch.errors import InputError
-from stlwatch.monitor.web.precision import is_imprecise
+from stlwatch.monitor.query.precision import is_imprecise
 
 
 def status(source: Sources = None, url: Urls = None, state: Folders = None, as_json: options.AsJson = False) -> None:
     """Show drift, live precision and what is still trusted."""
-    from stlwatch.monitor.web.sources import merged_status
+    from stlwatch.monitor.query.sources import merged_status
 
     with opened(source, url, state) as sources:
         found = dict(from_each(sources, lambda each: (each.name, each.status())))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from stlwatch.cli import options
-from stlwatch.cli.drawing import check_pictures
-from stlwatch.cli.printing import counted, progress_bar, say, say_json
+from stlwatch.cli.common import options
+from stlwatch.cli.common.plot_checks import check_pictures
+from stlwatch.cli.common.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
-    from stlwatch.simulators.system import System
     from stlwatch.simulators.vertcas.sweep import Sweep
+    from stlwatch.system import System
 
 
 def verify(
@@ -42,7 +42,7 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Prove that advisories are safeable, or that anchors always hold; or find counter-examples."""
-    from stlwatch.cli.proving import prove_rules
+    from stlwatch.cli.verify_rules import prove_rules
     from stlwatch.simulators.catalog import load_system
 
     chosen = options.given(advisory=advisory, rates=rates, cell_width=cell_width)

@@ -1,1 +1,0 @@
-"""Kafka, traces, SQLite, worker processes and metrics."""

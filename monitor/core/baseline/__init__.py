@@ -1,0 +1,1 @@
+"""What healthy traffic is like: how that is learned, checked and replaced."""

@@ -1,0 +1,102 @@
+"""A baseline: the approved anchors, the traffic behind them, and what drift is measured against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.explainer import Explainer
+from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
+from stlwatch.explainer.regions.novelty import Regions
+from stlwatch.monitor.core.drift.calibration import Calibration
+from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.signals import Floats, Signal, Windows
+from stlwatch.system import System
+
+
+class Outline(BaseModel):
+    """What must agree between a system and a baseline."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    period: float
+    window: int
+    signals: tuple[Signal, ...]
+    derived: tuple[Signal, ...]
+    decisions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, system: System) -> "Outline":
+        return cls(**{name: getattr(system, name) for name in cls.model_fields})
+
+    def differences(self, other: "Outline") -> list[str]:
+        """The name does not count: it is a file's, which users may change."""
+        return [
+            name for name in ("signals", "decisions", "period", "window") if getattr(self, name) != getattr(other, name)
+        ]
+
+
+class LibraryRecord(BaseModel):
+    """How the anchors do together."""
+
+    covered: float
+    """Windows on which some anchor holds."""
+    precision: float
+    """Covered windows on which no anchor is wrong."""
+    firings_explained: float
+    firings_contradicted: float
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    system: Outline
+    settings: SearchSettings
+    anchors: list[Anchor] = Field(max_length=MAX_ANCHORS)
+    """The broadest first."""
+    record: LibraryRecord
+    """On the held-out half."""
+    streams: int
+    samples: int
+    rejected_rate: float = Field(ge=0, le=1)
+    mismatch_rate: float = Field(ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    system: System
+    manifest: Manifest
+    traffic: Traffic
+    dynamics: Dynamics
+    regions: Regions
+
+    @property
+    def anchors(self) -> list[Anchor]:
+        return self.manifest.anchors
+
+    @cached_property
+    def witness(self) -> Floats | None:
+        """A window that the model has decided, if there is one."""
+        # The first full window is among those that a baseline is checked on when it is loaded.
+        length = self.system.window if self.manifest.samples else self.system.depth
+        ends = np.flatnonzero(self.traffic.is_full(length))[:1]
+        return next(iter(Windows(self.traffic.values, ends, self.system.depth).stacked()), None)
+
+    @cached_property
+    def ground(self) -> Ground:
+        if not self.manifest.samples:
+            raise InputError("the trace was too short to learn from, so nothing can be explained; give --baseline")
+        return Ground(self.system, *self.traffic.halves(self.system.window))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
+
+    def explainer(self, settings: SearchSettings) -> Explainer:
+        return Explainer(self.ground, self.anchors, settings)

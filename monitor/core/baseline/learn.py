@@ -1,0 +1,160 @@
+"""From healthy traffic to a baseline."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.grow_library import grow_library
+from stlwatch.explainer.anchors.population import Population
+from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
+from stlwatch.explainer.anchors.verdicts import any_rule
+from stlwatch.explainer.regions.novelty import Regions
+from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Manifest, Outline
+from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
+from stlwatch.monitor.core.drift.dynamics import fit_dynamics
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
+from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.signals import Floats, Windows
+from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
+from stlwatch.system import System
+
+# A seed that users are unlikely to give `simulate`, so that their fleets are fresh.
+BASELINE_FLEET = FleetPlan(streams=4000, steps=60, seed=0x57A7C4)
+MOST_SAMPLES = 500_000
+LEAST_WINDOWS = 8
+Progress = Callable[[float], None]
+
+
+class TooShortError(InputError):
+    """A recording has too few windows to learn from."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    traffic: Traffic
+    rejected_rate: float = 0.0
+    mismatch_rate: float = 0.0
+    first_problem: str | None = None
+
+
+def record(system: System, batches: Iterable[Batch]) -> Recording:
+    """The accepted samples. Of a long recording, a fair share of the streams is kept, or of their stretches."""
+    streams, parts = Streams(system), []
+    rejected = reported = mismatched = 0
+    first_problem, share = None, 1.0
+    for batch in (part for whole in batches for part in streams.parts(whole)):
+        arrivals = streams.advance(batch)
+        if arrivals.problems and not first_problem:
+            first_problem = f"{batch.where(row := min(arrivals.problems))}: {arrivals.problems[row]}"
+        said, accepted = batch.reported[arrivals.rows], arrivals.accepted()
+        rejected += len(arrivals.problems)
+        reported += int((said != NOT_REPORTED).sum())
+        mismatched += int(((said != NOT_REPORTED) & (said != accepted.decisions)).sum())
+        parts.append(_thinned(accepted, share))
+        while sum(map(len, parts)) > MOST_SAMPLES:
+            share *= 0.8
+            parts = [_thinned(part, share) for part in parts]
+    streams.attempts.finish()
+    if not parts:
+        raise InputError("the recording has no samples")
+    return Recording(Traffic.joined(parts), rejected / streams.records, mismatched / max(1, reported), first_problem)
+
+
+def _thinned(traffic: Traffic, share: float) -> Traffic:
+    stretch = traffic.ages // (MOST_SAMPLES // ENOUGH_STREAMS)
+    mixed = (traffic.streams * 7919 + stretch).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return traffic[np.flatnonzero((mixed >> np.uint64(32)) < share * 2**32)]
+
+
+def record_simulation(system: System, plan: FleetPlan = BASELINE_FLEET) -> Recording:
+    return record(system, [Batch.of_fleet(simulate_fleet(system, plan))])
+
+
+def learn_baseline(
+    system: System,
+    recording: Recording,
+    settings: SearchSettings,
+    progress: Progress = lambda _: None,
+    keep: Callable[[Ground], Sequence[Anchor]] = lambda _: (),
+    regions: Regions | None = None,
+    library_size: int = LIBRARY_SIZE,
+) -> Baseline:
+    """`keep` names anchors to start from, and `regions` are recalibrated instead of learned anew."""
+    traffic, length, width = recording.traffic, system.window, len(system.signals)
+    searched, held_out = traffic.halves(length)
+    fit_tiles, held_out_tiles = tile_windows(system, traffic)
+    if min(len(fit_tiles), len(held_out_tiles)) < LEAST_WINDOWS:
+        cause = f"; the first rejected record is {recording.first_problem}" if recording.first_problem else ""
+        raise TooShortError(
+            f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
+            f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
+        )
+    ground = Ground(system, searched, held_out)
+    anchors = grow_library(ground, settings, keep(ground), library_size, lambda done: progress(0.85 * done))
+    steps = np.flatnonzero(traffic.is_full(2) & ~traffic.held_out(length))
+    before, after = traffic.values[steps - 1, :width], traffic.values[steps, :width]
+    dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], len(system.decisions))
+    progress(0.95)
+    if regions is None:
+        regions = Regions.learn(fit_tiles, held_out_tiles, np.random.default_rng(settings.seed))
+    else:
+        regions = regions.calibrated(held_out_tiles)
+    manifest = Manifest(
+        system=Outline.of(system),
+        settings=settings,
+        anchors=anchors,
+        record=library_record(system, anchors, held_out),
+        streams=traffic.stream_count(),
+        samples=len(traffic),
+        rejected_rate=recording.rejected_rate,
+        mismatch_rate=recording.mismatch_rate,
+    )
+    progress(1.0)
+    return Baseline(system, manifest, traffic, dynamics, regions)
+
+
+def blank_baseline(system: System, recording: Recording, settings: SearchSettings) -> Baseline:
+    """No anchors and no windows, so it can raise no drift. With it the engine still takes decisions."""
+    width, first = len(system.signals), recording.traffic[np.array([0])]
+    no_rows, still = np.empty((0, width)), np.zeros((LEAST_WINDOWS, system.window, width))
+    manifest = Manifest(
+        system=Outline.of(system),
+        settings=settings,
+        anchors=[],
+        record=LibraryRecord(covered=0, precision=0, firings_explained=0, firings_contradicted=0),
+        streams=0,
+        samples=0,
+        rejected_rate=recording.rejected_rate,
+        mismatch_rate=recording.mismatch_rate,
+    )
+    dynamics = fit_dynamics(no_rows, no_rows, first.decisions[:0], len(system.decisions))
+    # With nothing held out, the regions are uncalibrated and judge nothing.
+    regions = Regions.learn(still, still[:0], np.random.default_rng(settings.seed))
+    return Baseline(system, manifest, first, dynamics, regions)
+
+
+def tile_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:
+    """The raw signals of the tiles to fit on, and of those held out."""
+    ends = traffic.tiles(system.window)
+    windows = Windows(traffic.values, ends, system.window).stacked()[:, :, : len(system.signals)]
+    held_out = traffic.held_out(system.window)[ends]
+    return windows[~held_out], windows[held_out]
+
+
+def library_record(system: System, anchors: Sequence[Anchor], population: Population) -> LibraryRecord:
+    library = Library(system, anchors)
+    verdicts = library.verdicts(population.windows, population.previous)
+    right = library.right(verdicts, population.decisions)
+    covered, wrong, fired = any_rule(verdicts), any_rule(verdicts ^ right), population.decisions != population.previous
+    return LibraryRecord(
+        covered=covered.mean(),
+        precision=(covered & ~wrong).sum() / max(1, covered.sum()),
+        firings_explained=(fired & any_rule(right)).sum() / max(1, fired.sum()),
+        firings_contradicted=(fired & wrong).sum() / max(1, fired.sum()),
+    )

@@ -1,0 +1,1 @@
+"""What looks at each batch of decided samples, and raises events."""

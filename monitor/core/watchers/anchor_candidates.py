@@ -1,0 +1,124 @@
+"""Local anchors waiting for traffic to bear them out. Until it does, they are not monitors."""
+
+from bisect import bisect_right
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from stlwatch.explainer.anchors.anchor import Anchor, screen_of
+from stlwatch.explainer.anchors.certify import clustered_floor
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.anchors.verdicts import any_rule, unpack
+from stlwatch.monitor.core.streams.traffic import LEAST_BLOCK_SAMPLES, Traffic
+from stlwatch.signals import Ints, Windows
+from stlwatch.system import System
+
+MOST_CANDIDATES = 64
+LOOKS = (128, 256, 512, 1024)
+"""It is tested when it has matched in this many streams, or stretches of them. The looks share the risk."""
+PATIENCE_WINDOWS = 100_000
+"""After this many windows, the candidate that traffic visits least gives way to a new one."""
+
+
+@dataclass(slots=True)
+class _Candidate:
+    anchor: Anchor
+    began: int
+    looks: int = 0
+    clusters: dict[int, list[int]] = field(default_factory=dict)
+    """Matches and hits."""
+
+
+class Probation:
+    def __init__(self, system: System, settings: SearchSettings) -> None:
+        self._system, self._settings = system, settings
+        self._candidates: list[_Candidate] = []
+        self._windows = 0
+        self._compile()
+
+    def __len__(self) -> int:
+        return len(self._candidates)
+
+    def admit(self, anchor: Anchor) -> None:
+        if any(candidate.anchor.id == anchor.id for candidate in self._candidates):
+            return
+        if len(self) == MOST_CANDIDATES:
+            overdue = [each for each in self._candidates if self._windows - each.began > PATIENCE_WINDOWS]
+            if not overdue:
+                return
+            self._candidates.remove(min(overdue, key=lambda each: len(each.clusters) / (self._windows - each.began)))
+        self._candidates.append(_Candidate(anchor, self._windows))
+        self._compile()
+
+    def observe(self, traffic: Traffic, ends: Ints) -> list[Anchor]:
+        """Returns the anchors that these windows certify, with their record on traffic."""
+        self._windows += len(ends)
+        if not self._candidates:
+            return []
+        verdicts = self._screen(Windows(traffic.values, ends, self._system.window), traffic.previous[ends])
+        matched = np.flatnonzero(any_rule(verdicts))
+        windows, indices = np.nonzero(unpack(verdicts[matched]))
+        rows = ends[matched[windows]]
+        clusters = (traffic.streams[rows] << 20) + traffic.ages[rows] // LEAST_BLOCK_SAMPLES
+        for index, cluster, decision in zip(
+            indices.tolist(), clusters.tolist(), traffic.decisions[rows].tolist(), strict=True
+        ):
+            candidate = self._candidates[index]
+            counts = candidate.clusters.setdefault(cluster, [0, 0])
+            counts[0] += 1
+            counts[1] += self._system.decisions[decision] == candidate.anchor.decision
+        promoted = [anchor for candidate in self._candidates if (anchor := self._look(candidate))]
+        waiting = [candidate for candidate in self._candidates if candidate.looks < len(LOOKS)]
+        if len(waiting) < len(self):
+            self._candidates = waiting
+            self._compile()
+        return promoted
+
+    def snapshot(self) -> dict[str, Any]:
+        candidates = [
+            {
+                "anchor": asdict(each.anchor),
+                "began": each.began,
+                "looks": each.looks,
+                "clusters": np.array([[key, *counts] for key, counts in each.clusters.items()], np.int64),
+            }
+            for each in self._candidates
+        ]
+        return {"windows": self._windows, "candidates": candidates}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._windows = snapshot["windows"]
+        self._candidates = [
+            _Candidate(
+                Anchor.of(each["anchor"]),
+                each["began"],
+                each["looks"],
+                {key: counts for key, *counts in each["clusters"].tolist()},
+            )
+            for each in snapshot["candidates"]
+        ]
+        self._compile()
+
+    def _look(self, candidate: _Candidate) -> Anchor | None:
+        due = bisect_right(LOOKS, len(candidate.clusters))
+        if due == candidate.looks:
+            return None
+        candidate.looks = due
+        matches, hits = np.array(list(candidate.clusters.values())).T
+        floor = clustered_floor(hits, matches, self._settings.risk / len(LOOKS))
+        if floor < self._settings.certified_precision:
+            return None
+        candidate.looks = len(LOOKS)
+        coverage = float(matches.sum() / (self._windows - candidate.began))
+        return replace(
+            candidate.anchor,
+            precision=float(hits.sum() / matches.sum()),
+            precision_lower=floor,
+            coverage=coverage,
+        )
+
+    def _compile(self) -> None:
+        system = self._system
+        anchors = [candidate.anchor for candidate in self._candidates]
+        self._screen = screen_of(anchors, system.all_signals, system.decisions, system.window)

@@ -1,0 +1,71 @@
+"""Recorded decisions that are not the model's."""
+
+import numpy as np
+from numba import njit
+
+from stlwatch.monitor.core.batch import NOT_REPORTED
+from stlwatch.monitor.core.events import Mismatch, Placed
+from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.streams.watcher_state import ANY_DECISION, DOUBT, NO_DOUBT
+from stlwatch.signals import Bools, Ints, Windows
+
+
+class MismatchWatch:
+    """At a stream's start and after a gap, the engine cannot know the controller's previous decision.
+
+    Until the two agree again, a report passes if the model would give it after the one reported before.
+    """
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams, self._system = streams, streams.system
+
+    def observe(self, step: Step) -> tuple[Ints, Bools, list[Placed]]:
+        """The rows that report a decision, whether each differs from the model's, and an event where it does."""
+        arrivals, traffic, system = step.arrivals, step.traffic, self._system
+        reported = step.batch.reported[arrivals.rows]
+        reporting = reported != NOT_REPORTED
+        if system.model is None or not reporting.any():
+            self._streams[DOUBT][arrivals.slots] = NO_DOUBT
+            return arrivals.rows[:0], reporting[:0], []
+        said = np.full(len(traffic), NOT_REPORTED)
+        said[arrivals.places] = reported
+        differs = (said != traffic.decisions) & (said != NOT_REPORTED)
+        readable = traffic.is_full(system.depth)
+        if system.model.uses_previous:
+            runs = (arrivals.slots, arrivals.firsts, arrivals.lasts)
+            doubts = _doubts(*runs, traffic.ages, said, differs, self._streams[DOUBT])
+            doubted = np.flatnonzero(readable & (doubts != NO_DOUBT))
+            differs[doubted] = ~self._could_decide(step, doubted, doubts[doubted], said[doubted])
+        judged = arrivals.places[reporting & readable[arrivals.places]]
+        wrong, names = judged[differs[judged]], system.decisions
+        events: list[Placed] = [
+            (
+                row,
+                Mismatch(id="mismatch:" + key, stream=stream, time=time, decision=names[ours], reported=names[theirs]),
+            )
+            for (row, key, stream, time), ours, theirs in zip(
+                step.samples(step.row_of[wrong]), traffic.decisions[wrong].tolist(), said[wrong].tolist(), strict=True
+            )
+        ]
+        return step.row_of[judged], differs[judged], events
+
+    def _could_decide(self, step: Step, places: Ints, doubts: Ints, said: Ints) -> Bools:
+        could = np.zeros(len(places), bool)
+        for previous in range(len(self._system.decisions) if len(places) else 0):
+            chosen = np.flatnonzero((doubts == previous) | (doubts == ANY_DECISION))
+            if len(chosen):
+                windows = Windows(step.traffic.values, places[chosen], self._system.depth).stacked()
+                could[chosen] |= self._system.decide(windows, np.full(len(chosen), previous)) == said[chosen]
+        return could
+
+
+@njit(cache=True, nogil=True)
+def _doubts(slots: Ints, firsts: Ints, lasts: Ints, ages: Ints, said: Ints, differs: Bools, kept: Ints) -> Ints:
+    doubts = np.full(len(ages), NO_DOUBT)
+    for stream, slot in enumerate(slots):
+        for place in range(firsts[stream], lasts[stream] + 1):
+            if differs[place]:
+                doubts[place] = kept[slot] if ages[place] == ages[place - 1] + 1 else ANY_DECISION
+            kept[slot] = NO_DOUBT if doubts[place] == NO_DOUBT else said[place]
+    return doubts

@@ -1,0 +1,178 @@
+"""Which regions of the baseline are still trusted, and the regions relearned where they are not.
+
+Trust is evidence that the inputs are familiar, not proof that the decisions are right.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numba import njit
+from pydantic import BaseModel
+from scipy.special import bdtrc
+
+from stlwatch.explainer.anchors.verdicts import count_rules
+from stlwatch.explainer.regions.mining import mine
+from stlwatch.explainer.regions.novelty import LEAST_HELD_OUT, NOVELTY_RATE, Regions
+from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.monitor.core.drift.history import History
+from stlwatch.monitor.core.events import Placed, Suspect
+from stlwatch.monitor.core.observations import Moment, Tiles
+from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
+from stlwatch.signals import Bools, Floats, Ints, Windows
+
+REMEMBERED = 100
+"""A region is judged on its last arrivals."""
+SURPRISE = 1e-6
+FLEET_STRIDE = 4
+"""In a fleet, one tile in four arrives, so that one odd stream cannot condemn a region."""
+TIED_SHARE = 0.05
+"""An anchor is tied to the regions where it holds on at least this share of the baseline's tiles."""
+NOVEL_SAMPLES_KEPT = 32_768
+ARRIVALS, NOVEL, SUSPECT, EVER_SUSPECT = range(4)
+Trust = Literal["trusted", "suspect", "uncalibrated"]
+
+
+class RegionTrust(BaseModel):
+    region: int
+    state: Trust
+    arrivals: int
+    novel: int
+    """Among the last 100 arrivals."""
+    limit: int
+
+
+class Certificate(BaseModel):
+    novelty_rate: float
+    lacking: str | None
+    regions: list[RegionTrust]
+    anchors: dict[str, Trust]
+    provisional_regions: list[int]
+    """Leaves relearned from novel windows. They judge nothing until they are accepted."""
+
+
+class TrustWatch:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._regions, self._length = baseline, baseline.regions, baseline.system.window
+        self._stride = FLEET_STRIDE if baseline.manifest.streams >= ENOUGH_STREAMS else 1
+        nodes, calibration = len(self._regions.tree.cuts), baseline.calibration
+        self._recent = np.zeros((nodes, REMEMBERED), bool)
+        self._counts = np.zeros((nodes, 4), np.int64)
+        self._novel = History(self._length, NOVEL_SAMPLES_KEPT // self._length)
+        self._mined: Regions | None = None
+
+        self._homes, novel = self._regions.screen(self._raw(calibration.traffic, calibration.ends))
+        held_out = calibration.cohorts.members[0]
+        seen, strange = (np.bincount(self._homes[held_out], weights, nodes) for weights in (None, novel[held_out]))
+        # The rate holds over all regions, but sparse ones take more than their share.
+        rates = np.clip(2 * (strange + np.sqrt(strange)) / np.maximum(1, seen), 2 * NOVELTY_RATE, 0.5)
+        self._limits = 1 + (bdtrc(np.arange(REMEMBERED), REMEMBERED, rates[:, None]) <= SURPRISE).argmax(axis=1)
+
+    def observe(self, tiles: Tiles, moment: Callable[[int], Moment]) -> list[Placed]:
+        if not self._regions.is_calibrated:
+            return []
+        traffic = tiles.traffic
+        turn = traffic.ages[tiles.ends] // self._length + traffic.streams[tiles.ends] * 7 // 3
+        arriving = np.flatnonzero(turn % self._stride == 0)
+        windows = self._raw(traffic, tiles.ends[arriving])
+        leaves, novel = self._regions.screen(windows)
+        condemning = _arrive(leaves, novel, self._recent, self._counts, self._limits)
+        if novel.any():
+            self._novel.add(traffic, tiles.ends[arriving[novel]])
+            self._mined = None
+        rows = tiles.rows[arriving].tolist()
+        return [
+            (rows[at], self._suspect(int(leaves[at]), windows[at], moment(rows[at])))
+            for at in np.flatnonzero(condemning)
+        ]
+
+    def mined(self) -> Regions:
+        """The approved regions, with those that have been suspect regrown from their novel windows."""
+        if self._mined is None:
+            self._mined = self._regions
+            if self._novel:
+                windows = self._raw(*self._novel.tiles())
+                suspect = self._counts[self._regions.screen(windows)[0], EVER_SUSPECT] > 0
+                self._mined = mine(self._regions, windows[suspect])
+        return self._mined
+
+    def certificate(self) -> Certificate:
+        regions, suspect = self._regions, self._counts[:, SUSPECT] > 0
+        lacking = None
+        if not regions.is_calibrated:
+            more = 2 * (LEAST_HELD_OUT - len(self._baseline.calibration.cohorts.members[0])) * self._length
+            lacking = f"to tell novel windows, the baseline needs about {more:,} more samples"
+
+        def trust(is_suspect: np.bool) -> Trust:
+            return "uncalibrated" if lacking else "suspect" if is_suspect else "trusted"
+
+        counts = self._counts.tolist()
+        return Certificate(
+            novelty_rate=NOVELTY_RATE,
+            lacking=lacking,
+            regions=[
+                RegionTrust(
+                    region=leaf,
+                    state=trust(suspect[leaf]),
+                    arrivals=counts[leaf][ARRIVALS],
+                    novel=counts[leaf][NOVEL],
+                    limit=self._limits[leaf],
+                )
+                for leaf in regions.tree.leaves.tolist()
+            ],
+            anchors={
+                anchor.id: trust(self._ties[suspect, at].any()) for at, anchor in enumerate(self._baseline.anchors)
+            },
+            provisional_regions=self._relearned(),
+        )
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"recent": self._recent.copy(), "counts": self._counts.copy(), "novel": self._novel.snapshot()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._recent, self._counts, self._mined = snapshot["recent"].copy(), snapshot["counts"].copy(), None
+        self._novel.restore(snapshot["novel"])
+
+    def _relearned(self) -> list[int]:
+        approved = self._regions.tree.leaves[self._counts[self._regions.tree.leaves, EVER_SUSPECT] == 0]
+        return np.setdiff1d(self.mined().tree.leaves, approved).tolist()
+
+    @cached_property
+    def _ties(self) -> Bools:
+        """Of shape (region, anchor)."""
+        held = count_rules(self._baseline.calibration.verdicts, self._homes, len(self._counts))
+        return (held > 0) & (held >= TIED_SHARE * np.bincount(self._homes, minlength=len(held))[:, None])
+
+    def _raw(self, traffic: Traffic, ends: Ints) -> Floats:
+        return Windows(traffic.values, ends, self._length).stacked()[:, :, : len(self._baseline.system.signals)]
+
+    def _suspect(self, leaf: int, window: Floats, now: Moment) -> Suspect:
+        novelty, signals = self._regions.judge(window), self._baseline.system.signals
+        differences = ", ".join(f"{signals[column].name} ({name})" for column, name, _ in novelty.differences)
+        return Suspect(
+            id=now.id("suspect"),
+            stream=now.stream,
+            time=now.time,
+            region=leaf,
+            anchors=[anchor.id for at, anchor in enumerate(self._baseline.anchors) if self._ties[leaf, at]],
+            summary=f"Region {leaf} has had {self._limits[leaf]} novel windows among its last {REMEMBERED}. "
+            f"The latest differs from the nearest known window most in {differences}.",
+            novelty=novelty,
+        )
+
+
+@njit(cache=True)
+def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Ints) -> Bools:
+    """Which arrivals make their region suspect. It is trusted again once a quarter of its limit remain."""
+    condemning = np.zeros(len(leaves), np.bool_)
+    for at, leaf in enumerate(leaves):
+        oldest = counts[leaf, ARRIVALS] % REMEMBERED
+        counts[leaf, NOVEL] += int(novel[at]) - int(recent[leaf, oldest])
+        recent[leaf, oldest] = novel[at]
+        counts[leaf, ARRIVALS] += 1
+        if counts[leaf, NOVEL] >= limits[leaf] and not counts[leaf, SUSPECT]:
+            counts[leaf, SUSPECT] = counts[leaf, EVER_SUSPECT] = condemning[at] = 1
+        elif 4 * counts[leaf, NOVEL] <= limits[leaf]:
+            counts[leaf, SUSPECT] = 0
+    return condemning

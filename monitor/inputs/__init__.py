@@ -1,0 +1,1 @@
+"""From files, Kafka's records and data frames to batches of samples."""

@@ -1,0 +1,1 @@
+"""From bytes to labelled columns: CSV, JSON Lines and Parquet."""

@@ -1,0 +1,79 @@
+"""A sheet's cells as numbers, times and names."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from stlwatch.monitor.inputs.fields import shown
+from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers, with_comma
+from stlwatch.monitor.inputs.timestamps import SLASHED, seconds_of_each, slashed_order, time_advice
+from stlwatch.monitor.inputs.units import Conversion
+from stlwatch.signals import Floats
+
+MARK_EVIDENCE = 5000
+TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+def texts(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String)
+
+
+class Numbers:
+    """Reads the numbers of one sheet, whose decimal mark is settled by the first piece that has a comma in one."""
+
+    def __init__(self, place: str) -> None:
+        self._place, self._mark = place, ""
+        self._date_order: str | None = None
+        self._opening: list[pl.Series] = []
+
+    def look(self, columns: list[pl.Series]) -> None:
+        """At all of a piece's numeric columns, before any is read."""
+        columns = [column for column in columns if column.dtype == pl.String]
+        if self._mark or not columns:
+            return
+        self._opening = self._opening or [column.head(MARK_EVIDENCE) for column in columns]
+        commas = [column.filter(column.str.contains(",", literal=True)).head(MARK_EVIDENCE) for column in columns]
+        if with_comma(pl.concat(commas)).len():
+            self._mark = decimal_mark(pl.concat([*self._opening, *commas]), self._place)
+
+    def values(self, cells: pl.Series, name: str, problems: dict[int, str], convert: Conversion | None) -> Floats:
+        """NaN where a cell is empty, or is no number, which is its row's problem."""
+        numbers, rows = self._read(cells, convert)
+        if len(rows):
+            words = texts(cells.gather(rows)).str.to_lowercase()
+            numbers[rows] = words.replace_strict(TRUTHS, default=None, return_dtype=pl.Float64).to_numpy()
+            for row in rows[~words.is_in([*TRUTHS, *MISSING]).to_numpy()].tolist():
+                problems.setdefault(row, f'"{name}" is {shown(cells[row])}, not a number')
+        return numbers
+
+    def times(self, cells: pl.Series, problems: dict[int, str], convert: Conversion | None) -> Floats:
+        if cells.dtype in (pl.Datetime, pl.Date):
+            return cells.dt.epoch("us").to_numpy() / 1e6
+        if cells.dtype in (pl.Duration, pl.Time):
+            return cells.cast(pl.Duration("ns")).dt.total_nanoseconds().to_numpy() / 1e9
+        first = str(cells.drop_nulls().first())
+        if re.match(SLASHED, first):
+            self._date_order = self._date_order or slashed_order(texts(cells))
+            cells = texts(cells).str.replace(SLASHED, self._date_order or "$0")
+        if cells.dtype == pl.String and ":" in first:
+            numbers = seconds_of_each(cells).to_numpy(writable=True)
+            rows = np.flatnonzero(np.isnan(numbers) & cells.is_not_null().to_numpy())
+        else:
+            numbers, rows = self._read(cells, convert)
+            if len(rows):
+                numbers[rows] = seconds_of_each(texts(cells.gather(rows))).to_numpy()
+        for row in rows[np.isnan(numbers[rows])].tolist():
+            problems.setdefault(row, f'"time" is {shown(cells[row])}; {time_advice(str(cells[row]))}')
+        return numbers
+
+    def _read(self, cells: pl.Series, convert: Conversion | None) -> tuple[Floats, np.ndarray]:
+        """The numbers, and the rows that hold something else."""
+        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+            numbers = cells.cast(pl.Float64)
+        else:
+            numbers = to_numbers(texts(cells), self._mark or ".")
+        odd = numbers.null_count() > cells.null_count()
+        rows = (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy() if odd else np.empty(0, np.int64)
+        values = numbers.to_numpy(writable=True)
+        return convert(values) if convert else values, rows

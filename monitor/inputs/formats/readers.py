@@ -1,0 +1,197 @@
+"""CSV, JSON Lines and Parquet behind one face: labelled columns, whose cells come a piece at a time."""
+
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.monitor.inputs.fields import ONLY_STREAM, POSITION, Where
+from stlwatch.monitor.inputs.formats import csv_text, kcat
+from stlwatch.monitor.inputs.formats.files import File, Lines, count_lines
+from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.signals import Ints
+
+PARQUET_ROWS = 65_536
+OPENING_RECORDS = 256
+SIMULINK_NOTE = re.compile(r"(?i)(unit|type|enum|interp|blockpath|portindex):\s*(.*)")
+TIME_UNIT = re.compile(r"(?i)[mµun]?s|m?sec(ond)?s?|min|hh:mm.*")
+DAIDALUS_HEADER = re.compile(rb"(?m)^[ \t]*NAME([ \t]+\w+){5,}[ \t]*$")
+Suffices = Callable[[list[str]], bool]
+"""Whether some labels are all that the caller needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    columns: dict[int, pl.Series]
+    """By their index in the sheet's labels. Null where empty."""
+    positions: Ints
+    problems: dict[int, str]
+    where: Where
+    """Describes a position."""
+    share: float
+
+
+class CsvSheet:
+    def __init__(self, file: File, suffices: Suffices) -> None:
+        pieces = file.lines(quoted_cells=True)
+        if DAIDALUS_HEADER.search(file.opening):
+            pieces = map(_with_commas, pieces)
+        opening = next(pieces, Lines(b"", file.place, 1, 1.0))
+        if not opening.text.strip():
+            raise InputError(f"{file.place} has no records")
+        lines = opening.text.split(b"\n", 2 * csv_text.HEADER_LINES)
+        texts = [line.decode(errors="replace") for line in lines[:-1]]
+        fitting = (header for header in csv_text.header_candidates(texts) if suffices(header[2]))
+        if not (header := next(fitting, None) or csv_text.likeliest_header(texts)):
+            raise InputError(f"{file.place}: {csv_text.NO_HEADER}")
+        index, self._separator, self.labels = header
+        self.place = opening.where(index)
+        index += 1 + self._read_notes(texts[index + 1 :])
+        self._pieces = chain([Lines(b"\n".join(lines[index:]), file.place, index + 1, opening.share)], pieces)
+
+    def _read_notes(self, lines: list[str]) -> int:
+        """Units in the rows below the header join the labels. Returns the number of such rows."""
+        taken = 0
+        for index, separator, cells in csv_text.header_candidates(lines):
+            if separator != self._separator or not (filled := [cell for cell in cells if cell]):
+                continue
+            if all(map(SIMULINK_NOTE.fullmatch, filled)):
+                units = [cell[5:].strip() if cell.lower().startswith("unit:") else "" for cell in cells]
+            elif all(re.fullmatch(r"\[.*\]|\(.*\)|-", cell) for cell in filled):
+                units = [cell[1:-1] for cell in cells]
+            elif any(map(TIME_UNIT.fullmatch, filled)) and not any(
+                re.match(r"[-+.]?\d(?!/[a-z])", cell) for cell in filled
+            ):
+                units = cells
+            else:
+                break
+            for at, (label, unit) in enumerate(zip(self.labels, units, strict=False)):
+                if unit not in ("", "-") and split_unit(label)[1] != unit:
+                    self.labels[at] = f"{label} [{unit}]"
+            taken = index + 1
+        return taken
+
+    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        width = len(self.labels)
+        too_many = f"more cells than the header's {width}; is a separator or a decimal comma unquoted?"
+        for lines in self._pieces:
+            frame = csv_text.read_cells(lines.text, self._separator, width, wanted)
+            problems = dict.fromkeys(frame[csv_text.OVERFLOW].is_not_null().arg_true().to_list(), too_many)
+            columns = {at: frame[csv_text.cell_column(at)] for at in wanted}
+            yield Cells(columns, frame[POSITION].to_numpy(), problems, lines.where, lines.share)
+
+
+def _with_commas(lines: Lines) -> Lines:
+    """DAIDALUS takes spaces and commas alike."""
+    text = re.sub(rb"[ \t,]+", b",", re.sub(rb"(?m)^[ \t]+|#.*", b"", lines.text))
+    return Lines(text, lines.place, lines.first, lines.share)
+
+
+class JsonSheet:
+    """Its labels are the names that its opening records use."""
+
+    def __init__(self, file: File, suffices: Suffices) -> None:
+        self.place, pieces = file.place, file.lines()
+        opening = next(pieces, Lines(b"", file.place, 1, 1.0))
+        self.pieces = chain([opening], pieces)
+        self.is_dump = kcat.is_dump(opening.text)
+        labels: dict[str, str] = {}
+        for index, line in enumerate(kcat.unwrap(opening.text)[0] if self.is_dump else io.BytesIO(opening.text)):
+            with suppress(ValueError, RecursionError):
+                for name in msgspec.json.decode(line or b"", type=dict[str, msgspec.Raw]):
+                    labels.setdefault(name.casefold(), name)
+            if len(labels) > csv_text.MOST_COLUMNS or (
+                index % OPENING_RECORDS == OPENING_RECORDS - 1 and suffices(list(labels.values()))
+            ):
+                break
+        self.labels = list(labels.values())
+        if self.is_dump and "stream" not in labels:
+            self.labels.append("stream")
+
+    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        names = [self.labels[at] for at in wanted]
+        for lines in self.pieces:
+            if self.is_dump:
+                payloads, keys, indices = kcat.unwrap(lines.text)
+                text = b"".join([(payload or b"null").replace(b"\n", b" ") + b"\n" for payload in payloads])
+                columns, positions, problems = _json_cells(text, names)
+                if "stream" in columns:
+                    named = pl.Series(keys, dtype=pl.Binary).cast(pl.String).gather(positions)
+                    columns["stream"] = columns["stream"].fill_null(named.fill_null(ONLY_STREAM))
+                positions = np.array(indices, np.int64)[positions]
+            else:
+                columns, positions, problems = _json_cells(lines.text, names)
+            yield Cells({at: columns[self.labels[at]] for at in wanted}, positions, problems, lines.where, lines.share)
+
+
+def _json_cells(text: bytes, names: Sequence[str]) -> tuple[dict[str, pl.Series], Ints, dict[int, str]]:
+    schema = dict.fromkeys(names, pl.String)
+    with suppress(pl.exceptions.PolarsError):
+        if b"[" not in text and (frame := pl.read_ndjson(text, schema=schema)).height == count_lines(text):
+            return frame.to_dict(), np.arange(frame.height), {}
+    rows: list[list[Any]] = []
+    positions, problems = [], {}
+    for position, line in enumerate(text.split(b"\n")):
+        try:
+            record = msgspec.json.decode(line, type=dict) if line.strip() else None
+        except (ValueError, RecursionError) as error:
+            record, problems[len(rows)] = {}, f"not a valid JSON object ({error})"
+        if record is not None:
+            values = [record.get(name) for name in schema]
+            size = max((len(value) for value in values if type(value) is list), default=1)
+            spread = [value if type(value) is list and len(value) == size else [value] * size for value in values]
+            rows += ([None if cell is None else str(cell) for cell in row] for row in zip(*spread, strict=True))
+            positions += [position] * size
+    columns = {name: pl.Series([row[at] for row in rows], dtype=pl.String) for at, name in enumerate(schema)}
+    return columns, np.array(positions, np.int64), problems
+
+
+class ParquetSheet:
+    def __init__(self, file: File) -> None:
+        self.place, self._table = file.place, pl.scan_parquet(file.on_disk(), glob=False)
+        try:
+            schema = self._table.collect_schema()
+        except pl.exceptions.PolarsError as error:
+            raise self._unreadable(error) from error
+        self.labels, self._nested = schema.names(), [kind.is_nested() for kind in schema.dtypes()]
+
+    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        wanted = list(dict.fromkeys(wanted))
+        try:
+            total, read = self._table.select(pl.len()).collect().item(), 0
+            chosen = self._table.select(self._column(at).alias(str(at)) for at in wanted)
+            for frame in chosen.collect_batches(chunk_size=PARQUET_ROWS):
+                positions, read = np.arange(read, read + frame.height), read + frame.height
+                yield Cells(dict(zip(wanted, frame, strict=True)), positions, {}, self._where, read / total)
+        except pl.exceptions.PolarsError as error:
+            raise self._unreadable(error) from error
+
+    def _column(self, at: int) -> pl.Expr:
+        return pl.when(pl.nth(at).is_not_null()).then(pl.lit("a list or struct")) if self._nested[at] else pl.nth(at)
+
+    def _where(self, row: int) -> str:
+        return f"{self.place}: row {row + 1}"
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"{self.place}: cannot read it as Parquet: {str(error).splitlines()[0]}")
+
+
+Sheet = CsvSheet | JsonSheet | ParquetSheet
+
+
+def sheet_of(file: File, suffices: Suffices) -> Sheet:
+    if file.opening.startswith(b"PAR1"):
+        return ParquetSheet(file)
+    if re.match(rb"\s*\[\s*\{", file.opening):
+        raise InputError(f"{file.place} is one JSON array; put a record on each line, as jq -c '.[]' does")
+    if file.suffix in (".jsonl", ".ndjson", ".json") or file.opening.lstrip().startswith(b"{"):
+        return JsonSheet(file, suffices)
+    return CsvSheet(file, suffices)

@@ -1,0 +1,129 @@
+"""A look at a trace, with no system."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.monitor.inputs.fields import Fields, plain_name
+from stlwatch.monitor.inputs.formats.columns import Numbers, texts
+from stlwatch.monitor.inputs.formats.files import opened
+from stlwatch.monitor.inputs.formats.readers import Cells, Sheet
+from stlwatch.monitor.inputs.layouts import aircraft, wide
+from stlwatch.monitor.inputs.layouts.long import long_roles
+from stlwatch.monitor.inputs.pace import is_regular, rises
+from stlwatch.monitor.inputs.timestamps import scale_epochs
+from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.system import System
+
+NO_SYSTEM = System("a trace", 1.0, 1, (), (), None)
+OWN_FIELDS = Fields(NO_SYSTEM).all
+MOST_LISTED = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class TraceColumn:
+    name: str
+    unit: str = ""
+    numeric: bool = True
+
+
+def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[TraceColumn]:
+    """What a trace's opening offers, a long one's readings included. Time, stream and decision go by those names."""
+    sheet, fields, found, cells = _opening(path, renamed)
+    columns = {label: cells.columns[at] for at, label in reversed(list(enumerate(sheet.labels)))}
+    own = [TraceColumn(field, "s" * (field == "time"), field == "time") for field in OWN_FIELDS if field in found]
+    if roles := long_roles(sheet.labels, found):
+        names, values = texts(columns[roles["name"]]), columns[roles["value"]]
+        units = texts(columns[roles["unit"]]) if "unit" in roles else names.clear(len(names))
+        firsts = (names.str.to_lowercase().is_first_distinct() & names.is_not_null()).arg_true().head(MOST_LISTED)
+        said = "" if "decision" in found else plain_name(fields.sources["decision"])
+        offered = {}
+        for at in firsts:
+            label = f"{names[at]} [{units[at]}]" if units[at] else names[at]
+            offered["decision" if plain_name(names[at]) == said else label] = values.filter(names == names[at])
+    else:
+        labels = wide.with_one_time(sheet.labels)
+        offered = {label: columns[label] for label in labels if label and label not in found.values()}
+    uses = Counter(split_unit(label)[0] for label in offered)
+    listed = [TraceColumn(*split_unit(label), _is_numeric(values, sheet.place)) for label, values in offered.items()]
+    return own + [
+        column if uses[column.name] == 1 else replace(column, name=label)
+        for label, column in zip(offered, listed, strict=True)
+    ]
+
+
+def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
+    """The usual seconds between a stream's rows in a trace's opening; in a long trace, between a signal's."""
+    sheet, fields, found, cells = _opening(path, renamed)
+    if "time" not in found:
+        raise fields.no_column(sheet.place, ["time"], sheet.labels)
+    numbers, column = Numbers(sheet.place), cells.columns[sheet.labels.index(found["time"])]
+    numbers.look(list(cells.columns.values()))
+    problems: dict[int, str] = {}
+    times = numbers.times(column, problems, fields.conversion("time", found["time"]))
+    scale_epochs(times)
+    roles = long_roles(sheet.labels, found) or aircraft.track_columns(sheet.labels, {}) or found
+    keys = [texts(cells.columns[sheet.labels.index(roles[role])]) for role in ("stream", "name") if role in roles]
+    groups = (
+        pl.DataFrame({str(at): key for at, key in enumerate(keys)}).hash_rows()
+        if keys
+        else pl.zeros(len(times), pl.UInt64, eager=True)
+    )
+    sound = np.isfinite(times)
+    if not len(steps := rises(groups.to_numpy()[sound], times[sound])):
+        for row, problem in problems.items():
+            raise InputError(f"{cells.where(int(cells.positions[row]))}: {problem}")
+        raise InputError(f"{sheet.place}: no stream has two rising times, so the period cannot be told; state it")
+    usual = np.median(steps)
+    if is_regular(steps):
+        return float(f"{steps[np.abs(steps / usual - 1) < 0.01].mean():.5g}")
+    return float(f"{steps[steps < 2.5 * usual].mean():.2g}")
+
+
+def stream_column(path: Path, renamed: Mapping[str, str]) -> str | None:
+    """Where times repeat and no column names the streams, the one with the fewest values that tells rows apart."""
+    sheet, _, found, cells = _opening(path, renamed)
+    if "stream" in found or "time" not in found or long_roles(sheet.labels, found):
+        return None
+    times = cells.columns[sheet.labels.index(found["time"])]
+    if times.n_unique() > 0.9 * len(times):
+        return None
+    others = {label: cells.columns[at] for at, label in enumerate(sheet.labels) if label not in ("", *found.values())}
+    counts = {label: column.n_unique() for label, column in others.items()}
+    for label in sorted(counts, key=counts.__getitem__):
+        column = others[label]
+        has_fractions = texts(column.head(1000)).str.contains(r"^-?\d+[.,]\d*[1-9]$").any()
+        apart = pl.DataFrame({"time": times, "stream": column}).n_unique() >= 0.99 * len(times)
+        if apart and not has_fractions and counts[label] <= len(times) / 4:
+            return label
+    return None
+
+
+@contextmanager
+def surveyed(path: Path, renamed: Mapping[str, str] | None) -> Iterator[tuple[Sheet, Fields, dict[str, str]]]:
+    """Its sheet, and the labels that it has for time, stream and decision."""
+    fields = Fields(NO_SYSTEM, {field: name for field, name in (renamed or {}).items() if field.lower() in OWN_FIELDS})
+    with opened(path) as file:
+        sheet, found = wide.matched_sheet(
+            file, fields, lambda labels, found: sum(map(bool, labels)) > 1 and "time" in found
+        )
+        yield sheet, fields, found
+
+
+def _opening(path: Path, renamed: Mapping[str, str] | None) -> tuple[Sheet, Fields, dict[str, str], Cells]:
+    with surveyed(path, renamed) as (sheet, fields, found):
+        if not sheet.labels or (cells := next(sheet.cells(range(len(sheet.labels))), None)) is None:
+            raise InputError(f"{sheet.place} has no records")
+    return sheet, fields, found, cells
+
+
+def _is_numeric(cells: pl.Series, place: str) -> bool:
+    """Are most of them numbers, with either decimal mark?"""
+    filled = texts(cells.drop_nulls().head(1000)).str.replace_all(r"[\s,.']", "")
+    return bool(2 * np.isfinite(Numbers(place).values(filled, "", {}, None)).sum() > len(filled))

@@ -1,0 +1,1 @@
+"""From labelled columns to readings: wide tables, long tables and aircraft tracks."""

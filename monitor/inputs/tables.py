@@ -1,0 +1,138 @@
+"""Tables for BnBAD, from CSV: with its header marks, or with plain headers and named goals."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.regions.ranges import Column
+from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
+from stlwatch.monitor.inputs.fields import POSITION, plain_name, shown
+from stlwatch.monitor.inputs.formats import csv_text
+from stlwatch.monitor.inputs.formats.files import opened
+from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers
+
+MARKS = "$<>!?"
+DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}
+LARGEST_BYTES = 1 << 30
+MOSTLY_NUMBERS = 0.9
+"""An unmarked column with more numbers than this is numeric, and its other cells are mistakes."""
+
+
+class SkippedRowsWarning(UserWarning):
+    pass
+
+
+def read_table(
+    path: Path, maximise: Sequence[str] = (), minimise: Sequence[str] = (), skip: Sequence[str] = ()
+) -> Table:
+    lines = _text(path).split(b"\n", csv_text.HEADER_LINES)
+    if not (found := csv_text.likeliest_header([line.decode(errors="replace") for line in lines[:-1]])):
+        raise InputError(f"{path}: {csv_text.NO_HEADER}")
+    index, separator, header = found
+    cells = csv_text.read_cells(b"\n".join(lines[index + 1 :]), separator, len(header))
+    cells = cells.with_columns(pl.col(POSITION) + index + 2)
+    if (line := cells.filter(pl.col(csv_text.OVERFLOW).is_not_null())[POSITION].first()) is not None:
+        raise InputError(f"{path}:{line!r}: more cells than the header's {len(header)}; is a separator unquoted?")
+    cells = _without_notes(cells, header, path)
+    if cells.height < 2:
+        raise InputError(f"{path} has {cells.height} rows below its header; it needs at least 2")
+
+    has_marks = any(name[:1] in ("$", "<", ">") for name in header)
+    marks = _marks(header, path, {">": maximise, "<": minimise, "?": skip})
+    texts = {name: cells[csv_text.cell_column(at)] for at, name in enumerate(marks) if marks[name] != "?"}
+    sample = pl.concat([column.head(2000) for column in texts.values()] or [pl.Series(dtype=pl.String)])
+    decimal = decimal_mark(sample, str(path))
+    inputs: list[Column] = []
+    goals: list[Column] = []
+    classes: list[Column] = []
+    for name, column in texts.items():
+        mark = marks[name]
+        numeric = True if mark in ("$", "<", ">") else False if has_marks or mark == "!" else None
+        read = _column(name, column, numeric, decimal, cells[POSITION], path)
+        (goals if mark in DIRECTIONS else classes if mark == "!" else inputs).append(read)
+    try:
+        return Table(tuple(inputs), tuple(goals), tuple(DIRECTIONS[marks[goal.name]] for goal in goals), tuple(classes))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _text(path: Path) -> bytes:
+    text = bytearray()
+    with opened(path) as file:
+        for lines in file.lines():
+            text += lines.text
+            if len(text) > LARGEST_BYTES:
+                raise InputError(f"{path} is over {LARGEST_BYTES >> 30} GB; take a sample of its rows")
+    return bytes(text)
+
+
+def _without_notes(cells: pl.DataFrame, header: list[str], path: Path) -> pl.DataFrame:
+    """Every goal is a number, so a row with none is a note: around the data, with one cell, or the header again."""
+    each = pl.exclude(POSITION)
+    is_value = each.str.contains(r"^[^\p{L}(\[]*\d")
+    numbered = cells.select(pl.any_horizontal(is_value).fill_null(False)).to_series()
+    if numbered.all():
+        return cells
+    lines = cells[POSITION].filter(numbered)
+    inside = pl.col(POSITION).is_between(*lines.gather([0, -1])) if len(lines) else pl.lit(False)
+    is_data = pl.any_horizontal(each.str.to_lowercase().is_in(MISSING)) & inside
+    is_data |= pl.any_horizontal(each == "?")
+    is_data |= (
+        inside & (pl.sum_horizontal(each.is_not_null()) > 1) & ~pl.all_horizontal(each.is_in(header).fill_null(True))
+    )
+    kept = numbered | cells.select(is_data.fill_null(False)).to_series()
+    if notes := cells[POSITION].filter(~kept).to_list():
+        listed = ", ".join(map(str, notes[:10])) + (f" and {len(notes) - 10:,} more" if len(notes) > 10 else "")
+        message = f"{path}: left out line{'s' * (len(notes) > 1)} {listed}, with no number in any cell"
+        warnings.warn(SkippedRowsWarning(message), stacklevel=2)
+    return cells.filter(kept)
+
+
+def _marks(header: list[str], path: Path, named: dict[str, Sequence[str]]) -> dict[str, str]:
+    """Each column's name and mark. A column with no name, such as a saved index, is skipped."""
+    marks: dict[str, str] = {}
+    for at, cell in enumerate(header):
+        prefix = cell[: len(cell) - len(cell.lstrip(MARKS))]
+        name = cell[len(prefix) :].strip()
+        if name in marks:
+            raise InputError(f'{path}: two columns are named "{name}"; rename one')
+        marks[name or f" {at}"] = next((mark for mark in "?<>!$" if mark in prefix), "") if name else "?"
+    by_plain, chosen = {plain_name(name): name for name in marks}, set()
+    for mark, options in named.items():
+        for given in (
+            part for option in options for part in ([option] if plain_name(option) in by_plain else option.split(","))
+        ):
+            if (found := by_plain.get(plain_name(given))) is None:
+                raise InputError(f'{path}: no column is named "{given}"; there are {", ".join(marks)}')
+            if found in chosen:
+                raise InputError(f'"{found}" is named twice among --maximise, --minimise and --skip')
+            marks[found] = mark
+            chosen.add(found)
+    return marks
+
+
+def _column(name: str, cells: pl.Series, numeric: bool | None, decimal: str, lines: pl.Series, path: Path) -> Column:
+    """`numeric` is None where the cells must tell."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numeric is not False and decimal == "." and not numbers.has_nulls() and numbers.is_finite().all():
+        return Column(name, numbers.to_numpy())
+    cells = cells.set(cells.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    if numeric is not False:
+        numbers = to_numbers(cells, decimal)
+        wrong = (cells.is_not_null() & ~numbers.is_finite().fill_null(False)).arg_true()
+        if wrong.is_empty():
+            return Column(name, numbers.to_numpy())
+        if numeric or len(wrong) <= (1 - MOSTLY_NUMBERS) * cells.count():
+            row = wrong[0]
+            raise InputError(
+                f'{path}:{lines[row]}: "{name}" is {shown(cells[row])}, not a number; write ? for a missing one'
+            )
+    # Symbols that differ only in letter case are one symbol, under its first spelling.
+    folded = cells.str.to_lowercase()
+    firsts = folded.is_first_distinct() & cells.is_not_null()
+    codes = folded.cast(pl.Enum(folded.filter(firsts))).to_physical().cast(pl.Float64).fill_null(np.nan)
+    return Column(name, codes.to_numpy(), tuple(cells.filter(firsts)))

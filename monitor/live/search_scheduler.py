@@ -1,0 +1,97 @@
+"""A station's searches: they wait in a backlog, run in worker processes, and give way to samples."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import asynccontextmanager
+from typing import Any
+
+from stlwatch.errors import UnavailableError
+from stlwatch.explainer.anchors.explanation import Explanation
+from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.live.metrics import Metrics
+from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.search.workers import Workers, outcome_of
+
+PAUSE_SECONDS = 0.5
+BUSY_SHARE = 0.3
+"""Searches pause while samples take more of the time than this. Even at low priority, a worker slows them."""
+Answer = Callable[[Firing, Explanation], Awaitable[None]]
+
+log = logging.getLogger(__name__)
+
+
+class Searches:
+    def __init__(self, new_workers: Callable[[], Workers], metrics: Metrics, automatic: bool) -> None:
+        """Unless they are `automatic`, nothing is searched but what `explain` is asked."""
+        self._new_workers, self._metrics, self._automatic = new_workers, metrics, automatic
+        self.backlog, self._busy_until = Backlog(), 0.0
+        self._workers: Workers | None = None
+
+    def add(self, firings: Firings) -> None:
+        if self._automatic:
+            self._note_backlog(shed=self.backlog.add(firings))
+
+    def inherit(self, backlog: dict[str, Any], of_stream: Callable[[str], bool]) -> None:
+        if self._automatic:
+            self._note_backlog(shed=self.backlog.add_snapshot(backlog, of_stream))
+
+    def give_way(self, began: float) -> None:
+        """To work on samples that has just ended. `_busy_until` runs ahead of the clock only past their share."""
+        now = time.monotonic()
+        earned = max(self._busy_until, began - PAUSE_SECONDS) + (now - began) / BUSY_SHARE
+        self._busy_until = min(earned, now + PAUSE_SECONDS)
+
+    @asynccontextmanager
+    async def running(self, answer: Answer) -> AsyncIterator[None]:
+        """Works through the backlog meanwhile. Failures come out in an ExceptionGroup."""
+        async with asyncio.TaskGroup() as group:
+            tasks = []
+            if self._automatic:
+                self._pool().warm_up()
+                # One search more than there are workers, so that none idles while an answer is stored.
+                tasks = [group.create_task(self._keep_searching(answer)) for _ in range(self._pool().count + 1)]
+            yield
+            for task in tasks:
+                task.cancel()
+
+    async def explain(self, firing: Firing, may_repeat: bool = True) -> Explanation:
+        try:
+            with self._metrics.search_seconds.time():
+                return await outcome_of(self._pool().submit(firing))
+        except Exception as error:
+            # The worker ran the user's model, or died. Neither may stop the samples.
+            self._metrics.failed.inc()
+            if may_repeat and isinstance(error, BrokenProcessPool):
+                return await self.explain(firing, may_repeat=False)
+            raise UnavailableError(f"the search for {firing.event.id!r} failed: {error}") from error
+
+    def drop_workers(self) -> None:
+        if self._workers:
+            self._workers.close()
+        self._workers = None
+
+    async def _keep_searching(self, answer: Answer) -> None:
+        while True:
+            if time.monotonic() < self._busy_until:
+                await asyncio.sleep(PAUSE_SECONDS)
+            firing = await self.backlog.take()
+            self._note_backlog(shed=0)
+            try:
+                explanation = await self.explain(firing)
+            except UnavailableError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(1)
+            else:
+                await answer(firing, explanation)
+            self.backlog.done(firing)
+
+    def _note_backlog(self, shed: int) -> None:
+        self._metrics.shed.inc(shed)
+        self._metrics.waiting.set(len(self.backlog))
+
+    def _pool(self) -> Workers:
+        self._workers = self._workers or self._new_workers()
+        return self._workers

@@ -1,0 +1,1 @@
+"""Questions about stored events and baselines, for the command line and the web alike."""

@@ -1,0 +1,1 @@
+"""Searches for explanations: their queue, and the processes that run them."""

@@ -1,0 +1,1 @@
+"""A live monitor on a Kafka topic, as one member of a consumer group."""

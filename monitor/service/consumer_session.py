@@ -1,0 +1,215 @@
+"""One stay in the consumer group: from the last checkpoint until the service stops or something fails."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka.errors import KafkaError
+
+from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
+from stlwatch.monitor.kafka.checkpoint_topic import Handoffs, Pointer
+from stlwatch.monitor.kafka.cluster import UNREACHABLE, Cluster
+from stlwatch.monitor.kafka.event_sink import KafkaOutlet
+from stlwatch.monitor.kafka.poll import Messages
+from stlwatch.monitor.kafka.sample_source import Source
+from stlwatch.monitor.kafka.shared_topic import Board
+from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.service.peer_sync import Sharing
+from stlwatch.monitor.service.rebalance import Holding
+from stlwatch.monitor.service.settings import ServiceSettings
+from stlwatch.monitor.storage.event_store import Checkpoint
+
+PROBE_SECONDS = 1.0
+DRAIN_SECONDS = 15.0
+HANDOFF_BYTES_A_SECOND = 250_000
+MOST_SECONDS_BETWEEN_HANDOFFS = 60.0
+IDLE_SECONDS = 3600.0
+"""An idle instance repeats its checkpoint, which the topic's retention would otherwise remove."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """A session's connections to the cluster."""
+
+    cluster: Cluster
+    admin: Any
+    consumer: Any
+    outlet: KafkaOutlet
+    handoffs: Handoffs
+    board: Board
+
+
+class Session:
+    def __init__(
+        self, station: Station, settings: ServiceSettings, decoder: RecordDecoder, links: Links, holding: Holding,
+        sharing: Sharing, group: str,
+    ) -> None:  # fmt: skip
+        self._station, self._settings, self._decoder, self._links = station, settings, decoder, links
+        self._holding, self._sharing = holding, sharing
+        self._source = Source(links.consumer, links.admin, settings.topic, group, self._before_rebalance)
+        self._between_batches = asyncio.Lock()
+        """Never held while polling, which waits for a rebalance to end."""
+        self._saving: asyncio.Task[None] | None = None
+        self._handing_on: asyncio.Task[None] | None = None
+        self._has_ended = False
+        self._pointers: dict[int, Pointer] = {}
+        self._handed_at, self._handoff_gap = 0.0, 0.0
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Once `stop` is set, it finishes the batch in hand, and stores, publishes and commits."""
+        try:
+            async with self._station.searching(), asyncio.TaskGroup() as group:
+                tasks = [group.create_task(work()) for work in (self._consume, self._probe, self._listen, self._tell)]
+                await stop.wait()
+                deadline = asyncio.get_running_loop().time() + DRAIN_SECONDS
+                async with asyncio.timeout_at(deadline):
+                    await self._between_batches.acquire()
+                for task in tasks:
+                    task.cancel()
+            async with asyncio.timeout_at(deadline):
+                await self._checkpoint_in_full()
+        finally:
+            self._has_ended = True
+            for unfinished in filter(None, (self._saving, self._handing_on)):
+                unfinished.cancel()
+
+    async def _consume(self) -> None:
+        source, station = self._source, self._station
+        async for messages in source.polls():
+            async with self._between_batches:
+                if source.positioned:
+                    repeated, new = messages.split(self._holding.done_elsewhere)
+                    await self._feed(repeated, repeated=True)
+                    await self._feed(new, repeated=False)
+                elif source.assigned is not None:
+                    await self._take_over(source.assigned)
+                if self._saving and self._saving.done():
+                    saved, self._saving = self._saving, None
+                    saved.result()
+                is_stale = self._pointers and not station.problem and time.monotonic() > self._handed_at + IDLE_SECONDS
+                if not self._saving and source.positioned and (station.checkpoint_is_due or is_stale):
+                    await self._start_checkpoint(must_hand_off=False)
+
+    async def _feed(self, messages: Messages, repeated: bool) -> None:
+        if not messages:
+            return
+        undecodable: dict[tuple[int, int], tuple[Any, str]] = {}
+
+        def decode() -> Batch:
+            batch = self._decoder.messages(messages.values(), messages.key, messages.where)
+            self._holding.homes.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
+            for row, reason in sorted(batch.problems.items()):
+                record = messages.record_of(batch, row)
+                undecodable.setdefault((record.partition, record.offset), (record, reason))
+            return batch
+
+        await self._station.feed(decode, repeated)
+        if not repeated:
+            for record, reason in undecodable.values():
+                await self._links.outlet.send_dead_letter(record, reason)
+            self._station.metrics.dead_letters.inc(len(undecodable))
+            self._station.metrics.latency.observe(max(0, time.time() - messages.oldest_timestamp()))
+        self._holding.offsets |= messages.next_offsets()
+
+    async def _take_over(self, assigned: set[int]) -> None:
+        source = self._source
+        await self._finish_saving()
+        await self._holding.take(await source.bounds(assigned), await source.commits(), self._links.handoffs)
+        self._pointers = {}
+        self._links.handoffs.renew()
+        if source.assigned is assigned:
+            source.seek(self._holding.offsets)
+            self._station.metrics.partitions.set(len(assigned))
+            self._station.set_problem(None)
+            log.info("reading", extra={"topic": self._settings.topic, "partitions": sorted(assigned)})
+            # At once, so that even the first records of a partition have a commit to go back to.
+            await self._start_checkpoint(must_hand_off=True)
+
+    async def _before_rebalance(self) -> None:
+        """aiokafka cannot leave the group while this runs, or if it is cancelled. So the work is a task of its own."""
+        if not self._has_ended:
+            self._handing_on = asyncio.create_task(self._hand_on())
+            await asyncio.wait([self._handing_on])
+
+    async def _hand_on(self) -> None:
+        async with self._between_batches:
+            if self._source.positioned:
+                # A failure stays in `_saving`, where the main loop finds it.
+                with contextlib.suppress(Exception):
+                    await asyncio.wait_for(self._checkpoint_in_full(), 2 * DRAIN_SECONDS)
+            self._source.positioned = False
+
+    async def _checkpoint_in_full(self) -> None:
+        await self._finish_saving()
+        await self._start_checkpoint(must_hand_off=True)
+        await self._finish_saving()
+
+    async def _finish_saving(self) -> None:
+        if self._saving:
+            await asyncio.shield(self._saving)
+            self._saving = None
+
+    async def _start_checkpoint(self, must_hand_off: bool) -> None:
+        checkpoint = await self._holding.capture({"shared_offset": self._sharing.next_offset})
+        holding = self._holding
+        offsets = {n: (at, max(at, holding.done_elsewhere.get(n, 0))) for n, at in holding.offsets.items()}
+        self._saving = asyncio.create_task(self._save(checkpoint, offsets, must_hand_off))
+
+    async def _save(self, checkpoint: Checkpoint, offsets: dict[int, tuple[int, int]], must_hand_off: bool) -> None:
+        """`offsets` has, per partition, where the checkpoint stands and how far events have been stored."""
+        # 1. Events are published and stored; then the checkpoint is.
+        packed, now = await self._station.save(checkpoint), time.monotonic()
+        if not (offsets and self._source.positioned) or self._station.problem:
+            self._station.unsaved |= bool(offsets)
+            return
+        # 2. Now and then, a copy goes to the topic that the next owner reads.
+        if must_hand_off or checkpoint.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
+            place = await self._links.handoffs.publish(packed)
+            self._pointers = {number: Pointer(place, at) for number, (at, _) in offsets.items()}
+            self._handed_at = now
+        self._handoff_gap = min(MOST_SECONDS_BETWEEN_HANDOFFS, len(packed) / HANDOFF_BYTES_A_SECOND)
+        # 3. The commit is last, so that a crash repeats work and never loses it.
+        if await self._source.commit({n: (done, self._pointers[n]) for n, (_, done) in offsets.items()}):
+            self._links.handoffs.committed(next(iter(self._pointers.values())).place)
+        else:
+            self._links.handoffs.renew()
+            self._pointers, self._station.unsaved = {}, True
+
+    async def _probe(self) -> None:
+        needed, station = {self._settings.topic, *self._settings.own_topics().values()}, self._station
+        idle_seconds = self._settings.idle_seconds or max(86_400, 100 * station.engine.system.period)
+        expire_at = 0.0
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            try:
+                topics, lag = await self._source.probe()
+            except UNREACHABLE as error:
+                self._station.set_problem(self._links.cluster.trouble(error))
+                continue
+            if gone := needed - topics:
+                raise KafkaError(f"the topic {min(gone)} is gone")
+            station.metrics.lag.set(lag)
+            if self._source.positioned:
+                self._station.set_problem(None)
+                # Only with nothing left to read is it known that a stream is silent.
+                if not lag and time.monotonic() >= expire_at:
+                    async with self._between_batches:
+                        await self._holding.expire(idle_seconds)
+                    expire_at = time.monotonic() + idle_seconds / 10
+
+    async def _listen(self) -> None:
+        while True:
+            news = await self._links.board.next()
+            async with self._between_batches:
+                await self._sharing.take_in(news)
+
+    async def _tell(self) -> None:
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            await self._sharing.give_out()

@@ -1,0 +1,65 @@
+"""What a user may ask of the service."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, model_validator
+
+from stlwatch.monitor.kafka.settings import KafkaSettings, Lower, TopicName
+from stlwatch.monitor.storage.event_store import Retention
+
+
+def _pairs(value: object) -> object:
+    """A file may give a table, and the environment pairs separated by commas."""
+    if isinstance(value, dict):
+        return [f"{field}={name}" for field, name in value.items()]
+    return value.split(",") if isinstance(value, str) else value
+
+
+class ServiceSettings(KafkaSettings, Retention):
+    """None leaves a setting to the engine, the baseline or a rule stated in the manual."""
+
+    group: str | None = Field(default=None, min_length=1, max_length=255)
+    events_topic: TopicName | None = None
+    dead_letter_topic: TopicName | None = None
+    shared_topic: TopicName | None = None
+    checkpoint_topic: TopicName | None = None
+    session_seconds: float = Field(default=10, ge=1, le=1800)
+
+    baseline: Path | None = None
+    state: Path | None = None
+    idle_seconds: float | None = Field(default=None, ge=1)
+    column: Annotated[list[str], BeforeValidator(_pairs)] = Field(default_factory=list)
+    engine: Annotated[Literal["batched", "rtamt"], Lower] = "batched"
+    false_alarm_every: float | None = None
+
+    explain: Annotated[Literal["all", "none"], Lower] = "all"
+    workers: int = Field(default=1, ge=1, le=64)
+    precision: float | None = None
+    risk: float | None = None
+    margin: float | None = None
+    terms: int | None = None
+    budget: int | None = None
+    seed: int | None = None
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    token: SecretStr | None = None
+    token_file: FilePath | None = None
+    log_format: Annotated[Literal["json", "text"], Lower] | None = None
+
+    @model_validator(mode="after")
+    def _has_distinct_topics(self) -> "ServiceSettings":
+        if len({self.topic, *self.own_topics().values()}) < 5:
+            raise ValueError("samples, events, dead letters, shared anchors and checkpoints each need a topic")
+        return self
+
+    def own_topics(self) -> dict[str, str]:
+        """Those that the service writes."""
+        given = {
+            "events": self.events_topic,
+            "dead-letters": self.dead_letter_topic,
+            "shared": self.shared_topic,
+            "checkpoints": self.checkpoint_topic,
+        }
+        return {role: name or f"{self.topic.removesuffix('.samples')[:230]}.{role}" for role, name in given.items()}

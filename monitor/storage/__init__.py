@@ -1,0 +1,1 @@
+"""Baseline files, checkpoints and state folders."""

@@ -1,0 +1,92 @@
+"""A journal for the event loop: writes queue up on one thread, and reads have another."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from stlwatch.errors import StlwatchError
+from stlwatch.monitor.core.events import Event
+from stlwatch.monitor.core.firings import Firings
+from stlwatch.monitor.storage.event_store import Journal
+
+GATHER_SECONDS = 0.05
+MOST_EVENTS_GATHERED = 512
+"""A transaction costs as much as a hundred events, so those of small batches share one."""
+MOST_EVENTS_QUEUED = 100_000
+Result = TypeVar("Result")
+
+
+class CannotStore(StlwatchError):
+    """The disk is full, or failing."""
+
+
+class Scribe:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._reader = journal, Journal(journal.folder)
+        self._writing, self._reading = ThreadPoolExecutor(1, "journal"), ThreadPoolExecutor(1, "queries")
+        self._queued: deque[tuple[Future[None], int]] = deque()
+        self._gathered: list[Event] = []
+        self._firings: list[Firings] = []
+        self._events_queued = 0
+        self._failure: CannotStore | None = None
+
+    async def append(self, events: Sequence[Event], firings: Firings | None = None) -> None:
+        """Waits only if the disk is far behind. A failure is raised by a later call."""
+        if events:
+            if not self._gathered:
+                asyncio.get_running_loop().call_later(GATHER_SECONDS, self._queue_gathered)
+            self._gathered += events
+            self._firings += [firings] if firings else []
+            self._events_queued += len(events)
+        if len(self._gathered) >= MOST_EVENTS_GATHERED:
+            self._queue_gathered()
+        while self._queued and (self._queued[0][0].done() or self._events_queued > MOST_EVENTS_QUEUED):
+            oldest, count = self._queued.popleft()
+            self._events_queued -= count
+            if oldest.done():
+                oldest.result()
+            else:
+                await asyncio.shield(asyncio.wrap_future(oldest))
+
+    async def write(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls a method of the journal, after all that was appended."""
+        self._queue_gathered()
+        return await asyncio.wrap_future(self._writing.submit(self._write, work, *arguments))
+
+    async def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls a method of the journal. It neither waits for queued writes nor delays them."""
+        return await asyncio.wrap_future(self._reading.submit(work, self._reader, *arguments))
+
+    async def written(self) -> None:
+        """Until every write queued so far has ended."""
+        self._queue_gathered()
+        await asyncio.wrap_future(self._writing.submit(lambda: None))
+
+    async def start_over(self) -> None:
+        """For a caller that goes back to the last checkpoint, and so will append again what failed."""
+        await self.written()
+        self._queued.clear()
+        self._events_queued, self._failure = 0, None
+
+    def close(self) -> None:
+        self._queue_gathered()
+        self._writing.shutdown()
+        self._reading.shutdown()
+        self._reader.close()
+
+    def _queue_gathered(self) -> None:
+        if self._gathered:
+            events, firings, self._gathered, self._firings = self._gathered, self._firings, [], []
+            self._queued.append((self._writing.submit(self._write, Journal.append, events, *firings), len(events)))
+
+    def _write(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        # After one failure all writes fail, so that no checkpoint can pass over events that were not stored.
+        if self._failure is None:
+            try:
+                return work(self._journal, *arguments)
+            except (sqlite3.Error, OSError) as error:
+                self._failure = CannotStore(f"cannot write to {self._journal.folder}: {error}")
+        raise self._failure

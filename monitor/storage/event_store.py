@@ -1,0 +1,172 @@
+"""What a state folder holds beside its baselines: events, the engine's last checkpoint, and drifted traffic."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel, Field
+
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.events import Event
+from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.core.settings import EngineSettings
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.storage import archive, schema
+from stlwatch.monitor.storage.event_query import EventFilter, Page, read_page
+from stlwatch.monitor.storage.schema import BLOCK, SUMMARISE
+
+DRIFTED_SAMPLES_KEPT = 300_000
+MOST_ROWS_A_STATEMENT = 1024
+
+
+class Retention(BaseModel):
+    keep_events: int = Field(default=1_000_000, ge=1, le=10**12)
+    """Of each type."""
+    keep_hours: float | None = Field(default=None, gt=0)
+
+
+class Run(BaseModel):
+    """What a checkpoint's snapshot belongs to."""
+
+    system: str
+    """A bundled system's name, or the full path of a .toml file."""
+    baseline: str
+    """A file in the state folder."""
+    replaces: list[str] = []
+    """The baselines that it was accepted in place of, oldest first."""
+    engine: EngineSettings
+    search: SearchSettings
+    offsets: dict[str, int] = {}
+    """The next offset of each partition, by "cluster/topic/partition"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    run: Run
+    snapshot: dict[str, Any]
+    drifted: Sequence[Traffic] = ()
+    """New since the last checkpoint. The earlier is kept only if `drift_goes_on`."""
+    drift_goes_on: bool = False
+    events: Sequence[Event] = ()
+    """Stored with the snapshot, or not at all."""
+
+
+class Journal:
+    """For one thread at a time. Other threads and processes may read the folder meanwhile."""
+
+    def __init__(self, folder: Path, writing: bool = False) -> None:
+        self.folder, self._db = folder, schema.connect(folder, writing)
+        self._db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA cache_size = {-24576 if writing else -4096};")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def append(self, events: Sequence[Event], *firings: Firings) -> None:
+        """An event that is there already, from before a crash, is left as it is."""
+        with self._db:
+            self._insert(events, firings)
+
+    def save(self, checkpoint: Checkpoint, retention: Retention) -> bytes:
+        """One transaction. Returns the snapshot as it was stored, and empties the checkpoint's, which may be large."""
+        db, packed = self._db, archive.to_bytes(checkpoint.snapshot)
+        checkpoint.snapshot.clear()
+        # Offsets are committed to Kafka next, so this and all events before it must survive a power cut.
+        db.execute("PRAGMA synchronous = FULL")
+        with db:
+            run = checkpoint.run.model_dump_json()
+            db.execute("REPLACE INTO checkpoint VALUES (1, ?, zeroblob(?))", (run, len(packed)))
+            # As a parameter, it would be copied twice.
+            with db.blobopen("checkpoint", "snapshot", 1) as blob:
+                blob.write(packed)
+            self._insert(checkpoint.events)
+            self._keep_drifted(checkpoint)
+            self._expire(retention)
+        db.execute("PRAGMA synchronous = NORMAL")
+        return packed
+
+    def checkpoint(self) -> Checkpoint | None:
+        row = self._db.execute("SELECT run, snapshot FROM checkpoint").fetchone()
+        try:
+            return row and Checkpoint(Run.model_validate_json(row[0]), archive.from_bytes(row[1]))
+        except archive.UNREADABLE as error:
+            raise InputError(f"the checkpoint in {self.folder} is damaged; start with a new state folder") from error
+
+    def drifted(self) -> list[Traffic]:
+        return [Traffic(**archive.from_bytes(blob)) for (blob,) in self._db.execute("SELECT traffic FROM drifted")]
+
+    def page(self, wanted: EventFilter) -> Page:
+        return read_page(self._db, wanted)
+
+    def event(self, event_id: str) -> dict[str, Any] | None:
+        row = self._db.execute("SELECT body FROM events WHERE id = ?", (event_id,)).fetchone()
+        return row and json.loads(row[0])
+
+    def firing(self, decision_id: str, signal_count: int) -> Firing:
+        query = "SELECT body, window FROM events WHERE id = ? AND window IS NOT NULL"
+        row = self._db.execute(query, (decision_id,)).fetchone()
+        if row is None:
+            raise InputError(
+                f'no stored decision has the id "{decision_id}"; list them with: stlwatch query --type decision'
+            )
+        return Firing.of(json.loads(row[0]), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
+
+    def _insert(self, events: Sequence[Event], firings: Sequence[Firings] = ()) -> None:
+        encode, now = msgspec.json.encode, time.time()
+        # sqlite3 looks for an adapter for each bytes, but not for a str or a bytearray.
+        windows = {
+            event.id: bytearray(window)
+            for each in firings
+            for event, window in zip(each.events, each.windows.astype("<f8", order="C"), strict=True)
+        }
+        rows = [
+            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), encode(e).decode(), windows.get(e.id), now)
+            for e in events
+        ]
+        (newest,) = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
+        # Many rows a statement: SQLite lets go of Python's lock at each, and has to wait to get it back.
+        while rows:
+            count = min(MOST_ROWS_A_STATEMENT, 1 << (len(rows).bit_length() - 1))
+            places = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
+            self._db.execute(
+                "INSERT OR IGNORE INTO events (id, type, stream, time, decision, body, window, stored) "
+                f"VALUES {places}",
+                list(chain.from_iterable(rows[:count])),
+            )
+            del rows[:count]
+        self._db.execute(SUMMARISE.format("seq > ?"), (newest,))
+
+    def _keep_drifted(self, checkpoint: Checkpoint) -> None:
+        if not checkpoint.drift_goes_on:
+            self._db.execute("DELETE FROM drifted")
+        if checkpoint.drifted:
+            traffic = Traffic.chained(checkpoint.drifted)
+            self._db.execute(
+                "INSERT INTO drifted VALUES (NULL, ?, ?)", (len(traffic), archive.to_bytes(traffic.arrays()))
+            )
+            self._db.execute(
+                "DELETE FROM drifted WHERE seq IN (SELECT seq FROM (SELECT seq, SUM(samples) OVER "
+                "(ORDER BY seq DESC) - samples AS newer FROM drifted) WHERE newer >= ?)",
+                (DRIFTED_SAMPLES_KEPT,),
+            )
+
+    def _expire(self, retention: Retention) -> None:
+        db = self._db
+        cutoff = time.time() - 3600 * retention.keep_hours if retention.keep_hours else 0
+        for kind, count in db.execute("SELECT type, sum(count) FROM spans GROUP BY type").fetchall():
+            values = {"type": kind, "cutoff": cutoff, "excess": max(0, count - retention.keep_events)}
+            (values["kept"],) = db.execute(
+                "SELECT coalesce((SELECT seq FROM events WHERE type = :type AND stored >= :cutoff AND seq >= "
+                "(SELECT seq FROM events WHERE type = :type ORDER BY seq LIMIT 1 OFFSET :excess) "
+                "ORDER BY seq LIMIT 1), 1 << 62)",
+                values,
+            ).fetchone()
+            if db.execute("DELETE FROM events WHERE type = :type AND seq < :kept", values).rowcount:
+                db.execute(f"DELETE FROM spans WHERE type = :type AND block <= :kept / {BLOCK}", values)
+                db.execute(SUMMARISE.format(f"type = :type AND seq < (:kept / {BLOCK} + 1) * {BLOCK}"), values)

@@ -1,0 +1,89 @@
+"""Options that several commands share."""
+
+import gc
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from stlwatch.cli.common.printing import progress_bar
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from stlwatch.monitor.core.baseline.baseline import Baseline
+    from stlwatch.system import System
+
+DEFAULT_PORT = 8000
+
+SystemName = Annotated[str, Argument(metavar="SYSTEM", help="transmission, acas-xu, vertcas or a .toml file.")]
+BaselineFile = Annotated[
+    Path | None, Option(help="From `learn`. With none, a bundled system learns and caches its own.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD=NAME", help="The input's name for a signal, time, stream or decision; [unit] may follow."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+StateFolder = Annotated[Path | None, Option(help="A state folder, as given to serve or replay.")]
+FalseAlarmEvery = Annotated[
+    float | None,
+    Option(metavar="SAMPLES", help="At most about one false drift alarm in this many samples. [20 million]"),
+]
+Precision = Annotated[float | None, Option(help="The precision that an anchor must be certified at. [0.95]")]
+Risk = Annotated[float | None, Option(help="The chance that a certificate is wrong. [0.05]")]
+Margin = Annotated[float | None, Option(help="Each term's least margin, as a share of its signal's range. [0]")]
+Terms = Annotated[int | None, Option(help="The most terms in an anchor. [4]")]
+Budget = Annotated[int | None, Option(help="The most roll-outs in a search. [24]")]
+Seed = Annotated[int | None, Option(help="The random seed. [0]")]
+
+
+def given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def search_settings(base: SearchSettings, options: dict[str, object]) -> SearchSettings:
+    return SearchSettings.model_validate(base.model_dump() | options)
+
+
+def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+    split = [text.partition("=") for text in texts or ()]
+    for name, equals, value in split:
+        if not (name.strip() and value.strip()):
+            raise InputError(f'{option} "{name}{equals}{value}" must have the form NAME=VALUE')
+    return {name.strip(): value.strip() for name, _, value in split}
+
+
+def check_output(path: Path, *inputs: Path | None) -> None:
+    """Before the work starts, not after it."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(
+            f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist")
+        )
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input, and would be overwritten; choose another name")
+
+
+def settle_memory() -> None:
+    """Start-up leaves many lasting objects, which the collector would otherwise scan again and again."""
+    gc.freeze()
+
+
+def obtain_baseline(system: "System", path: Path | None) -> tuple["Baseline", Path]:
+    from stlwatch.monitor.core.baseline.learn import learn_baseline, record_simulation
+    from stlwatch.monitor.storage.baseline_files import default_baseline_path, load_baseline, save_baseline
+
+    if path is not None:
+        return load_baseline(system, path), path
+    path = default_baseline_path(system)
+    try:
+        return load_baseline(system, path), path
+    except (FileNotFoundError, InputError):
+        with progress_bar(f"Learning a baseline of {system.name}, once") as progress:
+            progress(0.0)
+            baseline = learn_baseline(system, record_simulation(system), SearchSettings(), progress)
+    save_baseline(baseline, path)
+    return baseline, path

@@ -1,0 +1,89 @@
+"""Where a replay's results go. The command imports this when it runs, since it is slow to load."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import msgspec
+
+from stlwatch.cli.common.options import check_output
+from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.inputs.batches import Piece
+from stlwatch.monitor.storage import schema
+from stlwatch.monitor.storage.state_folder import State
+
+if TYPE_CHECKING:
+    from stlwatch.monitor.web.report import OfflineReport
+
+
+class Outputs:
+    """The events' file, the report and the state folder, each only if it was asked for."""
+
+    def __init__(self, events: Path | None, report: Path | None, state: Path | None) -> None:
+        self.takes_stdout = str(events) == "-"
+        self._events, self._report, self._state = None if self.takes_stdout else events, report, state
+        self._sink: BinaryIO | None = sys.stdout.buffer if self.takes_stdout else None
+        self._offline: OfflineReport | None = None
+        self._stored: State | None = None
+
+    def check(self, *inputs: Path | None) -> None:
+        """Before the work starts, not after it."""
+        taken = set()
+        for option, path in (("--state", self._state), ("--events", self._events), ("--report", self._report)):
+            if path is None:
+                continue
+            if str(path) == "-" or path.resolve() in taken:
+                raise InputError(f"{option} needs a path of its own, and {path} is not one; choose another name")
+            taken.add(path.resolve())
+        for file in filter(None, (self._events, self._report)):
+            check_output(file, *inputs)
+        if self._state:
+            _check_new_folder(self._state)
+
+    @contextmanager
+    def opened(self, engine: Engine, baseline_file: Path, settings: SearchSettings, source: str) -> Iterator[None]:
+        """The state's checkpoint is saved only if the replay reaches its end."""
+        with ExitStack() as stack:
+            if self._state:
+                state = State(self._state, engine, baseline_file, settings, may_resume=False)
+                self._stored = stack.enter_context(closing(state))
+            if self._events:
+                self._sink = stack.enter_context(self._events.open("wb"))
+            if self._report:
+                from stlwatch.monitor.web.report import OfflineReport
+
+                self._offline = OfflineReport(engine, settings, source)
+            yield
+            if self._stored:
+                self._stored.save()
+
+    def watch(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
+        return self._offline.watch(pieces) if self._offline else pieces
+
+    def add(self, result: Report) -> None:
+        if self._sink:
+            self._sink.write(msgspec.json.Encoder().encode_lines(result.events))
+        if self._stored:
+            self._stored.store(result)
+        if self._offline:
+            self._offline.add(result)
+
+    def write_report(self) -> None:
+        if self._offline and self._report:
+            self._offline.write(self._report)
+
+
+def _check_new_folder(folder: Path) -> None:
+    # A run that was cut short has no checkpoint, but its events would mix with the new ones.
+    if (folder / schema.FILE).exists():
+        raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(
+            f"cannot write {folder}: " + ("permission denied" if nearest.is_dir() else f"{nearest} is a file")
+        )

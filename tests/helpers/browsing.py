@@ -1,0 +1,61 @@
+"""A station with its HTTP server and no broker, and a browser to look at it."""
+
+import contextlib
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright
+
+from helpers.serving import TOKEN, Client
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.live.live_monitor import Station, StationSettings
+from stlwatch.monitor.storage.baseline_files import default_baseline_path
+from stlwatch.monitor.web.server import answering, listen
+
+PATIENCE_MS = 180_000
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+@contextlib.asynccontextmanager
+async def stationed(baseline, folder, file=None):
+    """It searches only when it is asked to."""
+    station = Station(Engine(baseline), StationSettings(file or default_baseline_path(baseline.system), explain=False))
+    with contextlib.closing(station), listen("127.0.0.1", 0) as listener:
+        station.open(folder)
+        await station.resume()
+        station.set_problem(None)
+        async with answering(station, listener, TOKEN), Client(listener.getsockname()[1]) as client:
+            yield station, client
+
+
+async def feed(station, batch):
+    events = await station.feed(lambda: batch)
+    await station.save(await station.capture())
+    return events
+
+
+@contextlib.asynccontextmanager
+async def browsing(start):
+    """Fails if a page asks for anything that is not under `start`, breaks its policy, or raises an error."""
+    start, faults = str(start), []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program("chromium"))
+        page = await browser.new_page(viewport={"width": 1280, "height": 900})
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("request", lambda request: request.url.startswith(start) or faults.append(request.url))
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "ERR_CONNECTION" in message.text or faults.append(message.text))
+        await page.goto(start)
+        yield page
+        await browser.close()
+    assert not faults
+
+
+async def fits_a_phone(page):
+    await page.set_viewport_size({"width": 360, "height": 700})
+    width = await page.evaluate("document.documentElement.scrollWidth")
+    await page.set_viewport_size({"width": 1280, "height": 900})
+    return width <= 360

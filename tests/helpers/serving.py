@@ -1,0 +1,164 @@
+"""Running the service in tests, in this process or its own, and looking at its topics."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+
+import httpx
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from prometheus_client.parser import text_string_to_metric_families
+
+from helpers.support import free_port
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages
+from stlwatch.monitor.kafka.cluster import Cluster
+from stlwatch.monitor.kafka.settings import KafkaSettings
+from stlwatch.monitor.live.live_monitor import Station, StationSettings
+from stlwatch.monitor.service.service import Service
+from stlwatch.monitor.service.settings import ServiceSettings
+from stlwatch.monitor.storage.baseline_files import default_baseline_path
+from stlwatch.monitor.storage.event_query import EventFilter
+from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.web.server import answering, listen
+from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
+
+TOKEN = "a token for the tests"
+
+
+def records(system, **plan):
+    frame = fleet_frame(system, simulate_fleet(system, FleetPlan(**plan)), False)
+    return [pair for chunk in messages(frame) for pair in chunk]
+
+
+async def eventually(check, seconds=90):
+    async with asyncio.timeout(seconds):
+        while True:
+            with contextlib.suppress(httpx.TransportError):
+                if result := await check():
+                    return result
+            await asyncio.sleep(0.1)
+
+
+def stored(folder, kind):
+    """Oldest first."""
+    with contextlib.closing(Journal(folder)) as journal:
+        return journal.page(EventFilter(type=kind, after=0, limit=10**6)).events()
+
+
+class Topic:
+    """A test's topic of samples, and those that the service keeps beside it."""
+
+    def __init__(self, address, name):
+        self.address, self.name = address, name
+        self.group = f"{name}.readers"
+
+    def cluster(self, **settings):
+        return Cluster(KafkaSettings(**{"kafka": self.address, "topic": self.name} | settings))
+
+    async def publish(self, pairs, partitions=1, **settings):
+        await self.cluster(**settings).publish([pairs], partitions)
+
+    async def read(self, role):
+        name, found = f"{self.name}.{role}", []
+        async with AIOKafkaConsumer(name, bootstrap_servers=self.address, auto_offset_reset="earliest") as consumer:
+            ends = await consumer.end_offsets([TopicPartition(name, n) for n in consumer.partitions_for_topic(name)])
+            while len(found) < sum(ends.values()):
+                found += [each for part in (await consumer.getmany(timeout_ms=200)).values() for each in part]
+        return found
+
+    async def events(self, kind):
+        return [event for record in await self.read("events") if (event := json.loads(record.value))["type"] == kind]
+
+    async def committed(self):
+        async with self.cluster().admin() as admin:
+            return sum(max(0, each.offset) for each in (await admin.list_consumer_group_offsets(self.group)).values())
+
+    async def until_committed(self, count):
+        async def reached():
+            return await self.committed() == count
+
+        await eventually(reached)
+
+
+class Client(httpx.AsyncClient):
+    def __init__(self, port):
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120)
+
+    async def json(self, path, **query):
+        return (await self.get(path, params=query)).raise_for_status().json()
+
+    async def events(self, kind):
+        return await self.json("/api/events", type=kind, limit=1000)
+
+    async def metric(self, name):
+        families = text_string_to_metric_families((await self.get("/metrics")).text)
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    async def until_metric(self, name, value):
+        async def reached():
+            return await self.metric(f"stlwatch_{name}") == value
+
+        await eventually(reached)
+
+    async def until_events(self, kind):
+        return await eventually(lambda: self.events(kind))
+
+    async def until_samples(self, count):
+        async def reached():
+            return (await self.json("/api/status"))["samples"] >= count
+
+        await eventually(reached)
+        assert (await self.json("/api/status"))["samples"] == count
+
+    async def until_ready(self):
+        async def reached():
+            return (await self.get("/readyz")).is_success
+
+        await eventually(reached)
+
+    async def until_unready(self, because):
+        async def reached():
+            reply = await self.get("/readyz")
+            return reply.status_code == 503 and because in reply.text
+
+        await eventually(reached)
+
+
+@contextlib.asynccontextmanager
+async def running(approved, topic, **options):
+    """An instance in this process."""
+    defaults = {"kafka": topic.address, "topic": topic.name, "group": topic.group, "explain": "none"}
+    settings, stop = ServiceSettings(**defaults | {"session_seconds": 4} | options), asyncio.Event()
+    file = settings.baseline or default_baseline_path(approved.system)
+    station = Station(Engine(approved), StationSettings(file, settings.explain == "all", retention=settings))
+    service = Service(station, settings)
+    with contextlib.closing(station), listen("127.0.0.1", 0) as listener:
+        async with Client(listener.getsockname()[1]) as client, answering(station, listener, TOKEN):
+            task = asyncio.create_task(service.run(stop))
+            try:
+                yield station, client
+            finally:
+                stop.set()
+                await task
+
+
+@contextlib.asynccontextmanager
+async def serving(system, topic, state, *options, environment=None):
+    """`stlwatch serve` in a process of its own, which is killed at the end. Its log is beside its state folder."""
+    port = free_port()
+    settings = {"KAFKA": topic.address, "TOPIC": topic.name, "GROUP": topic.group, "SESSION_SECONDS": "2"}
+    with state.with_suffix(".log").open("ab") as log:
+        process = await asyncio.create_subprocess_exec(
+            *map(str, [sys.executable, "-m", "stlwatch", "serve", system, "--state", state, "--port", port, *options]),
+            stderr=log,
+            env=os.environ | {f"STLWATCH_{name}": value for name, value in (settings | (environment or {})).items()},
+        )
+    try:
+        async with Client(port) as client:
+            yield process, client
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()

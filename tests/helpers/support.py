@@ -1,0 +1,132 @@
+"""Helpers that tests share. `holds` is written apart from the product, to check it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
+from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
+
+ROOT = Path(__file__).parents[2]
+TERM = re.compile(r"(once|historically)\[(\d+),(\d+)\]\((\w+) ([<>]) (\S+)\)")
+
+
+def golden(name):
+    return json.loads((ROOT / "tests" / "golden" / f"{name}.json").read_text())
+
+
+def holds(formula, signals, windows):
+    """A formula's text on windows (window, time, signal)."""
+    names, result = [signal.name for signal in signals], np.ones(len(windows), bool)
+    for text in formula.split(" and "):
+        operator, newest, oldest, name, relation, threshold = TERM.fullmatch(text).groups()
+        values = windows[:, ::-1, names.index(name)][:, int(newest) : int(oldest) + 1]
+        past = values > float(threshold) if relation == ">" else values < float(threshold)
+        result &= past.any(axis=1) if operator == "once" else past.all(axis=1)
+    return result
+
+
+def fresh_windows(system, streams, seed):
+    """Every full window of a new fleet, with its decision and the one before, by name."""
+    values, decisions = system.simulator(np.random.default_rng(seed), streams, 60, {}, 0)
+    values, names = system.with_derived(values), np.array(system.decisions)
+    windows = np.stack([values[:, start : start + 57] for start in range(4)], axis=2)
+    return windows.reshape(-1, 4, values.shape[2]), names[decisions[:, 3:].ravel()], names[decisions[:, 2:-1].ravel()]
+
+
+def matches(anchor, system, windows, previous):
+    found = holds(anchor.formula, system.all_signals, windows)
+    for column, (low, high) in enumerate((anchor.ranges or {}).values()):
+        found &= (windows[:, -1, column] >= low) & (windows[:, -1, column] <= high)
+    return found if anchor.previous is None else found & (previous == anchor.previous)
+
+
+def fleet_batch(system, with_decisions=False, **plan):
+    return Batch.of_fleet(simulate_fleet(system, FleetPlan(**plan)), with_decisions)
+
+
+def batch_of(*rows):
+    """From (stream, time, *signals)."""
+    names = list(dict.fromkeys(row[0] for row in rows))
+    streams, numbers = np.array([names.index(row[0]) for row in rows]), np.array([row[1:] for row in rows], float)
+    reported = np.full(len(rows), NOT_REPORTED)
+    return Batch(names, streams, numbers[:, 0].copy(), numbers[:, 1:].copy(), reported, lambda row: f"row {row}")
+
+
+def of_type(events, kind):
+    return [event for event in events if event.type == kind]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Broker:
+    """Apache Kafka, through deploy/local-kafka, with a second listener for SASL over TLS."""
+
+    USER, PASSWORD = "monitor", "correct-horse-battery"
+
+    def __init__(self, folder, cache):
+        self.folder, self.cache, self.port, self.process = folder, cache, free_port(), None
+        self.address = f"127.0.0.1:{self.port}"
+        self.secure_address, self.ca_file = f"127.0.0.1:{free_port()}", folder / "ca.pem"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca_file)
+        issued = authority.issue_cert("127.0.0.1")
+        key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        (folder / "broker.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
+        (folder / "secure.properties").write_text(
+            f"""
+            listeners={listeners},CONTROLLER://127.0.0.1:@CONTROLLER@
+            advertised.listeners={listeners}
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+            ssl.keystore.type=PEM
+            ssl.keystore.location=broker.pem
+            sasl.enabled.mechanisms=PLAIN
+            listener.name.sasl_ssl.plain.sasl.jaas.config=\\
+                org.apache.kafka.common.security.plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}";
+            """
+        )
+
+    def start(self):
+        log = self.folder / "broker.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [
+                    ROOT / "deploy" / "local-kafka",
+                    "--port",
+                    str(self.port),
+                    "--dir",
+                    self.folder,
+                    "--properties",
+                    self.folder / "secure.properties",
+                ],
+                stdout=output,
+                stderr=output,
+                env=os.environ | {"STLWATCH_CACHE": str(self.cache)},
+            )
+        deadline = time.monotonic() + 600
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.2)
+        raise RuntimeError(f"Kafka did not start:\n{log.read_text()}")
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers.support import fleet_batch, of_type
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.explanation import certified
+from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.baseline.accept import accept
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.storage import archive
+
+
+def provisional(engine):
+    return [anchor for anchor in engine.status().anchors if anchor.provisional]
+
+
+@pytest.fixture
+def taught(drones):
+    """An engine that has searched its first hundred firings."""
+    engine, explainer = Engine(drones), drones.explainer(SearchSettings())
+    firings = engine.feed(fleet_batch(drones.system, streams=30)).firings
+    for index in firings.uncited()[:100]:
+        engine.answer(firings[index], firings[index].explain(explainer)[0])
+    return engine
+
+
+def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, taught):
+    untaught = Engine(drones)
+    untaught.feed(fleet_batch(drones.system, streams=30))
+    restored = Engine(drones)
+    restored.restore(archive.from_bytes(archive.to_bytes(taught.snapshot())))
+    batch = fleet_batch(drones.system, streams=2000, seed=1)
+    expected = untaught.feed(batch).events
+    assert taught.feed(batch).events == restored.feed(batch).events == expected and not of_type(expected, "drift")
+    assert len(provisional(taught)) > 10 and taught.status() == restored.status()
+    for anchor in provisional(taught):
+        assert anchor.live_matches / taught.status().windows == pytest.approx(anchor.coverage, abs=0.03)
+
+    accepted = accept(taught, [])
+    assert len(accepted.anchors) == len(drones.anchors) + len(provisional(taught))
+    assert {anchor.id for anchor in accepted.anchors} > {anchor.id for anchor in drones.anchors}
+    assert accepted.manifest.record.firings_explained > drones.manifest.record.firings_explained
+
+
+def test_a_provisional_anchor_flags_a_fall_in_its_precision(drones, taught):
+    def restless(samples, previous):
+        return np.where(previous == 0, 1, drones.system.model.decide(samples, previous))
+
+    changed = Engine(
+        replace(drones, system=replace(drones.system, model=replace(drones.system.model, decide=restless)))
+    )
+    changed.restore(taught.snapshot())
+    drifts = of_type(changed.feed(fleet_batch(drones.system, streams=300, seed=1)).events, "drift")
+    (drift,) = [each for each in drifts if each.kind == "provisional"]
+    assert drift.moved[0].measure == "misses" and drift.moved[0].now > 3 * drift.moved[0].baseline
+
+
+def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):
+    engine = Engine(cars)
+    firings = engine.feed(fleet_batch(cars.system, streams=100)).firings
+    # With no known anchors and too little traffic to certify on, every explanation is local.
+    thin = replace(
+        cars, traffic=cars.traffic[np.arange(2400)], manifest=cars.manifest.model_copy(update={"anchors": []})
+    )
+    explainer = thin.explainer(SearchSettings())
+    answers = [
+        engine.answer(firings[at], firings[at].explain(explainer)[0]) for at in np.flatnonzero(firings.full)[:30]
+    ]
+    local = {answer.anchor for answer in answers if answer.source == "local"}
+    claims = {"precision": 1, "precision_lower": 0.99, "coverage": 0.5, "base_rate": 0.1}
+    false = Anchor(decision="3", previous="2", formula="once[0,0](speed > 20)", ranges={"speed": (0, 200)}, **claims)
+    engine.answer(firings[0], certified(false, "local", np.ones((4, 3)), cars.system.signals))
+    assert len(local) > 20 and not provisional(engine)
+
+    promoted = of_type(engine.feed(fleet_batch(cars.system, streams=8000, seed=1)).events, "promoted")
+    assert promoted and {event.anchor for event in promoted} == {anchor.id for anchor in provisional(engine)} <= local
+    engine.feed(fleet_batch(cars.system, streams=4000, seed=2))
+    assert all(anchor.live_precision >= 0.95 for anchor in provisional(engine) if anchor.live_matches > 50)
+
+
+async def test_covered_searches_are_shed_first(drones, taught):
+    firings = taught.feed(fleet_batch(drones.system, streams=50, seed=1)).firings
+    asking = [at for at in firings.uncited() if firings.full[at]]
+    uncovered = [firings.events[at].id for at in asking if not firings.covered[at]]
+    backlog = Backlog(capacity=len(uncovered))
+    assert backlog.add(firings) == len(asking) - len(uncovered) > 0
+    assert [(await backlog.take()).event.id for _ in uncovered] == uncovered

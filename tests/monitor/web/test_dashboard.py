@@ -1,0 +1,177 @@
+import contextlib
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers.browsing import browsing, feed, fits_a_phone, stationed
+from helpers.support import TERM, fleet_batch
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.replay import replay, searcher
+from stlwatch.monitor.web import backend
+from stlwatch.monitor.web.charts.encounter import encounter
+from stlwatch.monitor.web.charts.scale import Scale
+from stlwatch.monitor.web.page_context import Pulse, Scene, section_id
+from stlwatch.monitor.web.report import OfflineReport
+from stlwatch.monitor.web.timeline import Reading, stretches
+from stlwatch.system import Guard
+
+
+async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones, tmp_path, monkeypatch):
+    monkeypatch.setattr(backend, "READING_SECONDS", 0.2)
+    async with contextlib.AsyncExitStack() as service:
+        station, client = await service.enter_async_context(stationed(drones, tmp_path))
+        async with browsing(client.base_url) as page:
+            assert await page.inner_text("h1") == "Waiting for samples"
+            await feed(station, fleet_batch(drones.system, streams=150, seed=3))
+            await page.get_by_role("heading", name="In known territory").wait_for()
+            await page.get_by_label("Coverage over time").wait_for()
+            assert await fits_a_phone(page)
+
+            await page.locator("[data-live=decisions] a.row").first.click()
+            newest = (await client.events("decision"))[0]
+            explanation = await client.json("/api/explanation", decision_id=newest["id"])
+            assert await page.inner_text("[data-live=why] pre") == explanation["formula"]
+            await page.locator(".band").first.wait_for()
+            assert sorted(await page.locator(".band title").all_text_contents()) == sorted(
+                explanation["formula"].split(" and ")
+            )
+            for band in await page.locator(".band").all():
+                await assert_the_band_holds_its_samples(band)
+            assert await page.get_by_label("The encounter from above").is_visible()
+            await page.locator(".dag g.best").first.wait_for()
+            await page.get_by_role("link", name="shap").click()
+            await page.locator(".heat.for").first.wait_for()
+            assert await fits_a_phone(page)
+
+            await feed(station, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
+            await page.get_by_role("link", name="Overview").click()
+            await page.get_by_role("link", name="See before and after").first.click()
+            (drift,) = await client.events("drift")
+            assert "Drift in rho" in await page.inner_text("h1")
+            assert await page.inner_text("pre") == drift["contrast"]["formula"]
+            medians = await page.locator("figure", has_text="rho").inner_text()
+            before, after = map(float, re.search(r"median (\d+) → (\d+)", medians).groups())
+            assert after / before == pytest.approx(0.3048, rel=0.2)
+            assert await fits_a_phone(page)
+
+            await page.get_by_role("link", name="Events").click()
+            async with page.expect_navigation():
+                await page.locator("[name=decision]").select_option("WL")
+            assert set(await page.locator(".change b").all_inner_texts()) == {"WL"}
+            await page.get_by_role("link", name="Library").click()
+            await page.get_by_text("Score a rule").click()
+            await page.get_by_label("Rule").fill("rho > 50000")
+            await page.get_by_role("button", name="Score").click()
+            assert "rho is above 50000 ft" in await page.inner_text("[data-live=score] .notice")
+            assert await page.locator("table.library tbody tr").count() == len(drones.anchors)
+            assert await fits_a_phone(page)
+
+            await service.aclose()
+            await page.get_by_text("The service does not answer").wait_for()
+
+
+async def assert_the_band_holds_its_samples(band):
+    """In pixels: the term holds, so all or some of the dots above its interval lie in its shading."""
+    operator, newest, oldest, *_ = TERM.fullmatch(await band.locator("title").text_content()).groups()
+    box = await band.locator("rect").bounding_box()
+    dots = [await dot.bounding_box() for dot in await band.locator("xpath=..").locator(".dot").all()]
+    centres = [(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2) for dot in reversed(dots)]
+    read = [ago for ago, (x, _) in enumerate(centres) if box["x"] < x < box["x"] + box["width"]]
+    assert read == list(range(int(newest), int(oldest) + 1))
+    inside = [box["y"] - 1.5 <= centres[ago][1] <= box["y"] + box["height"] + 1.5 for ago in read]
+    assert any(inside) if operator == "once" else all(inside)
+
+
+async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars, tmp_path, monkeypatch):
+    monkeypatch.setattr("stlwatch.monitor.web.report.CHANGE_PAGES", 1)
+    monkeypatch.setattr("stlwatch.monitor.web.render.DECISIONS_SHOWN", 2)
+    batch = fleet_batch(cars.system, streams=260, fault=next(iter(cars.system.faults)), fault_from_stream=200)
+    settings, engine = cars.manifest.settings, Engine(cars)
+    offline, events = OfflineReport(engine, settings, "cars.jsonl"), []
+    with searcher(cars, None, settings, workers=1) as search:
+        for report in replay(engine, offline.watch([(batch, 1.0)]), search, 3):
+            offline.add(report)
+            events += report.events
+        assert events == [e for report in replay(Engine(cars), [(batch, 1.0)], search, 3) for e in report.events]
+    offline.write(file := tmp_path / "report.html")
+
+    async with browsing(file.as_uri()) as page:
+        assert await page.inner_text("h1:visible") == "Outside known territory"
+        assert await page.locator("#overview .spot").count() >= 50
+        await page.get_by_role("link", name="See before and after").first.click()
+        assert await page.get_by_role("img", name="speed before and after").is_visible()
+        await page.get_by_role("link", name="Events", exact=True).click()
+        await page.get_by_label("Type").select_option("explanation")
+        assert await page.locator("tbody tr:visible").count() == 3
+        await page.locator("a.row:visible").first.click()
+        assert await page.inner_text("pre:visible") in {e.formula for e in events if e.type == "explanation"}
+        assert await page.locator(".dag:visible").count() == 1 and not await page.locator(".heat:visible").count()
+        await page.get_by_role("checkbox").check()
+        assert await page.locator(".heat:visible").count()
+        links = await page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
+        ids = await page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
+        assert set(links) <= set(ids) and len(ids) == len(set(ids))
+
+
+async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report(cars, tmp_path):
+    def judge(raw, previous, decisions):
+        return (decisions == 2).astype(np.int64), np.full(len(raw), 2, np.uint64)
+
+    checks = {"requirements": {"slow": "speed < 70"}, "model_ranges": {"speed": (0, 50)}}
+    system = replace(cars.system, guard=Guard("never third", ("safe", "violation"), judge), **checks)
+    baseline, batch = replace(cars, system=system), fleet_batch(system, with_decisions=True, streams=20)
+    batch = replace(batch, reported=np.where(batch.streams == 3, 0, batch.reported), problems={500: "no value"})
+    async with stationed(baseline, tmp_path) as (station, client):
+        events = await feed(station, batch)
+        examples = {(event.type, getattr(event, "requirement", None)): event for event in events}
+        assert len(examples) == 6
+        pages = {key: await client.get("/event", params={"id": event.id}) for key, event in examples.items()}
+        assert all(page.is_success for page in pages.values())
+        assert "The window" in pages["violation", "never third"].text
+        assert "The window" not in pages["violation", "slow"].text
+        assert "out of range: speed" in (await client.get("/events?type=decision")).text
+        failing = np.count_nonzero(np.delete(batch.values[:, 1], 500) >= 70)
+        assert f'{{requirement="slow",verdict="fails"}} {failing}.0' in (await client.get("/metrics")).text
+        assert "Violations" in (await client.get("/")).text
+
+    offline = OfflineReport(engine := Engine(baseline), cars.manifest.settings.model_copy(update={"budget": 1}), "a")
+    offline.add(engine.feed(batch))
+    offline.write(file := tmp_path / "report.html")
+    violations = [event for event in events if event.type == "violation"][-5:]
+    assert all(f'id="{section_id(event.id)}"' in file.read_text() for event in violations)
+
+
+@pytest.mark.parametrize(
+    ("problem", "silent_seconds", "headline"),
+    [(None, 1, "In known territory"), ("no broker", 1, "Not reading samples"), (None, 600, "No recent samples")],
+)
+def test_a_service_that_hears_nothing_gives_no_all_clear(cars, problem, silent_seconds, headline):
+    (engine := Engine(cars)).feed(fleet_batch(cars.system, streams=20))
+    scene = Scene(cars, engine.status(), engine.trust.certificate(), [], Pulse(problem, 0, silent_seconds, None))
+    assert scene.verdict.headline == headline
+
+
+def test_an_intruder_on_the_left_and_a_left_turn_are_drawn_on_the_left(acas_xu):
+    crossing = np.array([[4000 * 2**0.5, np.pi / 4, -np.pi / 2, 200, 200, 0]])
+    view = encounter(acas_xu, crossing, "SL")
+    assert view.intruder[0] < view.own[0] and view.intruder[1] < view.own[1] and view.intruder_heading == 90
+    assert view.seconds_to_closest == pytest.approx(20) and view.closest[0] == view.closest[1]
+    assert float(view.advised_track.split("L")[-1].split()[0]) < view.own[0]
+
+
+@given(st.lists(st.floats(-3e38, 3e38), min_size=1, max_size=4))
+def test_any_values_fit_on_an_axis_with_distinct_ticks(values):
+    scale = Scale.around(values)
+    labels = [text for _, text in scale.ticks(4)]
+    assert all(0 < scale(value) < 100 for value in values) and 1 <= len(labels) == len(set(labels))
+
+
+@given(st.lists(st.integers(0, 50), min_size=2, max_size=400))
+def test_stretches_lose_no_window(counts):
+    totals = np.cumsum(counts).tolist()
+    parts = stretches([Reading(at, total, 0, total, total, False) for at, total in enumerate(totals)])
+    assert len(parts) <= 120 and sum(part.windows for part in parts) == sum(counts[1:])
