@@ -50,10 +50,10 @@ def ask(port, seconds, pause, names):
     return found
 
 
-def fill(journal, events):
+def fill(event_store, events):
     """One fleet's real events again and again, under new names and at later times."""
     for lap in range(-(-EVENTS // len(events))):
-        journal.append(
+        event_store.append(
             [
                 replace(event, id=f"{lap}:{event.id}", time=event.time + lap * STREAMS, **renamed(event, lap, at))
                 for at, event in enumerate(events)
@@ -66,13 +66,13 @@ def renamed(event, lap, at):
     return names | ({"decision": "RARE"} if event.type == "decision" and at % 1300 == 0 else {})
 
 
-async def consume(station, fleet, laps, pace, seconds):
+async def consume(live, fleet, laps, pace, seconds):
     """Returns samples a second, and the longest time that a batch took, in milliseconds."""
     began, fed, longest = time.perf_counter(), 0, 0.0
     for lap in laps:
         for batch in replace(fleet, names=[f"live{lap}-{name}" for name in fleet.names]).parts(BATCH):
             start = time.perf_counter()
-            await station.feed(lambda batch=batch: batch)
+            await live.feed(lambda batch=batch: batch)
             longest, fed = max(longest, time.perf_counter() - start), fed + len(batch)
             if (now := time.perf_counter()) > began + seconds:
                 return fed / (now - began), 1000 * longest
@@ -84,23 +84,23 @@ async def main():
     from common import default_baseline, header, row
     from stlwatch.monitor.core.batch import Batch
     from stlwatch.monitor.core.engine import Engine
-    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
     from stlwatch.monitor.storage.baseline_files import default_baseline_path
     from stlwatch.monitor.web.server import answering, listen
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
     baseline, laps = default_baseline("acas-xu"), count()
     fleet = Batch.of_fleet(simulate_fleet(baseline.system, FleetPlan(streams=STREAMS)))
-    station = Station(Engine(baseline), StationSettings(default_baseline_path(baseline.system), explain=False))
+    live = LiveMonitor(Engine(baseline), LiveSettings(default_baseline_path(baseline.system), explain=False))
     clients = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    with tempfile.TemporaryDirectory() as folder, closing(station), listen("127.0.0.1", 0) as listener, clients:
-        station.open(Path(folder))
-        fill(station.state.journal, Engine(baseline).feed(fleet).events)
+    with tempfile.TemporaryDirectory() as folder, closing(live), listen("127.0.0.1", 0) as listener, clients:
+        live.open(Path(folder))
+        fill(live.state.event_store, Engine(baseline).feed(fleet).events)
 
         def asking(seconds, pause, names=tuple(QUERIES)):
             return asyncio.wrap_future(clients.submit(ask, listener.getsockname()[1], seconds, pause, names))
 
-        async with answering(station, listener, None):
+        async with answering(live, listener, None):
             await asking(0.1, 0)
             idle, cpu = {}, {}
             for name in QUERIES:
@@ -108,12 +108,12 @@ async def main():
                 idle |= await asking(0.5, 0, [name])
                 cpu[name] = 1000 * (time.process_time() - began) / len(idle[name])
             paced, kept_up = await asyncio.gather(
-                asking(3 * SECONDS, 0.02), consume(station, fleet, laps, PACE, 3 * SECONDS)
+                asking(3 * SECONDS, 0.02), consume(live, fleet, laps, PACE, 3 * SECONDS)
             )
             rounds = []
             for _ in range(3):
-                alone = await consume(station, fleet, laps, 1e9, SECONDS)
-                busy, beside = await asyncio.gather(asking(SECONDS, 0.02), consume(station, fleet, laps, 1e9, SECONDS))
+                alone = await consume(live, fleet, laps, 1e9, SECONDS)
+                busy, beside = await asyncio.gather(asking(SECONDS, 0.02), consume(live, fleet, laps, 1e9, SECONDS))
                 rounds.append((alone, beside, busy))
 
     header("Page, in ms", "CPU", "Idle, median", f"At {PACE:,} samples/s", "Its worst", "Flat out, median")

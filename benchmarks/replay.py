@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from common import default_baseline, fresh_fleet, header, headline, row, stlwatch, timed
-from stlwatch.monitor.core.watchers.rtamt_monitors import Monitor
+from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.runtime import onnxruntime
@@ -41,7 +41,7 @@ def loop_rate(trace):
     anchors, columns = (baseline.anchors * 2)[:30], {signal.name: at for at, signal in enumerate(system.all_signals)}
     monitors = [
         (
-            Monitor(anchor.condition, system.all_signals).specification(),
+            RtamtMonitor(anchor.condition, system.all_signals).specification(),
             {f"v{columns[term.signal]}": columns[term.signal] for term in anchor.condition.terms}.items(),
         )
         for anchor in anchors

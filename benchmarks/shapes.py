@@ -89,7 +89,7 @@ def _resized(shape, path):
         if len(anchors) == shape.anchors:
             break
         terms = [replace(term, threshold=term.threshold + rng.normal(0, 0.1)) for term in anchor.condition.terms]
-        moved = baseline.ground.score(
+        moved = baseline.search_data.score(
             Formula.of(terms), names.index(anchor.decision), scope_of(anchor.previous, names), 0.05
         )
         anchors += [moved] * (moved.precision_lower >= 0.95)

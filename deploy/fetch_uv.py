@@ -28,10 +28,10 @@ def main(folder: Path) -> None:
     index = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/uv/"
     page = urllib.request.urlopen(index, timeout=120).read().decode()
     wanted = rf'href="([^"]*uv-{re.escape(version)}-py3-none-[^"#]*\.whl)#sha256=(\w+)"'
-    links = [link for link in re.findall(wanted, page) if re.search(wheel_pattern(), link[0])]
-    if not links:
+    connections = [link for link in re.findall(wanted, page) if re.search(wheel_pattern(), link[0])]
+    if not connections:
         sys.exit(f"uv {version} has no wheel for this machine; install uv and run make with UV=<its path>")
-    address, checksum = max(links, key=lambda link: "musllinux" in link[0])
+    address, checksum = max(connections, key=lambda link: "musllinux" in link[0])
     wheel = urllib.request.urlopen(urllib.parse.urljoin(index, html.unescape(address)), timeout=120).read()
     if hashlib.sha256(wheel).hexdigest() != checksum:
         sys.exit("the download of uv is damaged; try again")

@@ -12,7 +12,7 @@ from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.search import Search
-from stlwatch.explainer.anchors.search_problem import Goal, Quest, tightest_thresholds
+from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem, tightest_thresholds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
 from stlwatch.signals import Bools, Floats, Signal, Windows
@@ -47,11 +47,11 @@ def explain_by_drawing(
     pinned = tightest_thresholds(instance, margins).swapaxes(0, 1).reshape(-1, len(signals))
     pool = Pool(Windows.of(windows), signals, every_lookback(*instance.shape), pinned)
     goals = [Goal(1 - settings.precision, caution) for caution in CAUTIONS] if settings.precision < 1 else [Goal(0)]
-    quest = Quest.of(pool, (agrees, np.zeros_like(agrees), ~agrees), goals[0], rng, instance, margins)
-    ladder, search = propose(quest, goals, settings, rng, patience=1.0)
+    problem = SearchProblem.of(pool, (agrees, np.zeros_like(agrees), ~agrees), goals[0], rng, instance, margins)
+    ladder, search = propose(problem, goals, settings, rng, patience=1.0)
     if ladder:
         # In case the pool flattered them all, the last rung does not trust it near the thresholds.
-        ladder.append(inset(quest, ladder[-1], bins=2))
+        ladder.append(inset(problem, ladder[-1], bins=2))
         windows, agrees = draw(rng, FRESH_WINDOWS)
         fresh = Windows.of(windows)
         for formula in ladder:

@@ -8,8 +8,8 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
-from stlwatch.explainer.anchors.search_data import Ground
-from stlwatch.explainer.anchors.search_problem import Goal, Quest
+from stlwatch.explainer.anchors.search_data import SearchData
+from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.signals import Bools, Ints
@@ -46,14 +46,14 @@ class _Proposal:
 
 
 def grow_library(
-    ground: Ground,
+    search_data: SearchData,
     settings: SearchSettings,
     start: Sequence[Anchor] = (),
     size: int = LIBRARY_SIZE,
     progress: Callable[[float], None] = lambda _: None,
 ) -> list[Anchor]:
     """Adds certified anchors to `start`, up to `size` in all. The broadest comes first."""
-    cover = _Cover(ground, settings)
+    cover = _Cover(search_data, settings)
     library = list(start)
     for anchor in library:
         cover.add(cover.proposal(anchor))
@@ -72,14 +72,14 @@ def grow_library(
 
 
 class _Cover:
-    def __init__(self, ground: Ground, settings: SearchSettings) -> None:
-        self.ground, self.settings = ground, settings
+    def __init__(self, search_data: SearchData, settings: SearchSettings) -> None:
+        self.search_data, self.settings = search_data, settings
         # To say that a memoryless model's decision holds, the past adds little, and it is what rtamt spends
         # its time on when a stream leaves the anchor.
-        self.holding_pool = ground.pool_within(1) if ground.subject.depth == 1 else ground.pool
+        self.holding_pool = search_data.pool_within(1) if search_data.subject.depth == 1 else search_data.pool
         self.price = MISS_PRICES[0]
         self.rng = np.random.default_rng(settings.seed)
-        self.fired = ground.searched.decisions != ground.searched.previous
+        self.fired = search_data.searched.decisions != search_data.searched.previous
         self.explained = np.zeros(len(self.fired), bool)
         self.contradicted = np.zeros(len(self.fired), bool)
 
@@ -107,7 +107,7 @@ class _Cover:
                 del bounds[group]
 
     def groups(self) -> list[Group]:
-        searched = self.ground.searched
+        searched = self.search_data.searched
         seen = sorted(set(zip(searched.decisions.tolist(), searched.previous.tolist(), strict=True)))
         return [
             *seen,
@@ -115,7 +115,7 @@ class _Cover:
         ]
 
     def wanted(self, group: Group) -> Bools:
-        hits, _ = self.ground.hits_and_misses(*group)
+        hits, _ = self.search_data.hits_and_misses(*group)
         # A rule with no scope is worth having only for the firings that it explains.
         return hits & ~self.explained & (self.fired | (group[1] != ANY_PREVIOUS))
 
@@ -132,18 +132,18 @@ class _Cover:
         self.contradicted[proposal.misses] = True
 
     def proposal(self, anchor: Anchor) -> _Proposal:
-        subject, searched = self.ground.subject, self.ground.searched
+        subject, searched = self.search_data.subject, self.search_data.searched
         screen = screen_of([anchor], subject.all_signals, subject.decisions, searched.windows.length)
         matches = np.flatnonzero(any_rule(screen(searched.windows, searched.previous)))
         agrees = searched.decisions[matches] == subject.decisions.index(anchor.decision)
         return _Proposal(anchor, matches[agrees], matches[~agrees])
 
     def search(self, group: Group) -> _Proposal | None:
-        ground, settings = self.ground, self.settings
-        hits, misses = ground.hits_and_misses(*group)
+        search_data, settings = self.search_data, self.settings
+        hits, misses = search_data.hits_and_misses(*group)
         wanted = self.wanted(group)
         ladder = [Goal(share * (1 - settings.precision), caution) for share, caution in GOALS]
-        pool = self.holding_pool if group[0] == group[1] else ground.pool
+        pool = self.holding_pool if group[0] == group[1] else search_data.pool
         found: list[_Proposal] = []
         for attempt in range(MAX_ATTEMPTS if wanted.any() else 0):
             # Hits that are covered already can pay for many misses, so every other attempt leaves them out.
@@ -154,10 +154,10 @@ class _Cover:
             )
             # Later attempts must cover one chosen window, which leads them somewhere else.
             chosen = self.rng.choice(np.flatnonzero(wanted), 1)
-            instance = ground.searched.windows[chosen].stacked()[0] if attempt >= LEAST_ATTEMPTS else None
-            quest = Quest.of(pool, classes, goals[attempt // 2 % len(goals)], self.rng, instance)
-            for formula in propose(quest, goals, settings, self.rng)[0]:
-                anchor = ground.score(formula, *group, settings.risk / len(goals))
+            instance = search_data.searched.windows[chosen].stacked()[0] if attempt >= LEAST_ATTEMPTS else None
+            problem = SearchProblem.of(pool, classes, goals[attempt // 2 % len(goals)], self.rng, instance)
+            for formula in propose(problem, goals, settings, self.rng)[0]:
+                anchor = search_data.score(formula, *group, settings.risk / len(goals))
                 if formula.terms and anchor.precision_lower >= settings.certified_precision:
                     found.append(self.proposal(anchor))
             if attempt + 1 >= LEAST_ATTEMPTS and found and self.gain(best := max(found, key=self.gain)) > 0:

@@ -13,8 +13,8 @@ from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search import Search
-from stlwatch.explainer.anchors.search_data import Ground
-from stlwatch.explainer.anchors.search_problem import Goal, Quest
+from stlwatch.explainer.anchors.search_data import SearchData
+from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
 from stlwatch.signals import Bools, Floats, Windows
@@ -38,7 +38,7 @@ INSET_BINS = 12
 
 @dataclass(frozen=True, slots=True)
 class _Neighbourhood:
-    ground: Ground
+    search_data: SearchData
     window: Floats
     previous: int
     low: Floats
@@ -49,7 +49,7 @@ class _Neighbourhood:
 
         Each by its own share: with one share for all, a narrow band of any signal would pin down the others.
         """
-        subject = self.ground.subject
+        subject = self.search_data.subject
         raw = self.window[-subject.depth :, : len(self.low)]
         shifts = self.low - raw[-1] + (self.high - self.low) * rng.random((count, *raw.shape))
         # Half of an older sample's shift is the newest's, so that level and shape both vary.
@@ -59,23 +59,23 @@ class _Neighbourhood:
         return subject.with_derived(raw + shifts)
 
     def recorded(self) -> Floats:
-        ground = self.ground
-        rows = np.flatnonzero((ground.searched.previous == self.previous) | (self.previous == ANY_PREVIOUS))
-        for column in np.argsort((self.high - self.low) / (ground.spread + 1e-300)):
-            values = ground.newest[rows, column]
+        search_data = self.search_data
+        rows = np.flatnonzero((search_data.searched.previous == self.previous) | (self.previous == ANY_PREVIOUS))
+        for column in np.argsort((self.high - self.low) / (search_data.spread + 1e-300)):
+            values = search_data.newest[rows, column]
             rows = rows[(values >= self.low[column]) & (values <= self.high[column])]
-        return ground.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -ground.subject.depth :]
+        return search_data.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -search_data.subject.depth :]
 
     def agrees(self, windows: Floats, decision: int) -> Bools:
-        return self.ground.subject.decide(windows, np.full(len(windows), max(0, self.previous))) == decision
+        return self.search_data.subject.decide(windows, np.full(len(windows), max(0, self.previous))) == decision
 
     def ranges(self) -> Ranges:
-        names = [signal.name for signal in self.ground.subject.signals]
+        names = [signal.name for signal in self.search_data.subject.signals]
         return dict(zip(names, zip(self.low.tolist(), self.high.tolist(), strict=True), strict=True))
 
 
 def find_local(
-    ground: Ground,
+    search_data: SearchData,
     window: Floats,
     previous: int,
     decision: int,
@@ -84,7 +84,7 @@ def find_local(
 ) -> tuple[Anchor | None, list[Search]]:
     searches: list[Search] = []
     for radius in RADII:
-        near = _Neighbourhood(ground, window, previous, *_scope(ground, window, radius))
+        near = _Neighbourhood(search_data, window, previous, *_scope(search_data, window, radius))
         # No rule is certified over a scope in which the model fails, but a smaller one may serve.
         with suppress(ModelError):
             if anchor := _search_near(near, decision, settings, rng, searches):
@@ -96,7 +96,7 @@ def _search_near(
     near: _Neighbourhood, decision: int, settings: SearchSettings, rng: np.random.Generator, searches: list[Search]
 ) -> Anchor | None:
     """Adds its search, if it makes one, to `searches`."""
-    subject, window = near.ground.subject, near.window
+    subject, window = near.search_data.subject, near.window
     signals, depth = subject.all_signals, subject.depth
     lookbacks = every_lookback(depth, len(signals)) if depth > 1 else [Lookback(0, 0)]
     most_draws = max(1024, MOST_VALUES // (depth * len(signals)))
@@ -113,12 +113,12 @@ def _search_near(
     order = rng.permutation(len(windows))
     pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
     classes = (agrees, np.zeros_like(agrees), ~agrees)
-    quest = Quest.of(pool, classes, Goal(0), rng, window, settings.margin * near.ground.spans)
-    ladder, search = propose(quest, [Goal(0)], settings, rng, PATIENCE)
+    problem = SearchProblem.of(pool, classes, Goal(0), rng, window, settings.margin * near.search_data.spans)
+    ladder, search = propose(problem, [Goal(0)], settings, rng, PATIENCE)
     searches.append(search)
     if not ladder:
         return None
-    formula = inset(quest, ladder[0], INSET_BINS)
+    formula = inset(problem, ladder[0], INSET_BINS)
     if (coverage := holds(formula, signals, pool.windows).mean()) <= LEAST_COVERAGE:
         return None
     enough_matches = 20 / (1 - settings.certified_precision)
@@ -136,11 +136,11 @@ def _search_near(
     )
 
 
-def _scope(ground: Ground, window: Floats, radius: float) -> tuple[Floats, Floats]:
+def _scope(search_data: SearchData, window: Floats, radius: float) -> tuple[Floats, Floats]:
     """Within the recorded range, unless the window itself is outside it. The ends are rounded outwards."""
-    newest = window[-1, : len(ground.spread)]
-    reach = radius * ground.spread
-    least, most = ground.recorded_range
+    newest = window[-1, : len(search_data.spread)]
+    reach = radius * search_data.spread
+    least, most = search_data.recorded_range
     low = np.where(newest < least, newest - reach, np.maximum(newest - reach, least))
     high = np.where(newest > most, newest + reach, np.minimum(newest + reach, most))
     for column in np.flatnonzero(reach > 0):

@@ -10,14 +10,14 @@ import numpy as np
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.robustness import column_of, term_robustness
 from stlwatch.explainer.anchors.rollout import MISS, WANTED, tally
-from stlwatch.explainer.anchors.search_problem import Quest
+from stlwatch.explainer.anchors.search_problem import SearchProblem
 from stlwatch.explainer.anchors.verdicts import pack
 from stlwatch.signals import Bits
 
 
-def refit_lookbacks(quest: Quest, formula: Formula) -> Formula:
+def refit_lookbacks(problem: SearchProblem, formula: Formula) -> Formula:
     """Takes any change of one lookback, with or without one other term, that covers more or says it shorter."""
-    truths = {term: _variants(quest, term) for term in formula.terms}
+    truths = {term: _variants(problem, term) for term in formula.terms}
     terms = {term: term for term in formula.terms}
     best = (0, 0)
     while True:
@@ -28,7 +28,7 @@ def refit_lookbacks(quest: Quest, formula: Formula) -> Formula:
                 others = [truths[origin][term] for origin, term in rest.items() if origin != changed]
                 held = np.bitwise_and.reduce(others) if others else ~np.uint64(0)
                 for variant, truth in truths[changed].items():
-                    counts = tally(quest.arena, held & truth)
+                    counts = tally(problem.arena, held & truth)
                     if not counts[MISS] and (counts[WANTED], -len(rest)) > best:
                         best, winner = (counts[WANTED], -len(rest)), rest | {changed: variant}
         if winner is None:
@@ -36,15 +36,15 @@ def refit_lookbacks(quest: Quest, formula: Formula) -> Formula:
         terms = winner
 
 
-def _variants(quest: Quest, term: Term) -> dict[Term, Bits]:
+def _variants(problem: SearchProblem, term: Term) -> dict[Term, Bits]:
     """The truth of the term's comparison over each lookback that the instance satisfies, the term first."""
-    pool, arena = quest.pool, quest.arena
+    pool, arena = problem.pool, problem.arena
     at_lags = [replace(term, lookback=Lookback(lag, lag)) for lag in range(pool.depth)]
     words = slice(arena.first_word, arena.first_word + arena.classes.shape[1])
     by_lag = pack(term_robustness(at_lags, pool.signals, pool.windows) > 0)[:, words]
     variants = [term]
     for feature in np.flatnonzero(pool.columns == column_of(term.signal, pool.signals)).tolist():
-        limit = quest.threshold_limits[feature, int(term.above)]
+        limit = problem.threshold_limits[feature, int(term.above)]
         if term.threshold <= limit if term.above else term.threshold >= limit:
             variants.append(pool.term(feature, term.above, term.threshold))
     return {

@@ -124,7 +124,7 @@ def _draw_dag(panel: Axes, search: Search, places: dict[Node, tuple[int, float]]
             across, down = zip(*(places[node] for node in edge), strict=True)
             panel.plot(across, down, color=COLOURS[1] if lit else "0.65", linewidth=2.2 if lit else 1, zorder=1)
     for node, count in visits.items():
-        terms = "\n".join(str(term.rounded()) for term in search.quest.pool.terms(node.literals)) or "true"
+        terms = "\n".join(str(term.rounded()) for term in search.problem.pool.terms(node.literals)) or "true"
         lit = node in marked.path
         box = {
             "boxstyle": "round,pad=0.35",

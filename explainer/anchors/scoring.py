@@ -9,7 +9,7 @@ from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
-from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
 
@@ -25,21 +25,23 @@ class Score(Anchor):
         return self.summary
 
 
-def score_rule(ground: Ground, text: str, decision: str, previous: str | None, settings: SearchSettings) -> Score:
+def score_rule(
+    search_data: SearchData, text: str, decision: str, previous: str | None, settings: SearchSettings
+) -> Score:
     """On the held-out half only: the rule may be an edit of one that the other half chose."""
-    signals, decisions = ground.subject.all_signals, ground.subject.decisions
+    signals, decisions = search_data.subject.all_signals, search_data.subject.decisions
     terms = parse_formula(text).terms
     formula = Formula.of(replace(term, signal=signals[column_of(term.signal, signals)].name) for term in terms)
     scope = ANY_PREVIOUS if previous is None else _position(previous, decisions)
-    rule = ground.score(formula, _position(decision, decisions), scope, settings.risk)
-    matches = round(rule.coverage * len(ground.held_out))
+    rule = search_data.score(formula, _position(decision, decisions), scope, settings.risk)
+    matches = round(rule.coverage * len(search_data.held_out))
     certified = rule.precision_lower >= settings.certified_precision
     record = (
         f"It is right on {percent(rule.precision)} of its {matches:,} windows (at least "
         f"{floor_percent(rule.precision_lower)}), against {percent(rule.base_rate)} with no rule, and covers "
         f"{percent(rule.coverage)} of all windows."
         if matches
-        else f"It holds on none of {len(ground.held_out):,} windows."
+        else f"It holds on none of {len(search_data.held_out):,} windows."
     )
     verdict = f"{'Certified' if certified else 'Not certified'} at {percent(settings.certified_precision)}"
     summary = f"{verdict}, {KIND_WORDS[rule.kind]}: {describe_anchor(rule, signals)}. {record}"

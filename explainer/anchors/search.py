@@ -22,7 +22,7 @@ from stlwatch.explainer.anchors.rollout import (
     tally,
     truth,
 )
-from stlwatch.explainer.anchors.search_problem import Quest
+from stlwatch.explainer.anchors.search_problem import SearchProblem
 from stlwatch.signals import Floats, Ints
 
 EXPLORATION = 0.3
@@ -64,20 +64,20 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    quest: Quest
+    problem: SearchProblem
     steps: tuple[Step, ...]
 
-    def best(self, quest: Quest) -> Ints | None:
-        """The result that covers most within the goal of `quest`, if any meets it."""
-        result = max((step.result for step in self.steps), key=lambda node: _reward(quest, node), default=None)
-        return result.literals if result and _reward(quest, result) > 0 else None
+    def best(self, problem: SearchProblem) -> Ints | None:
+        """The result that covers most within the goal of `problem`, if any meets it."""
+        result = max((step.result for step in self.steps), key=lambda node: _reward(problem, node), default=None)
+        return result.literals if result and _reward(problem, result) > 0 else None
 
     def formula(self, node: Node) -> Formula:
-        return Formula.of(term.rounded() for term in self.quest.pool.terms(node.literals))
+        return Formula.of(term.rounded() for term in self.problem.pool.terms(node.literals))
 
     def describe(self, step: Step) -> str:
         """A roll-out's result, as measured on the pool."""
-        share = step.result.counts.sum() / len(self.quest.pool.windows)
+        share = step.result.counts.sum() / len(self.problem.pool.windows)
         verdict = "" if step.reward else ", too imprecise or narrow"
         return f"{self.formula(step.result)}: precision {step.result.precision:.3f}, coverage {share:.3g}{verdict}"
 
@@ -88,9 +88,9 @@ class Search:
         ]
 
 
-def search(quest: Quest, max_terms: int, budget: int, patience: int, rng: np.random.Generator) -> Search:
+def search(problem: SearchProblem, max_terms: int, budget: int, patience: int, rng: np.random.Generator) -> Search:
     """Ends after `budget` roll-outs, or `patience` in a row that gain less than a term would cost."""
-    dag = _Dag(quest, max_terms, rng)
+    dag = _Dag(problem, max_terms, rng)
     steps: list[Step] = []
     to_beat, deadline = 0.0, patience
     while len(steps) < min(budget, deadline) and dag.root.counts[WANTED]:
@@ -99,7 +99,7 @@ def search(quest: Quest, max_terms: int, budget: int, patience: int, rng: np.ran
             to_beat, deadline = steps[-1].reward * (1 + TERM_COST), len(steps) + patience
             if to_beat >= dag.root.counts[WANTED] * (1 - TERM_COST):
                 deadline = min(deadline, len(steps) + PATIENCE_WHEN_PERFECT)
-    return Search(quest, tuple(steps))
+    return Search(problem, tuple(steps))
 
 
 def padded(literals: Ints, slots: int) -> Ints:
@@ -107,8 +107,8 @@ def padded(literals: Ints, slots: int) -> Ints:
 
 
 class _Dag:
-    def __init__(self, quest: Quest, max_terms: int, rng: np.random.Generator) -> None:
-        self.quest, self.max_terms, self.rng = quest, max_terms, rng
+    def __init__(self, problem: SearchProblem, max_terms: int, rng: np.random.Generator) -> None:
+        self.problem, self.max_terms, self.rng = problem, max_terms, rng
         self.root = self._node(np.empty((0, 3), np.int64))
         self.nodes = {self.root.structure: self.root}
 
@@ -119,9 +119,9 @@ class _Dag:
         leaf = path[-1]
         start = padded(self._shaken(leaf.literals), self.max_terms)
         boldness = self.rng.uniform(1, 2.5) if self.root.visits % 3 < 2 else 0.0
-        literals, _ = roll_out(self.quest.arena, start, len(leaf.literals), self._prices(), boldness)
+        literals, _ = roll_out(self.problem.arena, start, len(leaf.literals), self._prices(), boldness)
         result = self._node(literals[literals[:, 0] != EMPTY])
-        reward = _reward(self.quest, result)
+        reward = _reward(self.problem, result)
         for node in path:
             node.visits += 1
             if reward >= node.best_reward:
@@ -131,7 +131,7 @@ class _Dag:
         return Step(tuple(path), result, reward)
 
     def _node(self, literals: Ints) -> Node:
-        return Node(literals, tally(self.quest.arena, truth(self.quest.arena, literals)))
+        return Node(literals, tally(self.problem.arena, truth(self.problem.arena, literals)))
 
     def _descend(self, node: Node) -> Node | None:
         if len(node.literals) == self.max_terms:
@@ -164,7 +164,7 @@ class _Dag:
     def _untried(self, node: Node) -> list[Ints]:
         """At first, the best literal on each side of each signal that has a candidate."""
         if node.untried is None:
-            arena, columns = self.quest.arena, self.quest.pool.columns
+            arena, columns = self.problem.arena, self.problem.pool.columns
             held, price = truth(arena, node.literals), _even_price(node)
             features = candidates(arena, held, price, EMPTY)
             merits, cuts = rate_literals(arena, held, features, price, arena.sample_size, 0)
@@ -177,13 +177,13 @@ class _Dag:
     def _shaken(self, literals: Ints) -> Ints:
         """Some cuts start as tight as the instance allows: one literal at a time seldom gets there."""
         features, above = literals[:, 0], literals[:, 1]
-        bounded = np.isfinite(self.quest.threshold_limits[features, above])
+        bounded = np.isfinite(self.problem.threshold_limits[features, above])
         tightened = bounded & (self.rng.random(len(literals)) < 0.5)
-        cuts = np.where(tightened, self.quest.arena.cut_limits[features, above], literals[:, 2])
+        cuts = np.where(tightened, self.problem.arena.cut_limits[features, above], literals[:, 2])
         return np.column_stack([features, above, cuts])
 
     def _prices(self) -> Floats:
-        last = self.quest.top_price
+        last = self.problem.top_price
         # Cheap misses lead to broad rules that may never get precise; dear ones to narrow, safe rules.
         cheapest = min(1.0, _even_price(self.root))
         first = cheapest * (last / cheapest) ** (self.rng.random() ** 2)
@@ -191,8 +191,8 @@ class _Dag:
         return np.append(rising, WITHIN_RATE)
 
 
-def _reward(quest: Quest, node: Node) -> float:
-    return max(0.0, quest.merit(*node.counts.tolist())) * (1 - TERM_COST * len(node.literals))
+def _reward(problem: SearchProblem, node: Node) -> float:
+    return max(0.0, problem.merit(*node.counts.tolist())) * (1 - TERM_COST * len(node.literals))
 
 
 def _even_price(node: Node) -> float:

@@ -17,7 +17,7 @@ POOL_VALUES = 1 << 26
 """Of long, wide windows, fewer are searched."""
 
 
-class Ground:
+class SearchData:
     def __init__(self, subject: Subject, searched: Population, held_out: Population) -> None:
         self.subject, self.held_out = subject, held_out
         values_per_window = searched.windows.length * len(subject.all_signals)

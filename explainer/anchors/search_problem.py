@@ -1,4 +1,4 @@
-"""What one search is after, set out on a pool."""
+"""One search's inputs: the windows to cover and to avoid, and the allowed miss rate."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ def tightest_thresholds(values: Floats, margins: Floats | float) -> Floats:
 
 
 @dataclass(frozen=True, slots=True)
-class Quest:
+class SearchProblem:
     pool: Pool
     arena: Arena
     threshold_limits: Floats
@@ -43,7 +43,7 @@ class Quest:
         rng: np.random.Generator,
         instance: Floats | None = None,
         margins: Floats | float = 0.0,
-    ) -> "Quest":
+    ) -> "SearchProblem":
         """Keep the most wanted windows within the goal, with terms that `instance` satisfies by `margins`.
 
         `classes` flags the pool's wanted, spare and missed windows. `margins` are per signal, in its units.
@@ -75,9 +75,9 @@ class Quest:
         """About the price of a miss, in wanted windows, at which a rule meets the miss rate."""
         return 0.6 / self.arena.miss_rate if self.arena.miss_rate else PRICE_OF_A_FORBIDDEN_MISS
 
-    def at(self, goal: Goal) -> "Quest":
+    def at(self, goal: Goal) -> "SearchProblem":
         arena = self.arena._replace(miss_rate=float(goal.miss_rate), caution=float(goal.caution))
-        return Quest(self.pool, arena, self.threshold_limits)
+        return SearchProblem(self.pool, arena, self.threshold_limits)
 
     def merit(self, wanted: int, spare: int, misses: int) -> float:
         """The wanted windows of a rule that meets the goal; negative for one that does not."""

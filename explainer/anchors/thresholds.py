@@ -10,7 +10,7 @@ from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.explainer.anchors.rollout import EMPTY, MISS, WITHIN_RATE, roll_out, tally, truth
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.search import TERM_COST
-from stlwatch.explainer.anchors.search_problem import Quest
+from stlwatch.explainer.anchors.search_problem import SearchProblem
 from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.signals import Floats, Ints
 
@@ -20,43 +20,43 @@ ROUNDING_COST = 0.002
 """The share of coverage that a rounder threshold may lose: less than sampling can tell."""
 
 
-def retune(quest: Quest, literals: Ints) -> tuple[Ints, float]:
-    """The same structure with the best cuts for this quest, and the wanted windows that it covers."""
+def retune(problem: SearchProblem, literals: Ints) -> tuple[Ints, float]:
+    """The same structure with the best cuts for this problem, and the wanted windows that it covers."""
     trials = [
-        roll_out(quest.arena, literals, len(literals), np.array([share * quest.top_price, WITHIN_RATE]), 0.0)
+        roll_out(problem.arena, literals, len(literals), np.array([share * problem.top_price, WITHIN_RATE]), 0.0)
         for share in (0.2, 0.5, 1.5)
     ]
     tuned, covered = max(trials, key=lambda trial: trial[1])
     return np.ascontiguousarray(tuned[tuned[:, 0] != EMPTY]), covered
 
 
-def simplify(quest: Quest, literals: Ints) -> Ints:
+def simplify(problem: SearchProblem, literals: Ints) -> Ints:
     """Drops each term, or else moves it to the newest sample, where that costs next to nothing."""
-    literals, covered = retune(quest, literals)
+    literals, covered = retune(problem, literals)
     # With no miss allowed, the full lookback may be the exact rule, however little it adds.
-    shortens = quest.arena.miss_rate > 0
+    shortens = problem.arena.miss_rate > 0
     for slot in reversed(range(len(literals))):
         if slot >= len(literals):
             continue
         simpler = [np.delete(literals, slot, axis=0)]
         feature, above, cut = literals[slot]
-        now = quest.pool.columns[feature]
+        now = problem.pool.columns[feature]
         if shortens and feature != now:
-            limit = quest.arena.cut_limits[now, above]
+            limit = problem.arena.cut_limits[now, above]
             if 0 <= limit < EDGES:
                 simpler.append(literals.copy())
                 simpler[-1][slot] = now, above, min(cut, limit) if above else max(cut, limit)
         for trial in simpler:
-            tuned, kept = retune(quest, trial)
+            tuned, kept = retune(problem, trial)
             if kept > 0 and kept >= covered * (1 - TERM_COST):
                 literals = tuned
                 break
     return literals
 
 
-def settle(quest: Quest, literals: Ints) -> tuple[Formula, float]:
+def settle(problem: SearchProblem, literals: Ints) -> tuple[Formula, float]:
     """The formula with exact, round thresholds near the cuts, and its merit within the miss rate."""
-    band = _Band(quest, literals)
+    band = _Band(problem, literals)
     for slot in range(len(literals)):
         band.optimise(slot)
     for slot in range(len(literals)):
@@ -65,13 +65,13 @@ def settle(quest: Quest, literals: Ints) -> tuple[Formula, float]:
     return Formula.of(terms), band.merit
 
 
-def inset(quest: Quest, formula: Formula, bins: int) -> Formula:
+def inset(problem: SearchProblem, formula: Formula, bins: int) -> Formula:
     """Each threshold moved inwards by some bins, as far as the instance allows."""
-    pool, terms = quest.pool, []
+    pool, terms = problem.pool, []
     for term in formula.terms:
         feature, sign = pool.feature_index(term), 1 if term.above else -1
         edges = np.unique(sign * pool.edges[pool.columns[feature]])
-        limit = sign * quest.threshold_limits[feature, int(term.above)]
+        limit = sign * problem.threshold_limits[feature, int(term.above)]
         level = sign * term.threshold
         inner = edges[(edges > level) & (edges < limit)][:bins]
         terms.append(replace(term, threshold=float(sign * inner.max(initial=level))))
@@ -81,9 +81,9 @@ def inset(quest: Quest, formula: Formula, bins: int) -> Formula:
 class _Band:
     """The windows that a move of a few bins could let in or out. All is signed so that terms read "above"."""
 
-    def __init__(self, quest: Quest, literals: Ints) -> None:
-        pool, arena = quest.pool, quest.arena
-        self.quest, self.terms = quest, pool.terms(literals)
+    def __init__(self, problem: SearchProblem, literals: Ints) -> None:
+        pool, arena = problem.pool, problem.arena
+        self.problem, self.terms = problem, pool.terms(literals)
         features, above = literals[:, 0], literals[:, 1]
         self.signs = 2 * above - 1
         loose, tight = literals.copy(), literals.copy()
@@ -92,7 +92,7 @@ class _Band:
         self.lowest, self.levels, highest = (
             self.signs * pool.edges[pool.columns[features], cuts[:, 2]] for cuts in (loose, literals, tight)
         )
-        self.highest = np.minimum(highest, self.signs * quest.threshold_limits[features, above])
+        self.highest = np.minimum(highest, self.signs * problem.threshold_limits[features, above])
 
         core = truth(arena, tight)
         self.core_counts = tally(arena, core)
@@ -100,7 +100,7 @@ class _Band:
         self.classes, rows = np.divmod(np.flatnonzero(unpack(members)), 64 * members.shape[1])
         at_zero = [replace(term, threshold=0.0) for term in self.terms]
         self.values = term_robustness(at_zero, pool.signals, pool.windows[rows + 64 * arena.first_word])
-        self.merit = quest.merit(*self.core_counts)
+        self.merit = problem.merit(*self.core_counts)
 
     def thresholds(self) -> Floats:
         return self.signs * self.levels
@@ -116,7 +116,7 @@ class _Band:
         levels = round_neighbours(self.levels[slot : slot + 1], scale)[:, 0]
         levels = levels[(levels >= self.lowest[slot]) & (levels <= self.highest[slot])]
         merits = self._merits(self._given_others(slot), levels)
-        affordable = ROUNDING_COST * abs(self.merit) if self.quest.arena.miss_rate else 0.0
+        affordable = ROUNDING_COST * abs(self.merit) if self.problem.arena.miss_rate else 0.0
         good = np.flatnonzero(merits >= self.merit - affordable)
         if len(good):
             self.levels[slot], self.merit = levels[good[0]], merits[good[0]]
@@ -132,4 +132,4 @@ class _Band:
             (core + len(values) - values.searchsorted(levels, side="right")).tolist()
             for core, values in zip(self.core_counts, by_class, strict=True)
         ]
-        return np.array(list(map(self.quest.merit, *counts)))
+        return np.array(list(map(self.problem.merit, *counts)))

@@ -113,25 +113,25 @@ class Regions:
         """Each leaf named grows a subtree from what it keeps and its new windows. No other node changes."""
         known = np.concatenate([self.known, windows.astype(np.float32)])
         rows = np.concatenate([self.rows, self.features(windows)])
-        homes = np.concatenate([np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts)), leaves])
+        region_of = np.concatenate([np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts)), leaves])
         tree, kept, deviations = self.tree, np.ones(len(rows), bool), dict(enumerate(self.deviations))
         for leaf in np.unique(leaves).tolist():
-            members = np.flatnonzero(homes == leaf)
+            members = np.flatnonzero(region_of == leaf)
             larger, reached = tree.grown(leaf, Space(), rows[members].astype(float), self.least_to_split, rng)
             if len(larger.leaves) <= MAX_LEAVES:
-                tree, homes[members] = larger, reached
-            for home in np.unique(homes[members]).tolist():
-                own = rng.permutation(members[homes[members] == home])
+                tree, region_of[members] = larger, reached
+            for region in np.unique(region_of[members]).tolist():
+                own = rng.permutation(members[region_of[members] == region])
                 kept[own[ROWS_PER_LEAF:]] = False
-                deviations[home] = np.maximum(LEAST_DEVIATION, rows[own].std(axis=0, dtype=float))
-        order = np.flatnonzero(kept)[homes[kept].argsort(kind="stable")]
+                deviations[region] = np.maximum(LEAST_DEVIATION, rows[own].std(axis=0, dtype=float))
+        order = np.flatnonzero(kept)[region_of[kept].argsort(kind="stable")]
         nodes = range(len(tree.cuts))
         return replace(
             self,
             tree=tree,
             known=known[order],
             rows=rows[order],
-            starts=homes[order].searchsorted(np.arange(len(nodes) + 1)),
+            starts=region_of[order].searchsorted(np.arange(len(nodes) + 1)),
             deviations=np.array([deviations.get(node, self.deviations[0]) for node in nodes], np.float32),
         )
 

@@ -13,21 +13,21 @@ from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.verdicts import any_rule, first_rule
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.drift.detector import DriftDetector
+from stlwatch.monitor.core.drift.detector import DriftWatcher
 from stlwatch.monitor.core.events import CAUSES, DriftCleared, Event, Explained, Placed, Promoted
 from stlwatch.monitor.core.firings import Firing, Firings
-from stlwatch.monitor.core.requirements.online import VERDICTS, RequirementWatch
+from stlwatch.monitor.core.requirements.online import VERDICTS, OnlineRequirement
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.status import Status, live_anchors
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.watchers import requirements
-from stlwatch.monitor.core.watchers.anchor_candidates import Probation
+from stlwatch.monitor.core.watchers.anchor_candidates import CandidateWatcher
 from stlwatch.monitor.core.watchers.anchors import MOST_PROVISIONAL, Library
-from stlwatch.monitor.core.watchers.guard import GuardWatch, RangeWatch
-from stlwatch.monitor.core.watchers.mismatches import MismatchWatch
-from stlwatch.monitor.core.watchers.novelty import TrustWatch
+from stlwatch.monitor.core.watchers.guard import GuardWatcher, RangeWatcher
+from stlwatch.monitor.core.watchers.mismatches import MismatchWatcher
+from stlwatch.monitor.core.watchers.novelty import NoveltyWatcher
 from stlwatch.signals import Bits, Bools, Ints, Windows
 
 TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps")
@@ -50,13 +50,13 @@ class Engine:
         self.streams = Streams(self.system, baseline.witness)
         self.library = Library(self.system, baseline.anchors, settings.engine)
         self.provisional = Library(self.system, (), settings.engine)
-        self.drift = DriftDetector(baseline, self.provisional, settings.false_alarm_every)
-        self.trust = TrustWatch(baseline)
-        self._guard = GuardWatch(self.system.guard, self.streams) if self.system.guard else None
-        self._mismatches = MismatchWatch(self.streams)
-        self._ranges = RangeWatch(self.system)
-        self._requirements = [RequirementWatch(each, self.streams, settings.engine) for each in self.streams.watched]
-        self._probation = Probation(self.system, baseline.manifest.settings)
+        self.drift = DriftWatcher(baseline, self.provisional, settings.false_alarm_every)
+        self.trust = NoveltyWatcher(baseline)
+        self._guard = GuardWatcher(self.system.guard, self.streams) if self.system.guard else None
+        self._mismatches = MismatchWatcher(self.streams)
+        self._ranges = RangeWatcher(self.system)
+        self._requirements = [OnlineRequirement(each, self.streams, settings.engine) for each in self.streams.watched]
+        self._probation = CandidateWatcher(self.system, baseline.manifest.settings)
         self._joined = 0
         self._totals: Counter[str] = Counter()
 
@@ -145,7 +145,7 @@ class Engine:
         self._tally("guard", self._guard.outcomes, outcomes)
         return step.firings(decisions, covered, refused, refusals)
 
-    def _parts(self) -> dict[str, Streams | DriftDetector | TrustWatch | Probation]:
+    def _parts(self) -> dict[str, Streams | DriftWatcher | NoveltyWatcher | CandidateWatcher]:
         return {
             "streams": self.streams,
             "drift": self.drift,

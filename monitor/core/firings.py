@@ -31,7 +31,7 @@ class Firing:
         return cls(msgspec.convert(event, GuardViolation), window)
 
     def explain(self, explainer: Explainer) -> tuple[Explanation, list[Search]]:
-        names = explainer.ground.subject.decisions
+        names = explainer.search_data.subject.decisions
         return explainer.explain(self.window, names.index(self.event.previous), names.index(self.event.decision))
 
     def explained_by(self, explanation: Explanation) -> Explained:

@@ -61,12 +61,12 @@ def sample_trace(path: Path, renamed: Mapping[str, str]) -> tuple[Sample, dict[s
 def _decisions(path: Path, renamed: Mapping[str, str]) -> tuple[str, ...]:
     """Every one that the trace records, however late."""
     decisions: dict[str, str] = {}
-    with surveyed(path, renamed) as (sheet, fields, found):
+    with surveyed(path, renamed) as (reader, fields, found):
         # A long trace may have its decisions among its readings.
-        elsewhere = ["decision"] if long_roles(sheet.labels, found) else []
+        elsewhere = ["decision"] if long_roles(reader.labels, found) else []
         if lacking := [field for field in fields.lacking(found) if field not in elsewhere]:
-            raise fields.no_column(sheet.place, lacking, sheet.labels)
-        for text in decision_texts(sheet, fields, found):
+            raise fields.no_column(reader.place, lacking, reader.labels)
+        for text in decision_texts(reader, fields, found):
             if name := re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip()):
                 decisions.setdefault(name.casefold(), name)
             if len(decisions) > MAX_DECISIONS:

@@ -13,7 +13,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import Fields, plain_name
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.files import opened
-from stlwatch.monitor.inputs.formats.readers import Cells, Sheet
+from stlwatch.monitor.inputs.formats.readers import Cells, Reader
 from stlwatch.monitor.inputs.layouts import aircraft, wide
 from stlwatch.monitor.inputs.layouts.long import long_roles
 from stlwatch.monitor.inputs.pace import is_regular, rises
@@ -35,10 +35,10 @@ class TraceColumn:
 
 def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[TraceColumn]:
     """What a trace's opening offers, a long one's readings included. Time, stream and decision go by those names."""
-    sheet, fields, found, cells = _opening(path, renamed)
-    columns = {label: cells.columns[at] for at, label in reversed(list(enumerate(sheet.labels)))}
+    reader, fields, found, cells = _opening(path, renamed)
+    columns = {label: cells.columns[at] for at, label in reversed(list(enumerate(reader.labels)))}
     own = [TraceColumn(field, "s" * (field == "time"), field == "time") for field in OWN_FIELDS if field in found]
-    if roles := long_roles(sheet.labels, found):
+    if roles := long_roles(reader.labels, found):
         names, values = texts(columns[roles["name"]]), columns[roles["value"]]
         units = texts(columns[roles["unit"]]) if "unit" in roles else names.clear(len(names))
         firsts = (names.str.to_lowercase().is_first_distinct() & names.is_not_null()).arg_true().head(MOST_LISTED)
@@ -48,10 +48,10 @@ def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[
             label = f"{names[at]} [{units[at]}]" if units[at] else names[at]
             offered["decision" if plain_name(names[at]) == said else label] = values.filter(names == names[at])
     else:
-        labels = wide.with_one_time(sheet.labels)
+        labels = wide.with_one_time(reader.labels)
         offered = {label: columns[label] for label in labels if label and label not in found.values()}
     uses = Counter(split_unit(label)[0] for label in offered)
-    listed = [TraceColumn(*split_unit(label), _is_numeric(values, sheet.place)) for label, values in offered.items()]
+    listed = [TraceColumn(*split_unit(label), _is_numeric(values, reader.place)) for label, values in offered.items()]
     return own + [
         column if uses[column.name] == 1 else replace(column, name=label)
         for label, column in zip(offered, listed, strict=True)
@@ -60,16 +60,16 @@ def trace_columns(path: Path, renamed: Mapping[str, str] | None = None) -> list[
 
 def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
     """The usual seconds between a stream's rows in a trace's opening; in a long trace, between a signal's."""
-    sheet, fields, found, cells = _opening(path, renamed)
+    reader, fields, found, cells = _opening(path, renamed)
     if "time" not in found:
-        raise fields.no_column(sheet.place, ["time"], sheet.labels)
-    numbers, column = Numbers(sheet.place), cells.columns[sheet.labels.index(found["time"])]
+        raise fields.no_column(reader.place, ["time"], reader.labels)
+    numbers, column = Numbers(reader.place), cells.columns[reader.labels.index(found["time"])]
     numbers.look(list(cells.columns.values()))
     problems: dict[int, str] = {}
     times = numbers.times(column, problems, fields.conversion("time", found["time"]))
     scale_epochs(times)
-    roles = long_roles(sheet.labels, found) or aircraft.track_columns(sheet.labels, {}) or found
-    keys = [texts(cells.columns[sheet.labels.index(roles[role])]) for role in ("stream", "name") if role in roles]
+    roles = long_roles(reader.labels, found) or aircraft.track_columns(reader.labels, {}) or found
+    keys = [texts(cells.columns[reader.labels.index(roles[role])]) for role in ("stream", "name") if role in roles]
     groups = (
         pl.DataFrame({str(at): key for at, key in enumerate(keys)}).hash_rows()
         if keys
@@ -79,7 +79,7 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
     if not len(steps := rises(groups.to_numpy()[sound], times[sound])):
         for row, problem in problems.items():
             raise InputError(f"{cells.where(int(cells.positions[row]))}: {problem}")
-        raise InputError(f"{sheet.place}: no stream has two rising times, so the period cannot be told; state it")
+        raise InputError(f"{reader.place}: no stream has two rising times, so the period cannot be told; state it")
     usual = np.median(steps)
     if is_regular(steps):
         return float(f"{steps[np.abs(steps / usual - 1) < 0.01].mean():.5g}")
@@ -88,13 +88,13 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
 
 def stream_column(path: Path, renamed: Mapping[str, str]) -> str | None:
     """Where times repeat and no column names the streams, the one with the fewest values that tells rows apart."""
-    sheet, _, found, cells = _opening(path, renamed)
-    if "stream" in found or "time" not in found or long_roles(sheet.labels, found):
+    reader, _, found, cells = _opening(path, renamed)
+    if "stream" in found or "time" not in found or long_roles(reader.labels, found):
         return None
-    times = cells.columns[sheet.labels.index(found["time"])]
+    times = cells.columns[reader.labels.index(found["time"])]
     if times.n_unique() > 0.9 * len(times):
         return None
-    others = {label: cells.columns[at] for at, label in enumerate(sheet.labels) if label not in ("", *found.values())}
+    others = {label: cells.columns[at] for at, label in enumerate(reader.labels) if label not in ("", *found.values())}
     counts = {label: column.n_unique() for label, column in others.items()}
     for label in sorted(counts, key=counts.__getitem__):
         column = others[label]
@@ -106,21 +106,21 @@ def stream_column(path: Path, renamed: Mapping[str, str]) -> str | None:
 
 
 @contextmanager
-def surveyed(path: Path, renamed: Mapping[str, str] | None) -> Iterator[tuple[Sheet, Fields, dict[str, str]]]:
-    """Its sheet, and the labels that it has for time, stream and decision."""
+def surveyed(path: Path, renamed: Mapping[str, str] | None) -> Iterator[tuple[Reader, Fields, dict[str, str]]]:
+    """Its reader, and the labels that it has for time, stream and decision."""
     fields = Fields(NO_SYSTEM, {field: name for field, name in (renamed or {}).items() if field.lower() in OWN_FIELDS})
     with opened(path) as file:
-        sheet, found = wide.matched_sheet(
+        reader, found = wide.matched_reader(
             file, fields, lambda labels, found: sum(map(bool, labels)) > 1 and "time" in found
         )
-        yield sheet, fields, found
+        yield reader, fields, found
 
 
-def _opening(path: Path, renamed: Mapping[str, str] | None) -> tuple[Sheet, Fields, dict[str, str], Cells]:
-    with surveyed(path, renamed) as (sheet, fields, found):
-        if not sheet.labels or (cells := next(sheet.cells(range(len(sheet.labels))), None)) is None:
-            raise InputError(f"{sheet.place} has no records")
-    return sheet, fields, found, cells
+def _opening(path: Path, renamed: Mapping[str, str] | None) -> tuple[Reader, Fields, dict[str, str], Cells]:
+    with surveyed(path, renamed) as (reader, fields, found):
+        if not reader.labels or (cells := next(reader.cells(range(len(reader.labels))), None)) is None:
+            raise InputError(f"{reader.place} has no records")
+    return reader, fields, found, cells
 
 
 def _is_numeric(cells: pl.Series, place: str) -> bool:

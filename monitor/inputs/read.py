@@ -7,7 +7,7 @@ from pathlib import Path
 from stlwatch.monitor.inputs.batches import Piece
 from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats.files import opened
-from stlwatch.monitor.inputs.formats.readers import JsonSheet
+from stlwatch.monitor.inputs.formats.readers import JsonReader
 from stlwatch.monitor.inputs.inspect import TraceColumn, trace_columns, trace_period
 from stlwatch.monitor.inputs.layouts import aircraft, wide
 from stlwatch.monitor.inputs.layouts.long import Long, long_roles
@@ -22,10 +22,10 @@ def read_trace(
 ) -> Iterator[Piece]:
     """Samples on the system's period. `-` is standard input. The next piece is read while the caller works."""
     pieces = _pieces(path, system, renamed or {}, findings or Findings())
-    with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(next, pieces, None)
+    with ThreadPoolExecutor(1) as thread:
+        ahead = thread.submit(next, pieces, None)
         while piece := ahead.result():
-            ahead = reader.submit(next, pieces, None)
+            ahead = thread.submit(next, pieces, None)
             if len(piece[0]):
                 yield piece
 
@@ -40,21 +40,21 @@ def _pieces(path: Path, system: System, renamed: Mapping[str, str], findings: Fi
         return bool(not fields.lacking(found) or long_roles(labels, found) or is_tracks)
 
     with opened(path) as file:
-        sheet, found = wide.matched_sheet(file, fields, suffices)
+        reader, found = wide.matched_reader(file, fields, suffices)
         lacking, sparse = fields.lacking(found), False
-        if lacking and may_pair and (columns := aircraft.track_columns(sheet.labels, renamed)):
-            yield from aircraft.read_tracks(sheet, system, columns, findings.notes)
+        if lacking and may_pair and (columns := aircraft.track_columns(reader.labels, renamed)):
+            yield from aircraft.read_tracks(reader, system, columns, findings.notes)
             return
-        if lacking and (roles := long_roles(sheet.labels, found)) and ("stream" in roles or "stream" not in lacking):
-            readings, sparse = Long(sheet, fields, roles, findings.notes).readings(), True
-        elif lacking and sheet.labels:
-            raise fields.no_column(sheet.place, lacking, sheet.labels)
-        elif isinstance(sheet, JsonSheet):
-            readings = wide.records(sheet, fields)
-        elif len(wide.time_columns(sheet.labels)) > 1 and "time" not in fields.renamed:
-            readings, sparse = wide.simulink(sheet, fields, found), True
+        if lacking and (roles := long_roles(reader.labels, found)) and ("stream" in roles or "stream" not in lacking):
+            readings, sparse = Long(reader, fields, roles, findings.notes).readings(), True
+        elif lacking and reader.labels:
+            raise fields.no_column(reader.place, lacking, reader.labels)
+        elif isinstance(reader, JsonReader):
+            readings = wide.records(reader, fields)
+        elif len(wide.time_columns(reader.labels)) > 1 and "time" not in fields.renamed:
+            readings, sparse = wide.simulink(reader, fields, found), True
         else:
-            readings = wide.wide(sheet, fields, found)
+            readings = wide.wide(reader, fields, found)
         yield from resampled(readings, fields, sparse, findings)
     if fields.converted:
         findings.notes.insert(0, f"converted {', '.join(fields.converted.values())}")

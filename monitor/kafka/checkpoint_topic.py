@@ -58,7 +58,7 @@ class Pointer:
         return msgspec.json.encode(self).decode()
 
 
-class Handoffs:
+class CheckpointTopic:
     def __init__(self, cluster: Cluster, producer: AIOKafkaProducer, topic: str) -> None:
         self._cluster, self._producer, self._topic = cluster, producer, topic
         self.renew()

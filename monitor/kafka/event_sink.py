@@ -23,7 +23,7 @@ def _cut(value: Any) -> Any:
     return value[:LONGEST_TEXT] if isinstance(value, str) else value
 
 
-class KafkaOutlet:
+class KafkaSink:
     """`send` only queues. A failure is raised by a later call, at the latest by `delivered`."""
 
     def __init__(self, producer: AIOKafkaProducer, events: str, partitions: int, dead_letters: str) -> None:

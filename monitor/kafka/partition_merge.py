@@ -13,7 +13,7 @@ from typing import Any
 _timestamp = attrgetter("timestamp")
 
 
-class Merger:
+class PartitionMerger:
     def __init__(self) -> None:
         self._held: dict[int, list[Any]] = {}
 

@@ -21,7 +21,7 @@ def place_of(record: Any) -> str:
     return f"{record.topic}[{record.partition}]@{record.offset}"
 
 
-class Messages:
+class Poll:
     def __init__(self, by_partition: Mapping[int, list[Any]]) -> None:
         self._by_partition = {number: by_partition[number] for number in sorted(by_partition) if by_partition[number]}
 
@@ -55,13 +55,13 @@ class Messages:
     def oldest_timestamp(self) -> float:
         return min(records[0].timestamp for records in self._by_partition.values()) / 1000
 
-    def split(self, offsets: Mapping[int, int]) -> tuple["Messages", "Messages"]:
+    def split(self, offsets: Mapping[int, int]) -> tuple["Poll", "Poll"]:
         """Those before the offsets, and the rest."""
         parts = self._by_partition.items()
         cuts = {number: bisect_left(records, offsets.get(number, 0), key=_offset) for number, records in parts}
         if not any(cuts.values()):
-            return Messages({}), self
-        return Messages({n: each[: cuts[n]] for n, each in parts}), Messages({n: each[cuts[n] :] for n, each in parts})
+            return Poll({}), self
+        return Poll({n: each[: cuts[n]] for n, each in parts}), Poll({n: each[cuts[n] :] for n, each in parts})
 
     def record_of(self, batch: Batch, row: int) -> Any:
         place = _PLACE.search(batch.where(row))

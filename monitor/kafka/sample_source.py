@@ -17,8 +17,8 @@ from aiokafka.errors import (
 
 from stlwatch.monitor.kafka.checkpoint_topic import Pointer
 from stlwatch.monitor.kafka.cluster import PATIENCE_SECONDS
-from stlwatch.monitor.kafka.partition_merge import Merger
-from stlwatch.monitor.kafka.poll import Messages
+from stlwatch.monitor.kafka.partition_merge import PartitionMerger
+from stlwatch.monitor.kafka.poll import Poll
 
 FETCH_BYTES = 4 << 20
 """Four times as much works off a backlog a quarter faster, but takes 150 MB more."""
@@ -44,7 +44,7 @@ def consumer_options(group: str, session_seconds: float, partitions: int) -> dic
     }
 
 
-class Source(ConsumerRebalanceListener):
+class SampleSource(ConsumerRebalanceListener):
     """After a rebalance it gives no records until `seek` has said where each partition goes on."""
 
     def __init__(
@@ -56,13 +56,13 @@ class Source(ConsumerRebalanceListener):
         before_rebalance: Callable[[], Awaitable[None]],
     ) -> None:
         self._consumer, self._admin, self._topic, self._group = consumer, admin, topic, group
-        self._before_rebalance, self._merger = before_rebalance, Merger()
+        self._before_rebalance, self._merger = before_rebalance, PartitionMerger()
         self._unfinished: set[int] = set()
         self._heard: dict[int, float] = {}
         self.assigned: set[int] | None = None
         """None during a rebalance."""
         self.positioned = False
-        self._ahead: asyncio.Task[Messages] | None = None
+        self._ahead: asyncio.Task[Poll] | None = None
         consumer.subscribe([topic], listener=self)
 
     @property
@@ -98,12 +98,12 @@ class Source(ConsumerRebalanceListener):
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         self._drop_ahead()
-        self._merger, self._heard = Merger(), dict.fromkeys(offsets, time.monotonic())
+        self._merger, self._heard = PartitionMerger(), dict.fromkeys(offsets, time.monotonic())
         for number, offset in offsets.items():
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
 
-    async def polls(self) -> AsyncIterator[Messages]:
+    async def polls(self) -> AsyncIterator[Poll]:
         """With a backlog, the next records are unpacked while the caller works on these."""
         try:
             while True:
@@ -118,7 +118,7 @@ class Source(ConsumerRebalanceListener):
             self._ahead.cancel()
         self._ahead = None
 
-    async def _poll(self) -> Messages:
+    async def _poll(self) -> Poll:
         # With records at hand, getmany gives no other task a turn.
         await asyncio.sleep(0)
         self._resume()
@@ -126,14 +126,14 @@ class Source(ConsumerRebalanceListener):
             fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MOST_RECORDS)
         except (NoOffsetForPartitionError, OffsetOutOfRangeError):
             self.positioned = False
-            return Messages({})
+            return Poll({})
         except KafkaError as error:
             if not error.retriable:
                 raise
-            return Messages({})
-        return await self._in_step(fetched) if self.positioned else Messages({})
+            return Poll({})
+        return await self._in_step(fetched) if self.positioned else Poll({})
 
-    async def _in_step(self, fetched: Mapping[TopicPartition, list[Any]]) -> Messages:
+    async def _in_step(self, fetched: Mapping[TopicPartition, list[Any]]) -> Poll:
         consumer, now = self._consumer, time.monotonic()
         self._merger.add({each.partition: records for each, records in fetched.items()})
         self._heard |= dict.fromkeys(self._merger.holding(), now)
@@ -147,7 +147,7 @@ class Source(ConsumerRebalanceListener):
         consumer.pause(*consumer.assignment())
         if self._unfinished:
             self._resume()
-        return Messages(released)
+        return Poll(released)
 
     def _resume(self) -> None:
         """But not the partitions that are far ahead of the others."""

@@ -33,14 +33,14 @@ class SharedBaseline(msgspec.Struct, tag="baseline"):
 
 
 @dataclass(slots=True)
-class News:
+class SharedUpdate:
     anchors: list[tuple[int, SharedAnchor]] = field(default_factory=list)
     """Each with its offset."""
     baseline: SharedBaseline | None = None
     content: bytes = b""
 
 
-class Board:
+class SharedTopic:
     def __init__(self, consumer: AIOKafkaConsumer, producer: AIOKafkaProducer, topic: str, group: str) -> None:
         self._consumer, self._producer, self._partition = consumer, producer, TopicPartition(topic, 0)
         self._prefix = f"{group}/".encode()
@@ -48,18 +48,18 @@ class Board:
         self._current: SharedBaseline | None = None
         consumer.assign([self._partition])
 
-    async def catch_up(self) -> News:
+    async def catch_up(self) -> SharedUpdate:
         """All that is on the topic."""
-        news, end = News(), (await self._consumer.end_offsets([self._partition]))[self._partition]
+        update, end = SharedUpdate(), (await self._consumer.end_offsets([self._partition]))[self._partition]
         while await self._consumer.position(self._partition) < end:
-            await self._read(news)
-        return news
+            await self._read(update)
+        return update
 
-    async def next(self) -> News:
-        news = News()
-        while not (news.anchors or news.baseline):
-            await self._read(news)
-        return news
+    async def next(self) -> SharedUpdate:
+        update = SharedUpdate()
+        while not (update.anchors or update.baseline):
+            await self._read(update)
+        return update
 
     async def share_anchors(self, baseline: str, anchors: dict[str, dict[str, Any]]) -> None:
         """By their ids."""
@@ -82,7 +82,7 @@ class Board:
         for delivery in [await send(topic, value, self._prefix + key.encode(), 0) for key, value in records.items()]:
             await delivery
 
-    async def _read(self, news: News) -> None:
+    async def _read(self, update: SharedUpdate) -> None:
         for record in (await self._consumer.getmany(timeout_ms=200)).get(self._partition, ()):
             if not (record.key or b"").startswith(self._prefix):
                 continue
@@ -92,16 +92,16 @@ class Board:
             elif key.startswith(b"file/"):
                 self._chunks[key] = record.value
             else:
-                self._note(record, news)
+                self._note(record, update)
 
-    def _note(self, record: Any, news: News) -> None:
+    def _note(self, record: Any, update: SharedUpdate) -> None:
         try:
             shared = msgspec.json.decode(record.value, type=SharedAnchor | SharedBaseline)
             if isinstance(shared, SharedAnchor):
-                news.anchors.append((record.offset, shared))
+                update.anchors.append((record.offset, shared))
                 return
             keys = (f"file/{shared.baseline}/{at}".encode() for at in range(shared.chunks))
-            news.content = b"".join(self._chunks[key] for key in keys)
-            news.baseline = self._current = shared
+            update.content = b"".join(self._chunks[key] for key in keys)
+            update.baseline = self._current = shared
         except (ValueError, KeyError) as error:
             log.warning("skipped a shared record", extra={"offset": record.offset, "reason": repr(error)})

@@ -1,4 +1,4 @@
-"""A station on a simulated fleet that never ends, and now and then has a fault."""
+"""A live monitor on a simulated fleet that never ends, and now and then has a fault."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import count, cycle
 import numpy as np
 
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.system import System
 
@@ -32,16 +32,16 @@ def steps(system: System, fault: str) -> Iterator[list[Batch]]:
             yield [part for wave in waves if len(part := wave.part(*wave.times.searchsorted(span).tolist()))]
 
 
-async def run(station: Station, fault: str, speed: float, stop: asyncio.Event) -> None:
-    """The station must be open."""
-    await station.resume()
-    station.set_problem(None)
-    async with station.searching():
-        for batches in steps(station.engine.system, fault):
+async def run(live: LiveMonitor, fault: str, speed: float, stop: asyncio.Event) -> None:
+    """The live monitor must be open."""
+    await live.resume()
+    live.set_problem(None)
+    async with live.searching():
+        for batches in steps(live.engine.system, fault):
             for batch in batches:
-                await station.feed(lambda batch=batch: batch)  # type: ignore[misc]
-            if station.checkpoint_is_due:
-                await station.save(await station.capture())
+                await live.feed(lambda batch=batch: batch)  # type: ignore[misc]
+            if live.checkpoint_is_due:
+                await live.save(await live.capture())
             await asyncio.sleep(SECONDS_A_STEP / speed)
             if stop.is_set():
                 break

@@ -20,12 +20,12 @@ from stlwatch.monitor.core.engine import Engine, Report
 from stlwatch.monitor.core.events import DriftCleared, Event
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.live.metrics import Metrics
-from stlwatch.monitor.live.search_scheduler import Searches
-from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.live.search_scheduler import SearchScheduler
+from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers
-from stlwatch.monitor.storage.async_store import Scribe
-from stlwatch.monitor.storage.event_store import Checkpoint, Journal, Retention
-from stlwatch.monitor.storage.state_folder import State
+from stlwatch.monitor.storage.async_store import AsyncEventStore
+from stlwatch.monitor.storage.event_store import Checkpoint, EventStore, Retention
+from stlwatch.monitor.storage.state_folder import StateFolder
 
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class StationSettings:
+class LiveSettings:
     baseline_file: Path
     explain: bool = True
     workers: int = 1
@@ -55,19 +55,19 @@ class Outlet(Protocol):
     async def delivered(self) -> None: ...
 
 
-class Station:
+class LiveMonitor:
     """One thread owns the engine. The event loop only moves batches, searches and replies."""
 
-    def __init__(self, engine: Engine, settings: StationSettings) -> None:
+    def __init__(self, engine: Engine, settings: LiveSettings) -> None:
         self.settings, self.metrics = settings, Metrics(engine.status())
-        self.searches = Searches(self._new_workers, self.metrics, settings.explain)
+        self.searches = SearchScheduler(self._new_workers, self.metrics, settings.explain)
         self.problem: str | None = "starting"
         """Why it is not ready."""
-        self.outlet: Outlet | None = None
+        self.kafka_sink: Outlet | None = None
         self.unsaved = True
         self._first_engine, self._thread = engine, ThreadPoolExecutor(1, "engine")
         self._too_short = {name: too_short(name, engine.system.window) for name in engine.system.decisions}
-        self._opened: tuple[State, Scribe] | None = None
+        self._opened: tuple[StateFolder, AsyncEventStore] | None = None
         self._held: list[Event] = []
         self._unsent: list[Any] = []
         self._linked: dict[str, str] = {}
@@ -85,11 +85,11 @@ class Station:
         return self._opened is not None
 
     @property
-    def state(self) -> State:
+    def state(self) -> StateFolder:
         return self._parts()[0]
 
     @property
-    def scribe(self) -> Scribe:
+    def store(self) -> AsyncEventStore:
         return self._parts()[1]
 
     @property
@@ -107,8 +107,8 @@ class Station:
         self.metrics.ready.set(problem is None)
 
     def open(self, folder: Path) -> None:
-        state = State(folder, self._first_engine, self.settings.baseline_file, self.settings.search)
-        self._opened = state, Scribe(state.journal)
+        state = StateFolder(folder, self._first_engine, self.settings.baseline_file, self.settings.search)
+        self._opened = state, AsyncEventStore(state.event_store)
 
     def close(self) -> None:
         self.searches.drop_workers()
@@ -134,9 +134,9 @@ class Station:
 
     async def resume(self) -> dict[str, Any]:
         """Goes back to the folder's last checkpoint, and returns its snapshot."""
-        await self.scribe.start_over()
+        await self.store.start_over()
         snapshot, self._held = await self.replace_engine(self.state.resume)
-        self.searches.backlog, self._linked, self._unsent = Backlog(), {}, []
+        self.searches.queue, self._linked, self._unsent = SearchQueue(), {}, []
         if "station" in snapshot:
             self.inherit(snapshot["station"], lambda _: True, {})
         return snapshot
@@ -152,7 +152,7 @@ class Station:
         began = time.monotonic()
         report = await self.ask(self._feed, batch)
         self.unsaved = True
-        self.searches.give_way(began)
+        self.searches.record_busy_time(began)
         self.searches.add(report.firings)
         self.hold([event for event in report.events if event.type in FLEET_EVENTS])
         events = [] if repeated else [event for event in report.events if event.type not in FLEET_EVENTS]
@@ -171,17 +171,17 @@ class Station:
         """Call it between two batches. Feeding may go on while the result is saved."""
         began, held, self._held, self.unsaved = time.monotonic(), self._held, [], False
         self._unsent += msgspec.to_builtins(held)
-        own = {"backlog": self.searches.backlog.snapshot(), "linked": dict(self._linked), "unsent": list(self._unsent)}
+        own = {"backlog": self.searches.queue.snapshot(), "linked": dict(self._linked), "unsent": list(self._unsent)}
         checkpoint = await self.ask(self.state.capture, {"station": own} | (extra or {}), held)
         self._checkpoint_at = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
         return checkpoint
 
     async def save(self, checkpoint: Checkpoint) -> bytes:
         """Returns its snapshot as stored. One at a time."""
-        if self.outlet:
-            await self.outlet.delivered()
+        if self.kafka_sink:
+            await self.kafka_sink.delivered()
         began = time.monotonic()
-        packed = await self.scribe.write(Journal.save, checkpoint, self.settings.retention)
+        packed = await self.store.write(EventStore.save, checkpoint, self.settings.retention)
         self._checkpoint_at = max(self._checkpoint_at, began + (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
         self.metrics.checkpointed.set_to_current_time()
         self.metrics.count(checkpoint.events)
@@ -189,9 +189,9 @@ class Station:
             if event.type == "drift":
                 log.warning("drift", extra={"id": event.id, "kind": event.kind, "summary": event.summary})
         if self._unsent:
-            if self.outlet:
-                await self.outlet.send(self._unsent)
-                await self.outlet.delivered()
+            if self.kafka_sink:
+                await self.kafka_sink.send(self._unsent)
+                await self.kafka_sink.delivered()
             self._unsent, self.unsaved = [], True
         return packed
 
@@ -205,7 +205,7 @@ class Station:
     def searching(self) -> AbstractAsyncContextManager[None]:
         return self.searches.running(self._answer)
 
-    def _parts(self) -> tuple[State, Scribe]:
+    def _parts(self) -> tuple[StateFolder, AsyncEventStore]:
         if self._opened is None:
             raise UnavailableError("the service is still waiting for Kafka")
         return self._opened
@@ -221,9 +221,9 @@ class Station:
         return report
 
     async def _emit(self, events: Sequence[Event], firings: Firings | None = None) -> None:
-        await self.scribe.append(events, firings)
-        if self.outlet:
-            await self.outlet.send(events)
+        await self.store.append(events, firings)
+        if self.kafka_sink:
+            await self.kafka_sink.send(events)
         self.metrics.count(events)
 
     async def _answer(self, firing: Firing, explanation: Explanation) -> None:

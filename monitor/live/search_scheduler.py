@@ -1,4 +1,4 @@
-"""A station's searches: they wait in a backlog, run in worker processes, and give way to samples."""
+"""A live monitor's searches: they wait in a queue, run in worker processes, and give way to samples."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.live.metrics import Metrics
-from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers, outcome_of
 
 PAUSE_SECONDS = 0.5
@@ -23,30 +23,30 @@ Answer = Callable[[Firing, Explanation], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 
-class Searches:
+class SearchScheduler:
     def __init__(self, new_workers: Callable[[], Workers], metrics: Metrics, automatic: bool) -> None:
         """Unless they are `automatic`, nothing is searched but what `explain` is asked."""
         self._new_workers, self._metrics, self._automatic = new_workers, metrics, automatic
-        self.backlog, self._busy_until = Backlog(), 0.0
+        self.queue, self._busy_until = SearchQueue(), 0.0
         self._workers: Workers | None = None
 
     def add(self, firings: Firings) -> None:
         if self._automatic:
-            self._note_backlog(shed=self.backlog.add(firings))
+            self._update_metrics(shed=self.queue.add(firings))
 
-    def inherit(self, backlog: dict[str, Any], of_stream: Callable[[str], bool]) -> None:
+    def inherit(self, queue: dict[str, Any], of_stream: Callable[[str], bool]) -> None:
         if self._automatic:
-            self._note_backlog(shed=self.backlog.add_snapshot(backlog, of_stream))
+            self._update_metrics(shed=self.queue.add_snapshot(queue, of_stream))
 
-    def give_way(self, began: float) -> None:
-        """To work on samples that has just ended. `_busy_until` runs ahead of the clock only past their share."""
+    def record_busy_time(self, began: float) -> None:
+        """Records the time just spent on samples. Searches pause when it exceeds `BUSY_SHARE`."""
         now = time.monotonic()
         earned = max(self._busy_until, began - PAUSE_SECONDS) + (now - began) / BUSY_SHARE
         self._busy_until = min(earned, now + PAUSE_SECONDS)
 
     @asynccontextmanager
     async def running(self, answer: Answer) -> AsyncIterator[None]:
-        """Works through the backlog meanwhile. Failures come out in an ExceptionGroup."""
+        """Works through the queue meanwhile. Failures come out in an ExceptionGroup."""
         async with asyncio.TaskGroup() as group:
             tasks = []
             if self._automatic:
@@ -77,8 +77,8 @@ class Searches:
         while True:
             if time.monotonic() < self._busy_until:
                 await asyncio.sleep(PAUSE_SECONDS)
-            firing = await self.backlog.take()
-            self._note_backlog(shed=0)
+            firing = await self.queue.take()
+            self._update_metrics(shed=0)
             try:
                 explanation = await self.explain(firing)
             except UnavailableError as error:
@@ -86,11 +86,11 @@ class Searches:
                 await asyncio.sleep(1)
             else:
                 await answer(firing, explanation)
-            self.backlog.done(firing)
+            self.queue.done(firing)
 
-    def _note_backlog(self, shed: int) -> None:
+    def _update_metrics(self, shed: int) -> None:
         self._metrics.shed.inc(shed)
-        self._metrics.waiting.set(len(self.backlog))
+        self._metrics.waiting.set(len(self.queue))
 
     def _pool(self) -> Workers:
         self._workers = self._workers or self._new_workers()

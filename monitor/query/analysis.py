@@ -28,5 +28,5 @@ def firing_is_full(firing: Firing) -> bool:
 def score(
     baseline: Baseline, settings: SearchSettings, rule: str, decision: str, previous: str | None
 ) -> dict[str, Any]:
-    result = score_rule(baseline.ground, rule, decision, previous, settings)
+    result = score_rule(baseline.search_data, rule, decision, previous, settings)
     return asdict(result) | {"kind": result.kind}

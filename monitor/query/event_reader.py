@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.storage.async_store import Scribe
+from stlwatch.monitor.storage.async_store import AsyncEventStore
 from stlwatch.monitor.storage.event_query import EventFilter, Page
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 
 CHECK_SECONDS = 0.003
 Result = TypeVar("Result")
@@ -21,10 +21,10 @@ class Writer(Protocol):
     @property
     def engine(self) -> Engine: ...
     @property
-    def scribe(self) -> Scribe: ...
+    def store(self) -> AsyncEventStore: ...
 
 
-class Shelf:
+class EventReader:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 
@@ -33,7 +33,7 @@ class Shelf:
         writer = self._writer
         if not writer.is_open:
             return
-        records, stored = writer.engine.streams.records, asyncio.create_task(writer.scribe.written())
+        records, stored = writer.engine.streams.records, asyncio.create_task(writer.store.written())
         try:
             while not stored.done() and writer.engine.streams.records == records:
                 await asyncio.wait([stored], timeout=CHECK_SECONDS)
@@ -41,8 +41,8 @@ class Shelf:
             stored.cancel()
 
     async def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a reading method of the Journal."""
-        return await self._writer.scribe.read(work, *arguments)
+        """Calls a reading method of the EventStore."""
+        return await self._writer.store.read(work, *arguments)
 
     async def page(self, wanted: EventFilter) -> Page:
-        return await self.read(Journal.page, wanted) if self._writer.is_open else Page([], [])
+        return await self.read(EventStore.page, wanted) if self._writer.is_open else Page([], [])

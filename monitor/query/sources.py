@@ -13,7 +13,7 @@ from stlwatch.monitor.query import http_client
 if TYPE_CHECKING:
     from stlwatch.monitor.core.baseline.baseline import Baseline
     from stlwatch.monitor.core.firings import Firing
-    from stlwatch.monitor.storage.event_store import Journal, Run
+    from stlwatch.monitor.storage.event_store import EventStore, Run
 
 Fields = dict[str, Any]
 Page = tuple[list[Fields], int | None, int]
@@ -51,7 +51,7 @@ class Folder:
     def page(self, wanted: Mapping[str, Any]) -> Page:
         from stlwatch.monitor.storage.event_query import EventFilter
 
-        page = self._journal.page(EventFilter(**wanted))
+        page = self._event_store.page(EventFilter(**wanted))
         return page.events(), page.before, page.after
 
     def status(self) -> Fields:
@@ -77,22 +77,22 @@ class Folder:
 
     def close(self) -> None:
         if "_journal" in vars(self):
-            self._journal.close()
+            self._event_store.close()
 
     @cached_property
-    def _journal(self) -> "Journal":
-        from stlwatch.monitor.storage.event_store import Journal
+    def _event_store(self) -> "EventStore":
+        from stlwatch.monitor.storage.event_store import EventStore
 
-        return Journal(self._path)
+        return EventStore(self._path)
 
     @cached_property
     def _stored(self) -> tuple["Baseline", "Run"]:
         from stlwatch.monitor.storage.state_folder import stored_baseline
 
-        return stored_baseline(self._journal)
+        return stored_baseline(self._event_store)
 
     def _firing(self, decision_id: str) -> "Firing":
-        return self._journal.firing(decision_id, len(self._stored[0].system.signals))
+        return self._event_store.firing(decision_id, len(self._stored[0].system.signals))
 
 
 Source = Service | Folder

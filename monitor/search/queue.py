@@ -13,7 +13,7 @@ from stlwatch.monitor.core.firings import Firing, Firings
 CAPACITY = 2048
 
 
-class Backlog:
+class SearchQueue:
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
         self._uncovered: deque[Firing] = deque()

@@ -1,4 +1,4 @@
-"""One stay in the consumer group: from the last checkpoint until the service stops or something fails."""
+"""One membership of the consumer group: from the last checkpoint until the service stops or something fails."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,15 @@ from aiokafka.errors import KafkaError
 
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
-from stlwatch.monitor.kafka.checkpoint_topic import Handoffs, Pointer
+from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Pointer
 from stlwatch.monitor.kafka.cluster import UNREACHABLE, Cluster
-from stlwatch.monitor.kafka.event_sink import KafkaOutlet
-from stlwatch.monitor.kafka.poll import Messages
-from stlwatch.monitor.kafka.sample_source import Source
-from stlwatch.monitor.kafka.shared_topic import Board
-from stlwatch.monitor.live.live_monitor import Station
-from stlwatch.monitor.service.peer_sync import Sharing
-from stlwatch.monitor.service.rebalance import Holding
+from stlwatch.monitor.kafka.event_sink import KafkaSink
+from stlwatch.monitor.kafka.poll import Poll
+from stlwatch.monitor.kafka.sample_source import SampleSource
+from stlwatch.monitor.kafka.shared_topic import SharedTopic
+from stlwatch.monitor.live.live_monitor import LiveMonitor
+from stlwatch.monitor.service.peer_sync import PeerSync
+from stlwatch.monitor.service.rebalance import OwnedPartitions
 from stlwatch.monitor.service.settings import ServiceSettings
 from stlwatch.monitor.storage.event_store import Checkpoint
 
@@ -34,25 +34,33 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Links:
+class Connections:
     """A session's connections to the cluster."""
 
     cluster: Cluster
     admin: Any
     consumer: Any
-    outlet: KafkaOutlet
-    handoffs: Handoffs
-    board: Board
+    kafka_sink: KafkaSink
+    checkpoint_topic: CheckpointTopic
+    shared_topic: SharedTopic
 
 
-class Session:
+class ConsumerSession:
     def __init__(
-        self, station: Station, settings: ServiceSettings, decoder: RecordDecoder, links: Links, holding: Holding,
-        sharing: Sharing, group: str,
-    ) -> None:  # fmt: skip
-        self._station, self._settings, self._decoder, self._links = station, settings, decoder, links
-        self._holding, self._sharing = holding, sharing
-        self._source = Source(links.consumer, links.admin, settings.topic, group, self._before_rebalance)
+        self,
+        live: LiveMonitor,
+        settings: ServiceSettings,
+        decoder: RecordDecoder,
+        connections: Connections,
+        owned: OwnedPartitions,
+        peers: PeerSync,
+        group: str,
+    ) -> None:
+        self._live, self._settings, self._decoder, self._connections = live, settings, decoder, connections
+        self._owned, self._peers = owned, peers
+        self._source = SampleSource(
+            connections.consumer, connections.admin, settings.topic, group, self._before_rebalance
+        )
         self._between_batches = asyncio.Lock()
         """Never held while polling, which waits for a rebalance to end."""
         self._saving: asyncio.Task[None] | None = None
@@ -64,8 +72,11 @@ class Session:
     async def run(self, stop: asyncio.Event) -> None:
         """Once `stop` is set, it finishes the batch in hand, and stores, publishes and commits."""
         try:
-            async with self._station.searching(), asyncio.TaskGroup() as group:
-                tasks = [group.create_task(work()) for work in (self._consume, self._probe, self._listen, self._tell)]
+            async with self._live.searching(), asyncio.TaskGroup() as group:
+                tasks = [
+                    group.create_task(work())
+                    for work in (self._consume, self._probe, self._receive_shared, self._publish_shared)
+                ]
                 await stop.wait()
                 deadline = asyncio.get_running_loop().time() + DRAIN_SECONDS
                 async with asyncio.timeout_at(deadline):
@@ -80,11 +91,11 @@ class Session:
                 unfinished.cancel()
 
     async def _consume(self) -> None:
-        source, station = self._source, self._station
+        source, live = self._source, self._live
         async for messages in source.polls():
             async with self._between_batches:
                 if source.positioned:
-                    repeated, new = messages.split(self._holding.done_elsewhere)
+                    repeated, new = messages.split(self._owned.done_elsewhere)
                     await self._feed(repeated, repeated=True)
                     await self._feed(new, repeated=False)
                 elif source.assigned is not None:
@@ -92,41 +103,43 @@ class Session:
                 if self._saving and self._saving.done():
                     saved, self._saving = self._saving, None
                     saved.result()
-                is_stale = self._pointers and not station.problem and time.monotonic() > self._handed_at + IDLE_SECONDS
-                if not self._saving and source.positioned and (station.checkpoint_is_due or is_stale):
+                is_stale = self._pointers and not live.problem and time.monotonic() > self._handed_at + IDLE_SECONDS
+                if not self._saving and source.positioned and (live.checkpoint_is_due or is_stale):
                     await self._start_checkpoint(must_hand_off=False)
 
-    async def _feed(self, messages: Messages, repeated: bool) -> None:
+    async def _feed(self, messages: Poll, repeated: bool) -> None:
         if not messages:
             return
         undecodable: dict[tuple[int, int], tuple[Any, str]] = {}
 
         def decode() -> Batch:
             batch = self._decoder.messages(messages.values(), messages.key, messages.where)
-            self._holding.homes.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
+            self._owned.stream_partitions.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
             for row, reason in sorted(batch.problems.items()):
                 record = messages.record_of(batch, row)
                 undecodable.setdefault((record.partition, record.offset), (record, reason))
             return batch
 
-        await self._station.feed(decode, repeated)
+        await self._live.feed(decode, repeated)
         if not repeated:
             for record, reason in undecodable.values():
-                await self._links.outlet.send_dead_letter(record, reason)
-            self._station.metrics.dead_letters.inc(len(undecodable))
-            self._station.metrics.latency.observe(max(0, time.time() - messages.oldest_timestamp()))
-        self._holding.offsets |= messages.next_offsets()
+                await self._connections.kafka_sink.send_dead_letter(record, reason)
+            self._live.metrics.dead_letters.inc(len(undecodable))
+            self._live.metrics.latency.observe(max(0, time.time() - messages.oldest_timestamp()))
+        self._owned.offsets |= messages.next_offsets()
 
     async def _take_over(self, assigned: set[int]) -> None:
         source = self._source
         await self._finish_saving()
-        await self._holding.take(await source.bounds(assigned), await source.commits(), self._links.handoffs)
+        await self._owned.take(
+            await source.bounds(assigned), await source.commits(), self._connections.checkpoint_topic
+        )
         self._pointers = {}
-        self._links.handoffs.renew()
+        self._connections.checkpoint_topic.renew()
         if source.assigned is assigned:
-            source.seek(self._holding.offsets)
-            self._station.metrics.partitions.set(len(assigned))
-            self._station.set_problem(None)
+            source.seek(self._owned.offsets)
+            self._live.metrics.partitions.set(len(assigned))
+            self._live.set_problem(None)
             log.info("reading", extra={"topic": self._settings.topic, "partitions": sorted(assigned)})
             # At once, so that even the first records of a partition have a commit to go back to.
             await self._start_checkpoint(must_hand_off=True)
@@ -156,60 +169,60 @@ class Session:
             self._saving = None
 
     async def _start_checkpoint(self, must_hand_off: bool) -> None:
-        checkpoint = await self._holding.capture({"shared_offset": self._sharing.next_offset})
-        holding = self._holding
-        offsets = {n: (at, max(at, holding.done_elsewhere.get(n, 0))) for n, at in holding.offsets.items()}
+        checkpoint = await self._owned.capture({"shared_offset": self._peers.next_offset})
+        owned = self._owned
+        offsets = {n: (at, max(at, owned.done_elsewhere.get(n, 0))) for n, at in owned.offsets.items()}
         self._saving = asyncio.create_task(self._save(checkpoint, offsets, must_hand_off))
 
     async def _save(self, checkpoint: Checkpoint, offsets: dict[int, tuple[int, int]], must_hand_off: bool) -> None:
         """`offsets` has, per partition, where the checkpoint stands and how far events have been stored."""
         # 1. Events are published and stored; then the checkpoint is.
-        packed, now = await self._station.save(checkpoint), time.monotonic()
-        if not (offsets and self._source.positioned) or self._station.problem:
-            self._station.unsaved |= bool(offsets)
+        packed, now = await self._live.save(checkpoint), time.monotonic()
+        if not (offsets and self._source.positioned) or self._live.problem:
+            self._live.unsaved |= bool(offsets)
             return
         # 2. Now and then, a copy goes to the topic that the next owner reads.
         if must_hand_off or checkpoint.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
-            place = await self._links.handoffs.publish(packed)
+            place = await self._connections.checkpoint_topic.publish(packed)
             self._pointers = {number: Pointer(place, at) for number, (at, _) in offsets.items()}
             self._handed_at = now
         self._handoff_gap = min(MOST_SECONDS_BETWEEN_HANDOFFS, len(packed) / HANDOFF_BYTES_A_SECOND)
         # 3. The commit is last, so that a crash repeats work and never loses it.
         if await self._source.commit({n: (done, self._pointers[n]) for n, (_, done) in offsets.items()}):
-            self._links.handoffs.committed(next(iter(self._pointers.values())).place)
+            self._connections.checkpoint_topic.committed(next(iter(self._pointers.values())).place)
         else:
-            self._links.handoffs.renew()
-            self._pointers, self._station.unsaved = {}, True
+            self._connections.checkpoint_topic.renew()
+            self._pointers, self._live.unsaved = {}, True
 
     async def _probe(self) -> None:
-        needed, station = {self._settings.topic, *self._settings.own_topics().values()}, self._station
-        idle_seconds = self._settings.idle_seconds or max(86_400, 100 * station.engine.system.period)
+        needed, live = {self._settings.topic, *self._settings.own_topics().values()}, self._live
+        idle_seconds = self._settings.idle_seconds or max(86_400, 100 * live.engine.system.period)
         expire_at = 0.0
         while True:
             await asyncio.sleep(PROBE_SECONDS)
             try:
                 topics, lag = await self._source.probe()
             except UNREACHABLE as error:
-                self._station.set_problem(self._links.cluster.trouble(error))
+                self._live.set_problem(self._connections.cluster.trouble(error))
                 continue
             if gone := needed - topics:
                 raise KafkaError(f"the topic {min(gone)} is gone")
-            station.metrics.lag.set(lag)
+            live.metrics.lag.set(lag)
             if self._source.positioned:
-                self._station.set_problem(None)
+                self._live.set_problem(None)
                 # Only with nothing left to read is it known that a stream is silent.
                 if not lag and time.monotonic() >= expire_at:
                     async with self._between_batches:
-                        await self._holding.expire(idle_seconds)
+                        await self._owned.expire(idle_seconds)
                     expire_at = time.monotonic() + idle_seconds / 10
 
-    async def _listen(self) -> None:
+    async def _receive_shared(self) -> None:
         while True:
-            news = await self._links.board.next()
+            update = await self._connections.shared_topic.next()
             async with self._between_batches:
-                await self._sharing.take_in(news)
+                await self._peers.receive(update)
 
-    async def _tell(self) -> None:
+    async def _publish_shared(self) -> None:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
-            await self._sharing.give_out()
+            await self._peers.publish()

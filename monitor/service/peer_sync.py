@@ -7,54 +7,54 @@ from dataclasses import asdict
 from stlwatch.errors import InputError, StlwatchError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.core.watchers.anchors import Library
-from stlwatch.monitor.kafka.shared_topic import Board, News, SharedAnchor, SharedBaseline
-from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.kafka.shared_topic import SharedAnchor, SharedBaseline, SharedTopic, SharedUpdate
+from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.storage.async_store import CannotStore
 from stlwatch.monitor.storage.baseline_files import load_baseline, write_atomically
 
 log = logging.getLogger(__name__)
 
 
-class Sharing:
-    def __init__(self, station: Station, board: Board, next_offset: int) -> None:
-        self._station, self._board = station, board
+class PeerSync:
+    def __init__(self, live: LiveMonitor, shared_topic: SharedTopic, next_offset: int) -> None:
+        self._live, self._shared_topic = live, shared_topic
         self.next_offset = next_offset
         """Earlier anchors have been offered to the engine, which may since have let them go."""
         self._known: set[tuple[str, str]] = set()
-        """The anchors that the board has, each with its baseline."""
+        """The anchors that the shared topic has, each with its baseline."""
         self._generation = 0
-        """How many baselines the board's one replaces."""
+        """How many baselines the shared topic's baseline replaces."""
 
-    async def take_in(self, news: News) -> None:
-        if news.baseline:
-            await self._take_baseline(news.baseline, news.content)
-        for offset, shared in news.anchors:
-            if shared.baseline == self._station.state.run.baseline:
-                await self._station.ask(self._take_anchor, shared, offset >= self.next_offset)
-        if news.anchors:
-            self.next_offset, self._station.unsaved = news.anchors[-1][0] + 1, True
+    async def receive(self, update: SharedUpdate) -> None:
+        if update.baseline:
+            await self._take_baseline(update.baseline, update.content)
+        for offset, shared in update.anchors:
+            if shared.baseline == self._live.state.run.baseline:
+                await self._live.ask(self._take_anchor, shared, offset >= self.next_offset)
+        if update.anchors:
+            self.next_offset, self._live.unsaved = update.anchors[-1][0] + 1, True
 
-    async def give_out(self) -> None:
-        station = self._station
-        name, replaces = station.state.run.baseline, station.state.run.replaces
+    async def publish(self) -> None:
+        live = self._live
+        name, replaces = live.state.run.baseline, live.state.run.replaces
         if len(replaces) > self._generation:
-            content = await asyncio.to_thread(station.state.baseline_file.read_bytes)
-            await self._board.share_baseline(name, replaces, content)
+            content = await asyncio.to_thread(live.state.baseline_file.read_bytes)
+            await self._shared_topic.share_baseline(name, replaces, content)
             self._generation = len(replaces)
-        name, anchors = await station.ask(lambda: (station.state.run.baseline, [*station.engine.provisional.anchors]))
+        name, anchors = await live.ask(lambda: (live.state.run.baseline, [*live.engine.provisional.anchors]))
         new = {anchor.id: asdict(anchor) for anchor in anchors if (name, anchor.id) not in self._known}
-        await self._board.share_anchors(name, new)
+        await self._shared_topic.share_anchors(name, new)
         self._known = {(name, anchor.id) for anchor in anchors}
 
     async def _take_baseline(self, shared: SharedBaseline, content: bytes) -> None:
-        state = self._station.state
+        state = self._live.state
         if state.given_baseline not in (shared.baseline, *shared.replaces):
             log.warning("the group's accepted baseline does not descend from this instance's, so it is not used")
             return
         self._generation = len(shared.replaces)
         if len(shared.replaces) < len(state.run.replaces):
             return
-        if not (file := state.journal.folder / shared.baseline).exists():
+        if not (file := state.event_store.folder / shared.baseline).exists():
             try:
                 await asyncio.to_thread(write_atomically, file, content)
             except InputError as error:
@@ -65,10 +65,10 @@ class Sharing:
         except StlwatchError as error:
             log.warning("cannot use the group's accepted baseline", extra={"reason": str(error)})
         else:
-            await self._station.switch_baseline(shared.baseline, shared.replaces)
+            await self._live.switch_baseline(shared.baseline, shared.replaces)
 
     def _take_anchor(self, shared: SharedAnchor, is_new: bool) -> None:
-        engine = self._station.engine
+        engine = self._live.engine
         try:
             anchor = Anchor.of(shared.anchor)
             self._known.add((shared.baseline, anchor.id))

@@ -14,22 +14,22 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.events import DriftCleared
 from stlwatch.monitor.core.snapshots import Snapshot
 from stlwatch.monitor.core.streams.streams import Streams
-from stlwatch.monitor.kafka.checkpoint_topic import Handoffs, Place, Pointer
-from stlwatch.monitor.live.live_monitor import Station
-from stlwatch.monitor.service.stream_partitions import UNKNOWN, Homes
+from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Place, Pointer
+from stlwatch.monitor.live.live_monitor import LiveMonitor
+from stlwatch.monitor.service.stream_partitions import UNKNOWN, StreamPartitions
 from stlwatch.monitor.storage import archive
 from stlwatch.monitor.storage.event_store import Checkpoint
 
 log = logging.getLogger(__name__)
 
 
-class Holding:
+class OwnedPartitions:
     """Call its methods between two batches."""
 
-    def __init__(self, station: Station, prefix: str, snapshot: Snapshot) -> None:
+    def __init__(self, live: LiveMonitor, prefix: str, snapshot: Snapshot) -> None:
         """`prefix` names the cluster and the topic. `snapshot` is the one that the station resumed from."""
-        self._station, self._prefix, self.homes = station, prefix, Homes()
-        stored = station.state.run.offsets
+        self._live, self._prefix, self.stream_partitions = live, prefix, StreamPartitions()
+        stored = live.state.run.offsets
         self.offsets = {int(key.removeprefix(prefix)): stored[key] for key in stored if key.startswith(prefix)}
         """Each partition's next offset."""
         self.done_elsewhere: dict[int, int] = {}
@@ -40,19 +40,21 @@ class Holding:
             self._note_homes(names, snapshot.get("homes", unknown), np.ones(len(names), bool))
 
     async def capture(self, extra: dict[str, Any]) -> Checkpoint:
-        station = self._station
-        others = {key: at for key, at in station.state.run.offsets.items() if not key.startswith(self._prefix)}
-        station.state.run.offsets = others | {f"{self._prefix}{number}": at for number, at in self.offsets.items()}
-        outline = station.engine.baseline.manifest.system.model_dump(mode="json")
-        checkpoint = await station.capture(extra | {"baseline": station.state.run.baseline, "outline": outline})
-        checkpoint.snapshot["homes"] = self.homes.snapshot(checkpoint.snapshot["streams"]["names"], time.monotonic())
+        live = self._live
+        others = {key: at for key, at in live.state.run.offsets.items() if not key.startswith(self._prefix)}
+        live.state.run.offsets = others | {f"{self._prefix}{number}": at for number, at in self.offsets.items()}
+        outline = live.engine.baseline.manifest.system.model_dump(mode="json")
+        checkpoint = await live.capture(extra | {"baseline": live.state.run.baseline, "outline": outline})
+        checkpoint.snapshot["homes"] = self.stream_partitions.snapshot(
+            checkpoint.snapshot["streams"]["names"], time.monotonic()
+        )
         return checkpoint
 
     async def take(
         self,
         bounds: Mapping[int, tuple[int, int]],
         commits: Mapping[int, tuple[int, Pointer | None]],
-        handoffs: Handoffs,
+        checkpoint_topic: CheckpointTopic,
     ) -> None:
         """Holds exactly the partitions in `bounds`, each from the newest state that there is."""
         wanted: dict[Place, dict[int, int]] = defaultdict(dict)
@@ -67,7 +69,7 @@ class Holding:
         if lost := self.offsets.keys() - bounds.keys():
             await self._release(lost, bounds.keys())
         for place, offsets in wanted.items():
-            donor = self._usable(await handoffs.fetch(place))
+            donor = self._usable(await checkpoint_topic.fetch(place))
             if donor:
                 await self._adopt(donor, offsets.keys())
                 self.offsets |= offsets
@@ -76,12 +78,12 @@ class Holding:
                 self.offsets |= {number: self.done_elsewhere[number] for number in offsets}
         for number, (start, end) in bounds.items():
             self._keep_within(number, start, end)
-        self._station.unsaved = True
+        self._live.unsaved = True
 
     async def expire(self, idle_seconds: float) -> None:
-        if idle := self.homes.silent_since(time.monotonic() - idle_seconds):
-            await self._station.ask(self._forget, idle)
-            self._station.unsaved = True
+        if idle := self.stream_partitions.silent_since(time.monotonic() - idle_seconds):
+            await self._live.ask(self._forget, idle)
+            self._live.unsaved = True
 
     def _keep_within(self, number: int, start: int, end: int) -> None:
         offset = self.offsets.setdefault(number, start)
@@ -91,26 +93,26 @@ class Holding:
         elif offset < start:
             missed = max(0, start - max(offset, self.done_elsewhere.get(number, 0)))
             log.warning("the broker has deleted records that are needed", extra={"partition": number, "unread": missed})
-            self._station.metrics.missed.inc(missed)
+            self._live.metrics.missed.inc(missed)
             self.offsets[number] = start
 
     async def _release(self, lost: Collection[int], kept: Collection[int]) -> None:
-        station = self._station
+        live = self._live
         self.offsets = {number: at for number, at in self.offsets.items() if number not in lost}
-        station.searches.backlog.keep(lambda name: self.homes.is_among(name, kept))
+        live.searches.queue.keep(lambda name: self.stream_partitions.is_among(name, kept))
 
         def release() -> None:
-            old, names = station.engine, station.engine.streams.snapshot()["names"]
-            self._forget({name for name in names if not self.homes.is_among(name, kept)})
+            old, names = live.engine, live.engine.streams.snapshot()["names"]
+            self._forget({name for name in names if not self.stream_partitions.is_among(name, kept)})
             if not kept:
                 # Its view of the fleet has gone with its partitions.
                 blank = Engine(old.baseline, old.settings).snapshot()
-                station.state.restore(snapshots.with_judgement(old.snapshot(), blank))
+                live.state.restore(snapshots.with_judgement(old.snapshot(), blank))
 
-        await station.replace_engine(release)
+        await live.replace_engine(release)
 
     def _forget(self, names: Collection[str]) -> None:
-        streams = self._station.engine.streams
+        streams = self._live.engine.streams
         streams.restore(snapshots.without_streams(streams.snapshot(), names))
 
     def _usable(self, packed: bytes | None) -> Snapshot | None:
@@ -120,36 +122,38 @@ class Holding:
             outline = Outline.model_validate(donor["outline"])
         except archive.UNREADABLE:
             return None
-        return None if outline.differences(self._station.engine.baseline.manifest.system) else donor
+        return None if outline.differences(self._live.engine.baseline.manifest.system) else donor
 
     async def _adopt(self, donor: Snapshot, partitions: Collection[int]) -> None:
-        station = self._station
-        same_baseline, is_first = donor["baseline"] == station.state.run.baseline, not self.offsets
-        names, homes = donor["streams"]["names"], donor["homes"]["partitions"]
+        live = self._live
+        same_baseline, is_first = donor["baseline"] == live.state.run.baseline, not self.offsets
+        names, stream_partitions = donor["streams"]["names"], donor["homes"]["partitions"]
 
         def adopt() -> tuple[np.ndarray, dict[str, str]]:
-            own, linked = station.engine.snapshot(), dict[str, str]()
+            own, linked = live.engine.snapshot(), dict[str, str]()
             is_known = np.array([*map(set(own["streams"]["names"]).__contains__, names)], bool)
-            chosen = np.isin(homes, [*partitions]) | ((homes == UNKNOWN) & ~is_known)
+            chosen = np.isin(stream_partitions, [*partitions]) | ((stream_partitions == UNKNOWN) & ~is_known)
             # Through Streams, which fits another instance's requirements to this one's.
-            moved = Streams(station.engine.system)
+            moved = Streams(live.engine.system)
             moved.restore(snapshots.only_streams(donor["streams"], chosen))
             if same_baseline and is_first:
                 own = snapshots.with_judgement(own, donor)
             elif same_baseline:
                 own, linked = snapshots.with_episodes(own, donor)
             own["streams"] = snapshots.with_streams(own["streams"], moved.snapshot(), same_baseline)
-            station.state.restore(own)
+            live.state.restore(own)
             return chosen, linked
 
-        chosen, linked = await station.replace_engine(adopt)
+        chosen, linked = await live.replace_engine(adopt)
         taken = self._note_homes(names, donor["homes"], chosen)
-        station.inherit(donor["station"], taken.__contains__, linked)
+        live.inherit(donor["station"], taken.__contains__, linked)
         if not same_baseline:
-            station.hold([DriftCleared.of(episode["id"], None) for episode in donor["drift"]["episodes"].values()])
+            live.hold([DriftCleared.of(episode["id"], None) for episode in donor["drift"]["episodes"].values()])
         log.info("took over", extra={"partitions": [*partitions], "streams": len(taken)})
 
-    def _note_homes(self, names: list[str], homes: Snapshot, chosen: np.ndarray) -> set[str]:
+    def _note_homes(self, names: list[str], stream_partitions: Snapshot, chosen: np.ndarray) -> set[str]:
         taken = [names[at] for at in np.flatnonzero(chosen).tolist()]
-        self.homes.put(taken, homes["partitions"][chosen], int(time.monotonic()) - homes["silent"][chosen])
+        self.stream_partitions.put(
+            taken, stream_partitions["partitions"][chosen], int(time.monotonic()) - stream_partitions["silent"][chosen]
+        )
         return set(taken)

@@ -1,4 +1,4 @@
-"""A station on a Kafka topic. After any failure of the broker or the disk, it starts again from its checkpoint."""
+"""A live monitor on a Kafka topic. After any failure of the broker or the disk, it starts again from its checkpoint."""
 
 import asyncio
 import contextlib
@@ -17,12 +17,12 @@ from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.kafka import checkpoint_topic, shared_topic
 from stlwatch.monitor.kafka.cluster import LARGEST_RECORD, PATIENCE_SECONDS, UNREACHABLE, Cluster, create_topic
-from stlwatch.monitor.kafka.event_sink import KafkaOutlet
+from stlwatch.monitor.kafka.event_sink import KafkaSink
 from stlwatch.monitor.kafka.sample_source import consumer_options
-from stlwatch.monitor.live.live_monitor import Station
-from stlwatch.monitor.service.consumer_session import Links, Session
-from stlwatch.monitor.service.peer_sync import Sharing
-from stlwatch.monitor.service.rebalance import Holding
+from stlwatch.monitor.live.live_monitor import LiveMonitor
+from stlwatch.monitor.service.consumer_session import Connections, ConsumerSession
+from stlwatch.monitor.service.peer_sync import PeerSync
+from stlwatch.monitor.service.rebalance import OwnedPartitions
 from stlwatch.monitor.service.settings import ServiceSettings
 from stlwatch.monitor.storage.async_store import CannotStore
 
@@ -35,70 +35,70 @@ log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, station: Station, settings: ServiceSettings, columns: Mapping[str, str] | None = None) -> None:
-        self.station, self._settings, self._cluster = station, settings, Cluster(settings)
-        self._group = settings.group or f"stlwatch.{station.engine.system.name}.{settings.topic}"
-        self._decoder = RecordDecoder(Fields(station.engine.system, columns))
+    def __init__(self, live: LiveMonitor, settings: ServiceSettings, columns: Mapping[str, str] | None = None) -> None:
+        self.live, self._settings, self._cluster = live, settings, Cluster(settings)
+        self._group = settings.group or f"stlwatch.{live.engine.system.name}.{settings.topic}"
+        self._decoder = RecordDecoder(Fields(live.engine.system, columns))
         if settings.state:
-            station.open(settings.state)
+            live.open(settings.state)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set."""
-        station, pause = self.station, RETRY_SECONDS
-        if station.is_open:
-            await station.resume()
+        live, pause = self.live, RETRY_SECONDS
+        if live.is_open:
+            await live.resume()
         while not stop.is_set():
             began, disk_failed = asyncio.get_running_loop().time(), False
             try:
-                await self._stay(stop)
+                await self._run_session(stop)
             except* CannotStore as errors:
-                station.set_problem(f"{_first(errors)}; commits have stopped until there is room")
+                live.set_problem(f"{_first(errors)}; commits have stopped until there is room")
                 disk_failed = True
             except* UNREACHABLE as errors:
-                station.set_problem(self._cluster.trouble(_first(errors)))
+                live.set_problem(self._cluster.trouble(_first(errors)))
             except* StlwatchError as errors:
                 raise _first(errors) from None
-            station.metrics.partitions.set(0)
-            # Each new stay makes the whole group rebalance, so failures in quick succession wait longer.
+            live.metrics.partitions.set(0)
+            # Each new session makes the whole group rebalance, so failures in quick succession wait longer.
             is_repeat = asyncio.get_running_loop().time() - began < MOST_RETRY_SECONDS
             pause = min(MOST_RETRY_SECONDS, 2 * pause) if is_repeat else RETRY_SECONDS
             await _unless(stop, self._wait(pause, disk_failed))
 
-    async def _stay(self, stop: asyncio.Event) -> None:
+    async def _run_session(self, stop: asyncio.Event) -> None:
         async with contextlib.AsyncExitStack() as stack:
             if session := await _unless(stop, self._connect(stack)):
                 await session.run(stop)
 
-    async def _connect(self, stack: contextlib.AsyncExitStack) -> Session:
-        station, settings, cluster = self.station, self._settings, self._cluster
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> ConsumerSession:
+        live, settings, cluster = self.live, self._settings, self._cluster
         prefix, partitions, event_partitions = await self._prepare_topics()
-        if not station.is_open:
+        if not live.is_open:
             name = hashlib.sha256(f"{prefix}{self._group}".encode()).hexdigest()[:12]
-            station.open(platformdirs.user_state_path("stlwatch") / name)
-        log.info("resuming", extra={"group": self._group, "state": str(station.state.journal.folder)})
-        snapshot, topics, enter = await station.resume(), settings.own_topics(), stack.enter_async_context
+            live.open(platformdirs.user_state_path("stlwatch") / name)
+        log.info("resuming", extra={"group": self._group, "state": str(live.state.event_store.folder)})
+        snapshot, topics, enter = await live.resume(), settings.own_topics(), stack.enter_async_context
         # A producer of their own, so that large records do not delay events.
         bulk = await enter(cluster.producer())
-        station.outlet = outlet = KafkaOutlet(
+        live.kafka_sink = kafka_sink = KafkaSink(
             await enter(cluster.producer()), topics["events"], event_partitions, topics["dead-letters"]
         )
-        shared = shared_topic.Board(
+        shared = shared_topic.SharedTopic(
             await enter(cluster.consumer(auto_offset_reset="earliest")), bulk, topics["shared"], self._group
         )
-        sharing = Sharing(station, shared, snapshot.get("shared_offset", 0))
-        await sharing.take_in(await asyncio.wait_for(shared.catch_up(), 24 * PATIENCE_SECONDS))
-        links = Links(
+        peers = PeerSync(live, shared, snapshot.get("shared_offset", 0))
+        await peers.receive(await asyncio.wait_for(shared.catch_up(), 24 * PATIENCE_SECONDS))
+        connections = Connections(
             cluster=cluster,
             admin=await enter(cluster.admin()),
             consumer=await enter(
                 cluster.consumer(**consumer_options(self._group, settings.session_seconds, partitions))
             ),
-            outlet=outlet,
-            handoffs=checkpoint_topic.Handoffs(cluster, bulk, topics["checkpoints"]),
-            board=shared,
+            kafka_sink=kafka_sink,
+            checkpoint_topic=checkpoint_topic.CheckpointTopic(cluster, bulk, topics["checkpoints"]),
+            shared_topic=shared,
         )
-        holding = Holding(station, prefix, snapshot)
-        return Session(station, settings, self._decoder, links, holding, sharing, self._group)
+        owned = OwnedPartitions(live, prefix, snapshot)
+        return ConsumerSession(live, settings, self._decoder, connections, owned, peers, self._group)
 
     async def _prepare_topics(self) -> tuple[str, int, int]:
         """Waits for the samples' topic, and makes the rest. Returns its full name, its partitions and the events'."""
@@ -117,14 +117,14 @@ class Service:
                         await create_topic(admin, own["checkpoints"], 1, checkpoint_topic.TOPIC_CONFIG)
                         cluster_id = (await admin.describe_cluster())["cluster_id"]
                         return f"{cluster_id}/{topic}/", partitions, await partitions_of(own["events"])
-                self.station.set_problem(f"waiting for the topic {topic}")
+                self.live.set_problem(f"waiting for the topic {topic}")
             except UNREACHABLE as error:
-                self.station.set_problem(self._cluster.trouble(error))
+                self.live.set_problem(self._cluster.trouble(error))
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _wait(self, seconds: float, for_room: bool) -> None:
         await asyncio.sleep(seconds)
-        while for_room and not await asyncio.to_thread(_has_room, self.station.state.journal.folder):
+        while for_room and not await asyncio.to_thread(_has_room, self.live.state.event_store.folder):
             await asyncio.sleep(1)
 
 

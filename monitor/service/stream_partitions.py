@@ -12,7 +12,7 @@ UNKNOWN = (1 << 20) - 1
 """The partition of a stream that was stored before partitions were."""
 
 
-class Homes:
+class StreamPartitions:
     """A stream's partition and second share one number, which saves memory and time with many streams."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A journal for the event loop: writes queue up on one thread, and reads have another."""
+"""An event store for the event loop: writes queue up on one thread, and reads have another."""
 
 import asyncio
 import sqlite3
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from stlwatch.errors import StlwatchError
 from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.firings import Firings
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 
 GATHER_SECONDS = 0.05
 MOST_EVENTS_GATHERED = 512
@@ -23,10 +23,10 @@ class CannotStore(StlwatchError):
     """The disk is full, or failing."""
 
 
-class Scribe:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._reader = journal, Journal(journal.folder)
-        self._writing, self._reading = ThreadPoolExecutor(1, "journal"), ThreadPoolExecutor(1, "queries")
+class AsyncEventStore:
+    def __init__(self, event_store: EventStore) -> None:
+        self._event_store, self._reader = event_store, EventStore(event_store.folder)
+        self._writing, self._reading = ThreadPoolExecutor(1, "writes"), ThreadPoolExecutor(1, "queries")
         self._queued: deque[tuple[Future[None], int]] = deque()
         self._gathered: list[Event] = []
         self._firings: list[Firings] = []
@@ -52,12 +52,12 @@ class Scribe:
                 await asyncio.shield(asyncio.wrap_future(oldest))
 
     async def write(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a method of the journal, after all that was appended."""
+        """Calls a method of the EventStore, after all that was appended."""
         self._queue_gathered()
         return await asyncio.wrap_future(self._writing.submit(self._write, work, *arguments))
 
     async def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a method of the journal. It neither waits for queued writes nor delays them."""
+        """Calls a method of the EventStore. It neither waits for queued writes nor delays them."""
         return await asyncio.wrap_future(self._reading.submit(work, self._reader, *arguments))
 
     async def written(self) -> None:
@@ -80,13 +80,13 @@ class Scribe:
     def _queue_gathered(self) -> None:
         if self._gathered:
             events, firings, self._gathered, self._firings = self._gathered, self._firings, [], []
-            self._queued.append((self._writing.submit(self._write, Journal.append, events, *firings), len(events)))
+            self._queued.append((self._writing.submit(self._write, EventStore.append, events, *firings), len(events)))
 
     def _write(self, work: Callable[..., Result], *arguments: Any) -> Result:
         # After one failure all writes fail, so that no checkpoint can pass over events that were not stored.
         if self._failure is None:
             try:
-                return work(self._journal, *arguments)
+                return work(self._event_store, *arguments)
             except (sqlite3.Error, OSError) as error:
-                self._failure = CannotStore(f"cannot write to {self._journal.folder}: {error}")
+                self._failure = CannotStore(f"cannot write to {self._event_store.folder}: {error}")
         raise self._failure

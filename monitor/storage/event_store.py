@@ -58,7 +58,7 @@ class Checkpoint:
     """Stored with the snapshot, or not at all."""
 
 
-class Journal:
+class EventStore:
     """For one thread at a time. Other threads and processes may read the folder meanwhile."""
 
     def __init__(self, folder: Path, writing: bool = False) -> None:

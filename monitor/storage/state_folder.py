@@ -22,11 +22,11 @@ from stlwatch.monitor.storage.baseline_files import (
     save_baseline,
     write_atomically,
 )
-from stlwatch.monitor.storage.event_store import DRIFTED_SAMPLES_KEPT, Checkpoint, Journal, Retention, Run
+from stlwatch.monitor.storage.event_store import DRIFTED_SAMPLES_KEPT, Checkpoint, EventStore, Retention, Run
 from stlwatch.simulators.catalog import load_system
 
 
-class State:
+class StateFolder:
     """The one writer of a folder."""
 
     def __init__(
@@ -34,31 +34,31 @@ class State:
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(folder)
-        self.engine, self.journal = engine, Journal(folder, writing=True)
+        self.engine, self.event_store = engine, EventStore(folder, writing=True)
         self.given_baseline = keep_baseline(folder, baseline_file)
         self.run = Run(system=engine.system.source, baseline=self.given_baseline, engine=engine.settings, search=search)
         self._drifted: deque[Traffic] = deque()
-        if not may_resume and self.journal.checkpoint():
+        if not may_resume and self.event_store.checkpoint():
             raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
         self._saved_episode = self._pending_episode = self._episode()
 
     @property
     def baseline_file(self) -> Path:
-        return self.journal.folder / self.run.baseline
+        return self.event_store.folder / self.run.baseline
 
     def resume(self) -> tuple[dict[str, Any], list[Event]]:
         """Goes back to the last checkpoint, in a new engine. Returns its snapshot, and the events of doing so."""
-        earlier, events = self.journal.checkpoint(), []
+        earlier, events = self.event_store.checkpoint(), []
         if earlier and self.given_baseline in (earlier.run.baseline, *earlier.run.replaces):
             self._use_baseline(earlier.run.baseline, earlier.run.replaces)
             self.engine.restore(earlier.snapshot)
         else:
             self._use_baseline(self.given_baseline, [])
             if earlier:
-                old = read_manifest(self.journal.folder / earlier.run.baseline).system
+                old = read_manifest(self.event_store.folder / earlier.run.baseline).system
                 if old.differences(self.engine.baseline.manifest.system):
                     raise InputError(
-                        f"{self.journal.folder} holds the state of another system, {old.name}; use a new folder"
+                        f"{self.event_store.folder} holds the state of another system, {old.name}; use a new folder"
                     )
                 events = self.engine.carry_over(earlier.snapshot)
         self.run.offsets = earlier.run.offsets if earlier else {}
@@ -77,11 +77,11 @@ class State:
         self.engine.restore(snapshot)
 
     def store(self, report: Report) -> None:
-        self.journal.append(report.events, report.firings)
+        self.event_store.append(report.events, report.firings)
         self.note(report)
 
     def save(self) -> None:
-        self.journal.save(self.capture(), Retention())
+        self.event_store.save(self.capture(), Retention())
 
     def note(self, report: Report) -> None:
         """Keeps the samples that a new baseline would be learned from."""
@@ -104,7 +104,7 @@ class State:
         )
 
     def close(self) -> None:
-        self.journal.close()
+        self.event_store.close()
         self._lock.close()
 
     def _episode(self) -> str | None:
@@ -114,7 +114,7 @@ class State:
     def _use_baseline(self, name: str, replaces: list[str]) -> None:
         baseline = self.engine.baseline
         if name != self.run.baseline:
-            baseline = load_baseline(baseline.system, self.journal.folder / name)
+            baseline = load_baseline(baseline.system, self.event_store.folder / name)
         self.engine = Engine(baseline, self.engine.settings)
         self.run.baseline, self.run.replaces = name, replaces
 
@@ -127,33 +127,35 @@ def keep_baseline(folder: Path, file: Path) -> str:
     return copy.name
 
 
-def stored_baseline(journal: Journal) -> tuple[Baseline, Run]:
-    checkpoint = _last_checkpoint(journal)
-    return load_baseline(load_system(checkpoint.run.system), journal.folder / checkpoint.run.baseline), checkpoint.run
+def stored_baseline(event_store: EventStore) -> tuple[Baseline, Run]:
+    checkpoint = _last_checkpoint(event_store)
+    return load_baseline(
+        load_system(checkpoint.run.system), event_store.folder / checkpoint.run.baseline
+    ), checkpoint.run
 
 
 def stored_engine(folder: Path) -> Engine:
     """The engine as it was at the folder's last checkpoint."""
-    with closing(Journal(folder)) as journal:
-        baseline, run = stored_baseline(journal)
+    with closing(EventStore(folder)) as event_store:
+        baseline, run = stored_baseline(event_store)
         engine = Engine(baseline, run.engine)
-        engine.restore(_last_checkpoint(journal).snapshot)
+        engine.restore(_last_checkpoint(event_store).snapshot)
     return engine
 
 
 def write_accepted(folder: Path, out: Path, progress: Progress = lambda _: None) -> tuple[Engine, Baseline]:
     """A new baseline from what the folder's run has learned; and the engine that it came from."""
     engine = stored_engine(folder)
-    with closing(Journal(folder)) as journal:
-        drifted = journal.drifted()
+    with closing(EventStore(folder)) as event_store:
+        drifted = event_store.drifted()
     save_baseline(baseline := accept(engine, drifted, progress), out)
     return engine, baseline
 
 
-def _last_checkpoint(journal: Journal) -> Checkpoint:
-    if checkpoint := journal.checkpoint():
+def _last_checkpoint(event_store: EventStore) -> Checkpoint:
+    if checkpoint := event_store.checkpoint():
         return checkpoint
-    raise InputError(f"{journal.folder} has no checkpoint yet; let the run go on for a moment")
+    raise InputError(f"{event_store.folder} has no checkpoint yet; let the run go on for a moment")
 
 
 def _lock(folder: Path) -> sqlite3.Connection:

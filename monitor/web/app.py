@@ -7,15 +7,15 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from stlwatch.errors import StlwatchError
-from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.web import render
-from stlwatch.monitor.web.backend import Desk
+from stlwatch.monitor.web.backend import WebBackend
 from stlwatch.monitor.web.jobs import status_code
 from stlwatch.monitor.web.middleware import with_safe_headers
 from stlwatch.monitor.web.routes import dashboard, events, operation, questions
 
 
-def create_app(station: Station, token: str | None) -> FastAPI:
+def create_app(live: LiveMonitor, token: str | None) -> FastAPI:
     app = FastAPI(
         title="stlwatch",
         version=version("stlwatch"),
@@ -24,8 +24,13 @@ def create_app(station: Station, token: str | None) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.desk = desk = Desk(station)
-    for router in (events.routes(desk), questions.routes(desk), operation.routes(desk, token), dashboard.routes(desk)):
+    app.state.backend = backend = WebBackend(live)
+    for router in (
+        events.routes(backend),
+        questions.routes(backend),
+        operation.routes(backend, token),
+        dashboard.routes(backend),
+    ):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=render.STATIC))
     app.add_middleware(with_safe_headers)

@@ -1,4 +1,4 @@
-"""What the API and the dashboard share: a station's readings over time, and slow work kept off its threads."""
+"""What the API and the dashboard share: a live monitor's readings over time, and slow work kept off its threads."""
 
 import asyncio
 import contextlib
@@ -13,13 +13,13 @@ from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.events import Explained
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.status import Status
-from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.live.metrics import Counts
 from stlwatch.monitor.query import analysis
 from stlwatch.monitor.query.attribution import attribute_firing
-from stlwatch.monitor.query.event_reader import Shelf
+from stlwatch.monitor.query.event_reader import EventReader
 from stlwatch.monitor.search.workers import Workers
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.web.charts.dag import search_afresh
 from stlwatch.monitor.web.charts.shift import stored_shifts
 from stlwatch.monitor.web.jobs import Job, Jobs, NotFound
@@ -30,10 +30,10 @@ MINUTES_KEPT = 360
 WORKER_IDLE_SECONDS = 900.0
 
 
-class Desk:
-    def __init__(self, station: Station) -> None:
-        self.station, self.jobs, self.is_closed = station, Jobs(), False
-        self.shelf, self.last_sample_at = Shelf(station), time.time()
+class WebBackend:
+    def __init__(self, live: LiveMonitor) -> None:
+        self.live, self.jobs, self.is_closed = live, Jobs(), False
+        self.reader, self.last_sample_at = EventReader(live), time.time()
         self._readings: deque[Reading] = deque(maxlen=int(60 * MINUTES_KEPT / READING_SECONDS) + 1)
         self._worker: Workers | None = None
         self._worker_baseline, self._worker_used = "", 0.0
@@ -41,10 +41,10 @@ class Desk:
     @property
     def baseline(self) -> Baseline:
         """It never changes, so any thread may read it."""
-        return self.station.engine.baseline
+        return self.live.engine.baseline
 
     @contextlib.asynccontextmanager
-    async def attending(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         await self._read()
         task = asyncio.create_task(self._keep_reading())
         try:
@@ -59,24 +59,24 @@ class Desk:
         """With the totals since the process began."""
 
         def read() -> tuple[Status, Counts]:
-            status = self.station.engine.status()
-            return status, self.station.metrics.totals(status)
+            status = self.live.engine.status()
+            return status, self.live.metrics.totals(status)
 
-        return await self.station.ask(read)
+        return await self.live.ask(read)
 
     def readings(self, minutes: float) -> list[Reading]:
         return list(islice(reversed(self._readings), int(60 * minutes / READING_SECONDS) + 1))[::-1]
 
     async def event(self, event_id: str) -> dict[str, Any]:
-        await self.shelf.settled()
-        if event := await self.shelf.read(Journal.event, event_id):
+        await self.reader.settled()
+        if event := await self.reader.read(EventStore.event, event_id):
             return event
         raise NotFound(f'no stored event has the id "{event_id}"; it may have expired, or be on another instance')
 
     async def firing(self, decision_id: str) -> Firing:
-        await self.shelf.settled()
+        await self.reader.settled()
         try:
-            return await self.shelf.read(Journal.firing, decision_id, len(self.baseline.system.signals))
+            return await self.reader.read(EventStore.firing, decision_id, len(self.baseline.system.signals))
         except InputError as error:
             raise NotFound(str(error)) from error
 
@@ -84,35 +84,35 @@ class Desk:
         """Whether its search was run, shed or never needed."""
 
         async def explain() -> Explained:
-            return firing.explained_by(await self.station.searches.explain(firing))
+            return firing.explained_by(await self.live.searches.explain(firing))
 
         return self.jobs.start(self._key("explanation", firing.event.id), explain)
 
     def search(self, firing: Firing) -> Job:
-        return self._study(("search", firing.event.id), search_afresh, self.station.settings.search, firing)
+        return self._study(("search", firing.event.id), search_afresh, self.live.settings.search, firing)
 
     def attribution(self, firing: Firing, method: str) -> Job:
         return self._study(("attribution", firing.event.id, method), attribute_firing, firing, method)
 
     def score(self, rule: str, decision: str, previous: str | None) -> Job:
         asked = (rule, decision, previous or None)
-        return self._study(("score", *asked), analysis.score, self.station.settings.search, *asked)
+        return self._study(("score", *asked), analysis.score, self.live.settings.search, *asked)
 
     def shifts(self, drift: dict[str, Any], version: int) -> Job:
-        folder = self.station.state.journal.folder
+        folder = self.live.state.event_store.folder
         return self._study(("shifts", drift["id"], version), stored_shifts, folder, drift)
 
     def _key(self, *parts: object) -> tuple[object, ...]:
-        return *parts, self.station.state.run.baseline
+        return *parts, self.live.state.run.baseline
 
     def _study(self, key: tuple[object, ...], work: Callable[..., Any], *arguments: Any) -> Job:
         return self.jobs.start(self._key(*key), lambda: self._current_worker().study(work, *arguments))
 
     def _current_worker(self) -> Workers:
-        state = self.station.state
+        state = self.live.state
         if self._worker is None or self._worker_baseline != state.run.baseline:
             self._drop_worker()
-            self._worker = Workers(self.baseline.system.source, state.baseline_file, self.station.settings.search, 1)
+            self._worker = Workers(self.baseline.system.source, state.baseline_file, self.live.settings.search, 1)
         self._worker_baseline, self._worker_used = state.run.baseline, time.monotonic()
         return self._worker
 
@@ -130,7 +130,7 @@ class Desk:
         self._readings.append(reading)
 
     async def _keep_reading(self) -> None:
-        # The station may close a moment before the server does.
+        # The live monitor may close a moment before the server does.
         with contextlib.suppress(RuntimeError):
             while True:
                 await asyncio.sleep(READING_SECONDS)

@@ -27,7 +27,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Pulse:
+class ServiceHealth:
     """What only a running service has."""
 
     problem: str | None
@@ -37,12 +37,12 @@ class Pulse:
 
 
 @dataclass(frozen=True)
-class Scene:
+class PageContext:
     baseline: Baseline
     status: Status
     certificate: Certificate
     readings: Sequence[Reading]
-    pulse: Pulse | None = None
+    health: ServiceHealth | None = None
     """None in a report."""
     paged: Collection[str] = ()
     """The events that have a page in a report."""
@@ -64,17 +64,17 @@ class Scene:
     @cached_property
     def verdict(self) -> Verdict:
         """Green needs evidence: a service that hears nothing knows nothing."""
-        status, pulse = self.status, self.pulse
+        status, health = self.status, self.health
         if status.drift.state == "drift":
             return Verdict("bad", "Outside known territory", "The traffic has drifted from the baseline.")
-        if pulse and pulse.problem:
+        if health and health.problem:
             return Verdict("warn", "Not reading samples", "Nothing new is being judged.")
         if not status.samples and status.rejected:
             return Verdict("warn", "No usable samples", "Every record so far was rejected.")
         if not status.samples:
             return Verdict("idle", "Waiting for samples", "None has arrived yet.")
-        if pulse and pulse.silent_seconds > max(SILENT_SECONDS, 3 * self.baseline.system.period):
-            return Verdict("warn", "No recent samples", f"None has arrived for {duration_text(pulse.silent_seconds)}.")
+        if health and health.silent_seconds > max(SILENT_SECONDS, 3 * self.baseline.system.period):
+            return Verdict("warn", "No recent samples", f"None has arrived for {duration_text(health.silent_seconds)}.")
         if self.past_drifts:
             return Verdict("warn", "Drifted, and came back", "Every drift episode had ended by the last sample.")
         if status.drift.state == "uncalibrated":
@@ -82,18 +82,18 @@ class Scene:
         return Verdict("good", "In known territory", "The traffic looks like the baseline's.")
 
     def page(self, name: str, **query: object) -> str:
-        if not self.pulse:
+        if not self.health:
             return f"#{name}"
         return ("./" if name == "overview" else name) + (f"?{urlencode(query)}" if query else "")
 
     def link(self, event_id: str, **query: str) -> str | None:
         """None if a report has no page for it."""
-        if self.pulse:
+        if self.health:
             return self.page("event", id=event_id, **query)
         return f"#{section_id(event_id)}" if event_id in self.paged else None
 
     def anchor_link(self, anchor_id: str) -> str | None:
-        return f"{'library' if self.pulse else ''}#{anchor_id}" if anchor_id in self.anchors else None
+        return f"{'library' if self.health else ''}#{anchor_id}" if anchor_id in self.anchors else None
 
 
 def section_id(event_id: str) -> str:

@@ -19,7 +19,7 @@ from stlwatch.monitor.query.attribution import methods_for
 from stlwatch.monitor.web.charts.coverage import coverage_chart
 from stlwatch.monitor.web.charts.encounter import encounter
 from stlwatch.monitor.web.charts.window import window_panels
-from stlwatch.monitor.web.page_context import Scene, subject_of
+from stlwatch.monitor.web.page_context import PageContext, subject_of
 from stlwatch.signals import Signal
 from stlwatch.times import time_text
 
@@ -30,25 +30,25 @@ ALERTS_SHOWN = 3
 TABS = {"decision": "events", "other": "events", "episodes": "drift"}
 
 
-def live_page(name: str, scene: Scene, values: Mapping[str, Any]) -> str:
-    return _render("layout", scene, {"tab": TABS.get(name, name), "sections": [("", section(name, scene, values))]})
+def live_page(name: str, context: PageContext, values: Mapping[str, Any]) -> str:
+    return _render("layout", context, {"tab": TABS.get(name, name), "sections": [("", section(name, context, values))]})
 
 
-def offline_file(scene: Scene, source: str, sections: Sequence[tuple[str, Markup]]) -> str:
+def offline_file(context: PageContext, source: str, sections: Sequence[tuple[str, Markup]]) -> str:
     """Its policy admits its own style and script, and nothing else."""
     style, script = ((STATIC / name).read_text(encoding="utf-8") for name in ("style.css", "script.js"))
     hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script)]
     policy = "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; img-src data:".format(*hashes)
     inline = {"style": Markup(style), "script": Markup(script), "policy": policy, "source": source}
-    return _render("layout", scene, {"tab": "", "sections": sections, "inline": inline})
+    return _render("layout", context, {"tab": "", "sections": sections, "inline": inline})
 
 
-def section(name: str, scene: Scene, values: Mapping[str, Any]) -> Markup:
-    return Markup(_render(name, scene, values))
+def section(name: str, context: PageContext, values: Mapping[str, Any]) -> Markup:
+    return Markup(_render(name, context, values))
 
 
-def _render(name: str, scene: Scene, values: Mapping[str, Any]) -> str:
-    shared = {"scene": scene, "system": scene.baseline.system, "status": scene.status, "live": scene.pulse}
+def _render(name: str, context: PageContext, values: Mapping[str, Any]) -> str:
+    shared = {"context": context, "system": context.baseline.system, "status": context.status, "live": context.health}
     return _environment().get_template(f"{name}.html").render(**shared, **values)
 
 

@@ -21,7 +21,7 @@ from stlwatch.monitor.storage.baseline_files import write_atomically
 from stlwatch.monitor.web import render
 from stlwatch.monitor.web.charts.dag import search_afresh
 from stlwatch.monitor.web.charts.shift import MOST_SAMPLES, shifts
-from stlwatch.monitor.web.page_context import ALERT_TYPES, Scene, has_window, section_id
+from stlwatch.monitor.web.page_context import ALERT_TYPES, PageContext, has_window, section_id
 from stlwatch.monitor.web.timeline import Reading
 from stlwatch.signals import Floats
 
@@ -113,7 +113,7 @@ class OfflineReport:
         ]
         listed = sorted([*decided.values(), *others], key=lambda event: event["time"] or 0, reverse=True)
         paged = [event for event in others if event["type"] in ALERT_TYPES and not has_window(event)]
-        scene = Scene(
+        context = PageContext(
             engine.baseline,
             engine.status(),
             engine.trust.certificate(),
@@ -127,14 +127,16 @@ class OfflineReport:
         }
         episodes = {"drifts": events["drift"], "cleared": events["drift_cleared"], "suspects": events["suspect"]}
         sections = [
-            ("overview", render.section("overview", scene, overview)),
-            ("events", render.section("events", scene, {"events": listed, "counts": self._counts, "asked": {}})),
-            ("library", render.section("library", scene, {})),
-            ("drift", render.section("episodes", scene, episodes)),
+            ("overview", render.section("overview", context, overview)),
+            ("events", render.section("events", context, {"events": listed, "counts": self._counts, "asked": {}})),
+            ("library", render.section("library", context, {})),
+            ("drift", render.section("episodes", context, episodes)),
         ]
-        sections += [(section_id(name), render.section("decision", scene, values)) for name, values in studied.items()]
-        sections += [(section_id(event["id"]), self._other(scene, event, events["drift_cleared"])) for event in paged]
-        write_atomically(path, render.offline_file(scene, self._source, sections).encode())
+        sections += [
+            (section_id(name), render.section("decision", context, values)) for name, values in studied.items()
+        ]
+        sections += [(section_id(event["id"]), self._other(context, event, events["drift_cleared"])) for event in paged]
+        write_atomically(path, render.offline_file(context, self._source, sections).encode())
 
     def _read(self, engine: Engine) -> None:
         now = engine.status()
@@ -168,15 +170,15 @@ class OfflineReport:
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}
 
-    def _other(self, scene: Scene, event: dict[str, Any], ends: list[dict[str, Any]]) -> Markup:
+    def _other(self, context: PageContext, event: dict[str, Any], ends: list[dict[str, Any]]) -> Markup:
         if event["type"] != "drift":
-            return render.section("other", scene, {"event": event})
+            return render.section("other", context, {"event": event})
         drifted = self._drifted.get(event["id"])
         values = {
             "event": event,
             "cleared": next((end for end in ends if end["drift_id"] == event["id"]), None),
-            "shifts": Finished(shifts(scene.baseline, drifted, event))
+            "shifts": Finished(shifts(context.baseline, drifted, event))
             if drifted is not None and len(drifted)
             else None,
         }
-        return render.section("drift", scene, values)
+        return render.section("drift", context, values)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.live.live_monitor import Station
+from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.web.app import create_app
 from stlwatch.monitor.web.middleware import for_local_names
 
@@ -32,15 +32,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def answering(station: Station, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
-    app = create_app(station, token)
+async def answering(live: LiveMonitor, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
+    app = create_app(live, token)
     served = for_local_names(app) if ipaddress.ip_address(listener.getsockname()[0]).is_loopback else app
     server = _Server(
         uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
     )
     task = asyncio.create_task(server.serve([listener]))
     try:
-        async with app.state.desk.attending():
+        async with app.state.backend.running():
             yield
     finally:
         server.should_exit = True

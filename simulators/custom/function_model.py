@@ -8,7 +8,7 @@ import numpy as np
 
 from stlwatch.errors import ModelError
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.model_inputs import Feeds
+from stlwatch.simulators.custom.model_inputs import ModelInputs
 from stlwatch.simulators.custom.model_outputs import Picker
 from stlwatch.simulators.custom.predictor import Predictor, Run
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of
@@ -20,15 +20,19 @@ def function_predictor(
     described: SystemFile, entry: ModelEntry, function: Callable[..., Any], derive: Callable[[Floats], Floats] | None
 ) -> Predictor:
     only_input = {"": InputEntry(signals=entry.signals or list(described.signals))}
-    feeds = Feeds(entry, entry.inputs or only_input, described.names, described.window, derive, described.ranges)
+    model_inputs = ModelInputs(
+        entry, entry.inputs or only_input, described.names, described.window, derive, described.ranges
+    )
     picker = Picker(entry, described.decisions)
     run = function_runner(entry, function)
     has_scores = entry.pick != "label"
     if entry.pick is None:
         # Only a call shows whether it gives labels. It may refuse made-up rows, and real ones will tell why.
         with suppress(ModelError, ValueError), np.errstate(all="ignore"):
-            has_scores = not picker.takes_labels(run(feeds(np.ones((3, feeds.depth, len(described.signals))))))
-    return Predictor(feeds, picker, run, run if has_scores else None)
+            has_scores = not picker.takes_labels(
+                run(model_inputs(np.ones((3, model_inputs.depth, len(described.signals)))))
+            )
+    return Predictor(model_inputs, picker, run, run if has_scores else None)
 
 
 def function_runner(entry: ModelEntry, function: Callable[..., Any]) -> Run:

@@ -10,7 +10,7 @@ from stlwatch.networks.batching import Outputs, Runner
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.onnx_file import Export, Input, Slot, read_export
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.model_inputs import Feed, Feeds
+from stlwatch.simulators.custom.model_inputs import ModelInput, ModelInputs
 from stlwatch.simulators.custom.model_outputs import Picker
 from stlwatch.simulators.custom.predictor import Predictor
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of, quoted
@@ -24,8 +24,8 @@ def graph_predictor(
 ) -> Predictor:
     export = read_export(file, is_nnet=entry.nnet is not None)
     inputs = _input_entries(described, entry, export)
-    feeds = Feeds(entry, inputs, described.names, described.window, derive, described.ranges)
-    runner = Runner(export, slots_of(export, feeds))
+    model_inputs = ModelInputs(entry, inputs, described.names, described.window, derive, described.ranges)
+    runner = Runner(export, slots_of(export, model_inputs))
     picker = Picker(entry, described.decisions, export.classes)
     deciding = _deciding_outputs(entry, runner.probed, picker)
     probed = _joined(runner.probed, deciding)
@@ -40,11 +40,11 @@ def graph_predictor(
         if export.classes and entry.pick != "min" and _agreement(probed, first, highest) < 0.5:
             raise ValueError('its highest score is mostly not that of the label it gives; use pick = "label"')
     return Predictor(
-        feeds,
+        model_inputs,
         picker,
         run=lambda inputs: _joined(runner(inputs, deciding), deciding),
         run_scores=(lambda inputs: _joined(runner(inputs, scoring), scoring)) if scoring else None,
-        ranges=_header_ranges(file, feeds) if entry.nnet is not None else {},
+        ranges=_header_ranges(file, model_inputs) if entry.nnet is not None else {},
     )
 
 
@@ -75,14 +75,14 @@ def _input_entries(described: SystemFile, entry: ModelEntry, export: Export) -> 
     return {name: given[name] for name in names}
 
 
-def slots_of(export: Export, feeds: Feeds) -> list[Slot]:
-    return [_slot(each, feeds.by_input[each.name]) for each in export.inputs]
+def slots_of(export: Export, model_inputs: ModelInputs) -> list[Slot]:
+    return [_slot(each, model_inputs.by_input[each.name]) for each in export.inputs]
 
 
-def _slot(entry: Input, feed: Feed) -> Slot:
+def _slot(entry: Input, feed: ModelInput) -> Slot:
     if slot := entry.slot(feed.shape):
         return slot
-    others = [Feed(feed.columns, layout, feed.samples) for layout in ("last", "time,signal", "signal,time")]
+    others = [ModelInput(feed.columns, layout, feed.samples) for layout in ("last", "time,signal", "signal,time")]
     fitting = [f'input = "{other.layout}"' for other in others if entry.slot(other.shape)]
     advice = f"is {' or '.join(fitting)} meant?" if fitting else "check the signals, input and samples"
     given = ", ".join(map(str, feed.shape))
@@ -111,10 +111,10 @@ def _joined(outputs: Outputs, names: list[str]) -> np.ndarray:
     return outputs[names[0]] if len(names) == 1 else np.concatenate([outputs[name] for name in names], axis=1)
 
 
-def _header_ranges(file: Path, feeds: Feeds) -> dict[str, tuple[float, float]]:
+def _header_ranges(file: Path, model_inputs: ModelInputs) -> dict[str, tuple[float, float]]:
     """The limits that a .nnet file clips each signal's newest sample to, in the signal's own units."""
-    network, (feed,) = read_nnet(file), feeds.by_input.values()
+    network, (feed,) = read_nnet(file), model_inputs.by_input.values()
     ends = np.array([network.input_low, network.input_high]).reshape(2, *feed.shape)
     newest = ends if feed.layout == "last" else ends[:, -1] if feed.layout == "time,signal" else ends[:, :, -1]
-    low, high = np.sort(newest * feeds.scale[feed.columns] + feeds.mean[feed.columns], axis=0).tolist()
-    return {feeds.signals[column]: (low[at], high[at]) for at, column in enumerate(feed.columns)}
+    low, high = np.sort(newest * model_inputs.scale[feed.columns] + model_inputs.mean[feed.columns], axis=0).tolist()
+    return {model_inputs.signals[column]: (low[at], high[at]) for at, column in enumerate(feed.columns)}

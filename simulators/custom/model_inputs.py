@@ -10,7 +10,7 @@ from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, position_of,
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class ModelInput:
     """One input of the model."""
 
     columns: list[int]
@@ -26,7 +26,7 @@ class Feed:
         return shapes[self.layout]
 
 
-class Feeds:
+class ModelInputs:
     def __init__(
         self,
         entry: ModelEntry,
@@ -43,7 +43,7 @@ class Feeds:
         self.signals = [names[column] for column in self._read]
         """Those that the model reads, in the order first named."""
         self.by_input = {
-            key: Feed([self._read.index(column) for column in columns], inputs[key].input or entry.input, samples)
+            key: ModelInput([self._read.index(column) for column in columns], inputs[key].input or entry.input, samples)
             for key, columns in wanted.items()
         }
         self.depth = 1 if all(feed.layout == "last" for feed in self.by_input.values()) else samples

@@ -9,7 +9,7 @@ import numpy as np
 
 from stlwatch.errors import ModelError
 from stlwatch.signals import Floats, Ints
-from stlwatch.simulators.custom.model_inputs import Feeds
+from stlwatch.simulators.custom.model_inputs import ModelInputs
 from stlwatch.simulators.custom.model_outputs import NoScoreError, Picker
 from stlwatch.system import Model
 
@@ -19,7 +19,7 @@ Run = Callable[[list[Floats]], np.ndarray]
 
 @dataclass(frozen=True, slots=True)
 class Predictor:
-    feeds: Feeds
+    model_inputs: ModelInputs
     picker: Picker
     run: Run
     run_scores: Run | None
@@ -31,7 +31,7 @@ class Predictor:
             def call(windows: Floats, _: Ints) -> Any:
                 if not len(windows):
                     return nothing
-                inputs = self.feeds(windows)
+                inputs = self.model_inputs(windows)
                 try:
                     return pick(run(inputs))
                 except NoScoreError as error:
@@ -46,4 +46,4 @@ class Predictor:
 
         decide = guarded(self.run, self.picker.decide, np.empty(0, np.int64))
         scores = guarded(self.run_scores, self.picker.scores, np.empty((0, decisions))) if self.run_scores else None
-        return Model(decide, depth=self.feeds.depth, uses_previous=False, scores=scores)
+        return Model(decide, depth=self.model_inputs.depth, uses_previous=False, scores=scores)

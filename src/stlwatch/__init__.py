@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from stlwatch.errors import StlwatchError as StlwatchError
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {
+_MODULES = {
     "Attributor": "stlwatch.api.attribution",
     "attribute": "stlwatch.api.attribution",
     "rank": "stlwatch.api.attribution",
@@ -30,6 +30,6 @@ __all__ = ["Attributor", "Explainer", "Rules", "StlwatchError", "attribute", "ch
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'stlwatch' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from helpers.browsing import feed, stationed
+from helpers.browsing import feed, live_monitor
 from helpers.serving import TOKEN, Client
 from helpers.support import fleet_batch, free_port
 from stlwatch.cli.main import main
@@ -32,11 +32,11 @@ async def command(*arguments):
 
 async def test_several_sources_merge_by_id(cars, tmp_path, cli):
     shared = fleet_batch(cars.system, streams=10)
-    async with stationed(cars, tmp_path / "a") as (station, _):
-        first = await feed(station, shared) + await feed(station, fleet_batch(cars.system, streams=300, start=100))
-    async with stationed(cars, tmp_path / "b") as (station, client):
+    async with live_monitor(cars, tmp_path / "a") as (live, _):
+        first = await feed(live, shared) + await feed(live, fleet_batch(cars.system, streams=300, start=100))
+    async with live_monitor(cars, tmp_path / "b") as (live, client):
         faulty = fleet_batch(cars.system, streams=60, start=100, fault=next(iter(cars.system.faults)))
-        second = await feed(station, shared) + await feed(station, faulty)
+        second = await feed(live, shared) + await feed(live, faulty)
         sources = (tmp_path / "a", client.base_url)
 
         async def run(*arguments, **options):
@@ -62,10 +62,10 @@ async def test_several_sources_merge_by_id(cars, tmp_path, cli):
 
 
 async def test_an_anchor_clearly_under_its_certificate_stands_out_though_its_region_is_trusted(cars, tmp_path, cli):
-    async with stationed(cars, tmp_path) as (station, client):
+    async with live_monitor(cars, tmp_path) as (live, client):
         # Misses, then hits: 11 % of 83; too few to judge; within chance; and 88 % of many.
-        station.engine.library.tallies[:, :4] = [[74, 5, 6, 600], [9, 0, 44, 4400]]
-        await feed(station, fleet_batch(cars.system, streams=1, steps=1))
+        live.engine.library.tallies[:, :4] = [[74, 5, 6, 600], [9, 0, 44, 4400]]
+        await feed(live, fleet_batch(cars.system, streams=1, steps=1))
         section = (await client.get("/library")).text.split("<h2>Imprecise")[1].split("</section>")[0]
     expected = {cars.anchors[0].id, cars.anchors[3].id}
     assert set(re.findall(r'<tr id="(.+?)"', section)) == expected
@@ -78,7 +78,7 @@ async def test_an_anchor_clearly_under_its_certificate_stands_out_though_its_reg
 async def test_accept_takes_its_token_from_a_file_before_the_environment(cars, tmp_path, cli, monkeypatch):
     (file := tmp_path / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
     monkeypatch.setenv("STLWATCH_TOKEN", "an old one")
-    async with stationed(cars, tmp_path / "state") as (_, client):
+    async with live_monitor(cars, tmp_path / "state") as (_, client):
         undo = ("accept", client.base_url, "--undo")
         assert "token" in await asyncio.to_thread(cli, *undo, fails=True)
         # With nothing to undo it still fails, but past the token.
@@ -86,8 +86,8 @@ async def test_accept_takes_its_token_from_a_file_before_the_environment(cars, t
 
 
 async def test_a_table_pages_by_its_cursor(cars, tmp_path, capsys):
-    async with stationed(cars, tmp_path) as (station, _):
-        events = await feed(station, fleet_batch(cars.system, streams=5))
+    async with live_monitor(cars, tmp_path) as (live, _):
+        events = await feed(live, fleet_batch(cars.system, streams=5))
     ids, cursor = [], []
     for _ in range(2):
         with pytest.raises(SystemExit):
@@ -98,11 +98,11 @@ async def test_a_table_pages_by_its_cursor(cars, tmp_path, capsys):
 
 
 async def test_following_prints_the_latest_and_then_each_new_event(cars, tmp_path):
-    async with stationed(cars, tmp_path) as (station, client):
-        expected = (await feed(station, fleet_batch(cars.system, streams=5)))[-2:]
+    async with live_monitor(cars, tmp_path) as (live, client):
+        expected = (await feed(live, fleet_batch(cars.system, streams=5)))[-2:]
         async with command("query", client.base_url, "--follow", "--json", "--limit", 2) as process:
             lines = [await process.stdout.readline() for _ in expected]
-            expected += await feed(station, fleet_batch(cars.system, streams=300, seed=1))
+            expected += await feed(live, fleet_batch(cars.system, streams=300, seed=1))
             lines += [await process.stdout.readline() for _ in expected[2:]]
             process.send_signal(signal.SIGINT)
             assert await process.wait() == 0

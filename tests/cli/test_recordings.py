@@ -7,7 +7,7 @@ import pytest
 
 from helpers.support import ROOT
 from stlwatch.cli.common.recordings import TraceInput
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 
 PUMP = ROOT / "examples" / "pump" / "pump.toml"
 OBD = {"rpm": "Engine RPM", "speed": "Vehicle Speed Sensor [km/h]", "throttle": "Accelerator Pedal Position D"}
@@ -146,5 +146,5 @@ def test_a_traces_own_baseline_gives_no_all_clear(cli, tmp_path, monkeypatch):
 def test_a_bad_state_folder_is_refused_before_the_trace_is_read(cli, tmp_path, state, cause):
     (tmp_path / "t.csv").write_text("not a trace")
     (tmp_path / "used").mkdir()
-    Journal(tmp_path / "used", writing=True).close()
+    EventStore(tmp_path / "used", writing=True).close()
     assert cause in cli("replay", PUMP, "t.csv", "--events", "e", "--state", state, fails=True)

@@ -1,4 +1,4 @@
-"""A station with its HTTP server and no broker, and a browser to look at it."""
+"""A live monitor with its HTTP server and no broker, and a browser to look at it."""
 
 import contextlib
 import shutil
@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright
 
 from helpers.serving import TOKEN, Client
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.live.live_monitor import Station, StationSettings
+from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
 from stlwatch.monitor.storage.baseline_files import default_baseline_path
 from stlwatch.monitor.web.server import answering, listen
 
@@ -20,20 +20,20 @@ def program(name):
 
 
 @contextlib.asynccontextmanager
-async def stationed(baseline, folder, file=None):
+async def live_monitor(baseline, folder, file=None):
     """It searches only when it is asked to."""
-    station = Station(Engine(baseline), StationSettings(file or default_baseline_path(baseline.system), explain=False))
-    with contextlib.closing(station), listen("127.0.0.1", 0) as listener:
-        station.open(folder)
-        await station.resume()
-        station.set_problem(None)
-        async with answering(station, listener, TOKEN), Client(listener.getsockname()[1]) as client:
-            yield station, client
+    live = LiveMonitor(Engine(baseline), LiveSettings(file or default_baseline_path(baseline.system), explain=False))
+    with contextlib.closing(live), listen("127.0.0.1", 0) as listener:
+        live.open(folder)
+        await live.resume()
+        live.set_problem(None)
+        async with answering(live, listener, TOKEN), Client(listener.getsockname()[1]) as client:
+            yield live, client
 
 
-async def feed(station, batch):
-    events = await station.feed(lambda: batch)
-    await station.save(await station.capture())
+async def feed(live, batch):
+    events = await live.feed(lambda: batch)
+    await live.save(await live.capture())
     return events
 
 

@@ -15,12 +15,12 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages
 from stlwatch.monitor.kafka.cluster import Cluster
 from stlwatch.monitor.kafka.settings import KafkaSettings
-from stlwatch.monitor.live.live_monitor import Station, StationSettings
+from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
 from stlwatch.monitor.service.service import Service
 from stlwatch.monitor.service.settings import ServiceSettings
 from stlwatch.monitor.storage.baseline_files import default_baseline_path
 from stlwatch.monitor.storage.event_query import EventFilter
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.web.server import answering, listen
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -43,8 +43,8 @@ async def eventually(check, seconds=90):
 
 def stored(folder, kind):
     """Oldest first."""
-    with contextlib.closing(Journal(folder)) as journal:
-        return journal.page(EventFilter(type=kind, after=0, limit=10**6)).events()
+    with contextlib.closing(EventStore(folder)) as event_store:
+        return event_store.page(EventFilter(type=kind, after=0, limit=10**6)).events()
 
 
 class Topic:
@@ -132,13 +132,13 @@ async def running(approved, topic, **options):
     defaults = {"kafka": topic.address, "topic": topic.name, "group": topic.group, "explain": "none"}
     settings, stop = ServiceSettings(**defaults | {"session_seconds": 4} | options), asyncio.Event()
     file = settings.baseline or default_baseline_path(approved.system)
-    station = Station(Engine(approved), StationSettings(file, settings.explain == "all", retention=settings))
-    service = Service(station, settings)
-    with contextlib.closing(station), listen("127.0.0.1", 0) as listener:
-        async with Client(listener.getsockname()[1]) as client, answering(station, listener, TOKEN):
+    live = LiveMonitor(Engine(approved), LiveSettings(file, settings.explain == "all", retention=settings))
+    service = Service(live, settings)
+    with contextlib.closing(live), listen("127.0.0.1", 0) as listener:
+        async with Client(listener.getsockname()[1]) as client, answering(live, listener, TOKEN):
             task = asyncio.create_task(service.run(stop))
             try:
-                yield station, client
+                yield live, client
             finally:
                 stop.set()
                 await task

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of
-from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.baseline.learn import Progress, Recording, learn_baseline, library_record, tile_windows
@@ -29,7 +29,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
     rates = {kind: engine.drift.accepted_rate(kind) for kind in ("rejected", "mismatch")}
     if "baseline" not in engine.drift.episodes:
         anchors = sorted([*old.anchors, *provisional][:MAX_ANCHORS], key=lambda anchor: -anchor.coverage)
-        record = library_record(system, anchors, old.ground.held_out)
+        record = library_record(system, anchors, old.search_data.held_out)
         changes = {
             "anchors": anchors,
             "record": record,
@@ -43,11 +43,11 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
         raise InputError(f"only {samples:,} samples have come since the drift began; let it run to {needed:,} or more")
     settings, size = old.manifest.settings, max(LEAST_ROOM, len(old.anchors))
 
-    def still_certified(ground: Ground) -> list[Anchor]:
+    def still_certified(search_data: SearchData) -> list[Anchor]:
         kept = []
         for anchor in (*old.anchors, *provisional):
             scope = scope_of(anchor.previous, system.decisions)
-            again = ground.score(anchor.condition, system.decisions.index(anchor.decision), scope, settings.risk)
+            again = search_data.score(anchor.condition, system.decisions.index(anchor.decision), scope, settings.risk)
             if again.precision_lower >= settings.certified_precision:
                 kept.append(replace(again, formula=anchor.formula, ranges=anchor.ranges))
         return kept[: size - size // 4]

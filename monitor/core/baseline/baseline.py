@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explainer import Explainer
-from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.drift.calibration import Calibration
@@ -89,14 +89,14 @@ class Baseline:
         return next(iter(Windows(self.traffic.values, ends, self.system.depth).stacked()), None)
 
     @cached_property
-    def ground(self) -> Ground:
+    def search_data(self) -> SearchData:
         if not self.manifest.samples:
             raise InputError("the trace was too short to learn from, so nothing can be explained; give --baseline")
-        return Ground(self.system, *self.traffic.halves(self.system.window))
+        return SearchData(self.system, *self.traffic.halves(self.system.window))
 
     @cached_property
     def calibration(self) -> Calibration:
         return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
 
     def explainer(self, settings: SearchSettings) -> Explainer:
-        return Explainer(self.ground, self.anchors, settings)
+        return Explainer(self.search_data, self.anchors, settings)

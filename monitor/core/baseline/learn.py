@@ -9,7 +9,7 @@ from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.grow_library import grow_library
 from stlwatch.explainer.anchors.population import Population
-from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.explainer.regions.novelty import Regions
@@ -59,7 +59,7 @@ def record(system: System, batches: Iterable[Batch]) -> Recording:
         while sum(map(len, parts)) > MOST_SAMPLES:
             share *= 0.8
             parts = [_thinned(part, share) for part in parts]
-    streams.attempts.finish()
+    streams.model_caller.finish()
     if not parts:
         raise InputError("the recording has no samples")
     return Recording(Traffic.joined(parts), rejected / streams.records, mismatched / max(1, reported), first_problem)
@@ -81,7 +81,7 @@ def learn_baseline(
     recording: Recording,
     settings: SearchSettings,
     progress: Progress = lambda _: None,
-    keep: Callable[[Ground], Sequence[Anchor]] = lambda _: (),
+    keep: Callable[[SearchData], Sequence[Anchor]] = lambda _: (),
     regions: Regions | None = None,
     library_size: int = LIBRARY_SIZE,
 ) -> Baseline:
@@ -95,8 +95,8 @@ def learn_baseline(
             f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
             f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
         )
-    ground = Ground(system, searched, held_out)
-    anchors = grow_library(ground, settings, keep(ground), library_size, lambda done: progress(0.85 * done))
+    search_data = SearchData(system, searched, held_out)
+    anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda done: progress(0.85 * done))
     steps = np.flatnonzero(traffic.is_full(2) & ~traffic.held_out(length))
     before, after = traffic.values[steps - 1, :width], traffic.values[steps, :width]
     dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], len(system.decisions))

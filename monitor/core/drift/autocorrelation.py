@@ -16,7 +16,7 @@ LONGEST_MEMORY_IN_SPANS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Persistence:
+class Autocorrelation:
     correlations: dict[int, float]
     """By lag in tiles, for powers of two."""
 
@@ -35,7 +35,7 @@ class Persistence:
         return 1 + sum(2 * max(0.0, each) * lag for lag, each in self.correlations.items() if lag <= spacing)
 
 
-def persistence_of(values: Floats, cohorts: Cohorts, binary: bool) -> Persistence:
+def persistence_of(values: Floats, cohorts: Cohorts, binary: bool) -> Autocorrelation:
     """`values` has one score of every baseline tile, NaN where it has none."""
     known = ~np.isnan(values)
     ages, streams = cohorts.ages[known], cohorts.streams[known]
@@ -53,7 +53,7 @@ def persistence_of(values: Floats, cohorts: Cohorts, binary: bool) -> Persistenc
     while correlations.get(lag // 2, 0) >= FORGOTTEN and lag <= LONGEST_MEMORY_IN_SPANS * oldest:
         correlations[lag] = correlations[lag // 2] ** 2
         lag *= 2
-    return Persistence(correlations)
+    return Autocorrelation(correlations)
 
 
 def _standardised(values: Floats, groups: np.ndarray, binary: bool) -> Floats:

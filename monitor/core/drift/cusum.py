@@ -17,7 +17,7 @@ FADING = 0.02
 """During an episode, what a tile that cannot be judged takes off, so that stale evidence cannot hold it open."""
 
 
-class Evidence:
+class Cusum:
     def __init__(self, odds: Sequence[Odds], tiles_per_false_alarm: float) -> None:
         # On healthy tiles one CUSUM reaches h at most once in e^h of them, and there are many CUSUMs.
         self.alarm = math.log(len(odds) * BETS * max(10.0, tiles_per_false_alarm))

@@ -8,12 +8,12 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.drift.bets import no_odds
-from stlwatch.monitor.core.drift.cusum import Evidence
+from stlwatch.monitor.core.drift.cusum import Cusum
 from stlwatch.monitor.core.drift.history import History
-from stlwatch.monitor.core.drift.rates import RateWatch
+from stlwatch.monitor.core.drift.rates import RateCusum
 from stlwatch.monitor.core.drift.scores import anchor_scores
 from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_status
-from stlwatch.monitor.core.drift.summary import SHARE, Witnesses, baseline_drift, provisional_drift, summarise
+from stlwatch.monitor.core.drift.summary import SHARE, RecentTiles, baseline_drift, provisional_drift, summarise
 from stlwatch.monitor.core.events import Drift, DriftCleared, Movement, Placed
 from stlwatch.monitor.core.observations import Moment, Tiles
 from stlwatch.monitor.core.watchers.anchors import MOST_PROVISIONAL, Library
@@ -24,18 +24,18 @@ HISTORY_SAMPLES = 16_384
 BASELINE_SHARE, PROVISIONAL_SHARE, RATE_SHARE = 0.7, 0.2, 0.05
 
 
-class DriftDetector:
+class DriftWatcher:
     def __init__(self, baseline: Baseline, provisional: Library, samples_per_false_alarm: float) -> None:
         self._calibration = calibration = baseline.calibration
         self._provisional, self._length = provisional, baseline.system.window
         tiles = samples_per_false_alarm / self._length
         self._evidence = {
-            "baseline": Evidence(calibration.odds, tiles / BASELINE_SHARE),
-            "provisional": Evidence([no_odds(calibration.cohorts)] * 2 * MOST_PROVISIONAL, tiles / PROVISIONAL_SHARE),
+            "baseline": Cusum(calibration.odds, tiles / BASELINE_SHARE),
+            "provisional": Cusum([no_odds(calibration.cohorts)] * 2 * MOST_PROVISIONAL, tiles / PROVISIONAL_SHARE),
         }
         self._rates = {
-            "rejected": RateWatch(baseline.manifest.rejected_rate, samples_per_false_alarm / RATE_SHARE),
-            "mismatch": RateWatch(baseline.manifest.mismatch_rate, samples_per_false_alarm / RATE_SHARE),
+            "rejected": RateCusum(baseline.manifest.rejected_rate, samples_per_false_alarm / RATE_SHARE),
+            "mismatch": RateCusum(baseline.manifest.mismatch_rate, samples_per_false_alarm / RATE_SHARE),
         }
         self._history = History(self._length, max(256, HISTORY_SAMPLES // self._length))
         self.episodes: dict[str, Episode] = {}
@@ -121,15 +121,15 @@ class DriftDetector:
         self.episodes = {name: Episode(**episode) for name, episode in snapshot["episodes"].items()}
         self._counts = snapshot["counts"].copy()
 
-    def _watches(self) -> dict[str, Evidence | RateWatch]:
+    def _watches(self) -> dict[str, Cusum | RateCusum]:
         return {**self._evidence, **self._rates}
 
     def _describe(self, watched: str, now: Moment, tiles: Tiles, tile: int) -> Drift:
-        witnesses = Witnesses(self._calibration, *self._history.tiles_with(tiles.traffic, tiles.ends[: tile + 1]))
+        recent = RecentTiles(self._calibration, *self._history.tiles_with(tiles.traffic, tiles.ends[: tile + 1]))
         if watched == "baseline":
-            return baseline_drift(now.id("drift"), now.time, witnesses, self._evidence[watched])
+            return baseline_drift(now.id("drift"), now.time, recent, self._evidence[watched])
         return provisional_drift(
-            now.id("drift:provisional"), now.time, witnesses, self._evidence[watched], self._provisional
+            now.id("drift:provisional"), now.time, recent, self._evidence[watched], self._provisional
         )
 
     def _begin(self, watched: str, now: Moment, drift: Drift) -> Drift:

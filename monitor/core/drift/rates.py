@@ -15,7 +15,7 @@ QUIET_RECORDS = 5000
 SUM, RECORDS, EVENTS, IN_EPISODE = range(4)
 
 
-class RateWatch:
+class RateCusum:
     """A CUSUM for odds ten times those tolerated: twice the baseline's rate, and at least 1 in 500."""
 
     def __init__(self, usual: float, records_per_false_alarm: float) -> None:

@@ -11,7 +11,7 @@ from stlwatch.explainer.anchors.verdicts import count_rules
 from stlwatch.explainer.regions.contrast import Contrast, contrast_windows
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.cohorts import LANES
-from stlwatch.monitor.core.drift.cusum import Evidence
+from stlwatch.monitor.core.drift.cusum import Cusum
 from stlwatch.monitor.core.drift.scores import BIAS, LEVEL, MEASURES
 from stlwatch.monitor.core.events import Drift, DriftKind, Movement
 from stlwatch.monitor.core.streams.traffic import Traffic
@@ -60,7 +60,7 @@ def summarise(moved: list[Movement], contrast: Contrast | None = None) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Witnesses:
+class RecentTiles:
     """The latest tiles, up to the one that raised an alarm."""
 
     calibration: Calibration
@@ -75,7 +75,7 @@ class Witnesses:
     def cohorts(self) -> Ints:
         return self.calibration.cohorts.of_ages(self.ages)
 
-    def behind(self, evidence: Evidence, lane: int, score: int, bet: int, values: Floats) -> tuple[Ints, Ints]:
+    def behind(self, evidence: Cusum, lane: int, score: int, bet: int, values: Floats) -> tuple[Ints, Ints]:
         """The lane's tiles since its evidence began to rise; and, of any lane since then, those that the bet won on."""
         won = evidence.won(score, bet, values, self.cohorts)
         lanes = np.minimum(LANES, evidence.spacings[self.cohorts, score]).clip(1)
@@ -98,16 +98,16 @@ class Witnesses:
         return contrast_windows(new, old, [signals[column] for column in columns])
 
 
-def baseline_drift(event_id: str, time: float | None, witnesses: Witnesses, evidence: Evidence) -> Drift:
-    calibration, traffic, ends = witnesses.calibration, witnesses.traffic, witnesses.ends
+def baseline_drift(event_id: str, time: float | None, recent: RecentTiles, evidence: Cusum) -> Drift:
+    calibration, traffic, ends = recent.calibration, recent.traffic, recent.ends
     verdicts = calibration.verdicts_on(traffic, ends)
     ranked, measured = (calibration.scores(traffic, ends, verdicts, in_units) for in_units in (False, True))
     found: list[tuple[bool, DriftKind, Movement, Ints]] = []
     for lane, score, bet in evidence.strongest():
-        own, drifted = witnesses.behind(evidence, lane, score, bet, ranked[:, score])
+        own, drifted = recent.behind(evidence, lane, score, bet, ranked[:, score])
         if not len(drifted):
             continue
-        peers = calibration.peers(witnesses.cohorts[drifted])
+        peers = calibration.peers(recent.cohorts[drifted])
         usual = calibration.scores(calibration.traffic, calibration.ends[peers], calibration.verdicts[peers], True)
         if (rate := score - calibration.signal_score_count) >= 0:
             movement = _share("fleet", ("uncovered", "contradicted")[rate], usual[:, score], measured[own, score])
@@ -123,12 +123,12 @@ def baseline_drift(event_id: str, time: float | None, witnesses: Witnesses, evid
     moved = [movement for _, _, movement, _ in found]
     drifted = found[0][3] if found else np.array([len(ends) - 1])
     signals = list(dict.fromkeys(movement.subject for movement in moved if movement.unit != SHARE))
-    contrast = witnesses.contrast(drifted, signals)
+    contrast = recent.contrast(drifted, signals)
 
     def shares(verdicts: np.ndarray) -> Floats:
         return count_rules(verdicts, np.zeros(len(verdicts), np.int64), 1)[0] / len(verdicts)
 
-    due = len(drifted) * shares(calibration.verdicts[calibration.peers(witnesses.cohorts[drifted])])
+    due = len(drifted) * shares(calibration.verdicts[calibration.peers(recent.cohorts[drifted])])
     affected = np.flatnonzero((shares(verdicts[drifted]) > 0) | (due >= VANISHED))
     return Drift(
         id=event_id,
@@ -143,22 +143,22 @@ def baseline_drift(event_id: str, time: float | None, witnesses: Witnesses, evid
 
 
 def provisional_drift(
-    event_id: str, time: float | None, witnesses: Witnesses, evidence: Evidence, library: Library
+    event_id: str, time: float | None, recent: RecentTiles, evidence: Cusum, library: Library
 ) -> Drift:
-    calibration, traffic, ends = witnesses.calibration, witnesses.traffic, witnesses.ends
+    calibration, traffic, ends = recent.calibration, recent.traffic, recent.ends
     moved, anchors, tiles = [], [], []
     for lane, score, bet in evidence.strongest():
         anchor, which = library.anchors[score // 2], score % 2
         values = calibration.anchor_scores(anchor, traffic, ends)[:, which]
-        own, drifted = witnesses.behind(evidence, lane, score, bet, values)
+        own, drifted = recent.behind(evidence, lane, score, bet, values)
         if len(own):
-            peers = calibration.ends[calibration.peers(witnesses.cohorts[own])]
+            peers = calibration.ends[calibration.peers(recent.cohorts[own])]
             usual = calibration.anchor_scores(anchor, calibration.traffic, peers)[:, which]
             moved.append(_share(anchor.id, ("share", "misses")[which], usual, values[own]))
             anchors.append(anchor)
             tiles.append(drifted)
     signals = list(dict.fromkeys(term.signal for anchor in anchors for term in anchor.condition.terms))
-    contrast = witnesses.contrast(tiles[0], signals)
+    contrast = recent.contrast(tiles[0], signals)
     newest = Windows(traffic.values, ends[-1:], calibration.system.window)
     return Drift(
         id=event_id,

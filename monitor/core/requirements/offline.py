@@ -9,7 +9,7 @@ import polars as pl
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.requirements.compiler import Requirement
 from stlwatch.monitor.core.requirements.evaluation import reported
-from stlwatch.monitor.core.requirements.online import RequirementWatch
+from stlwatch.monitor.core.requirements.online import OnlineRequirement
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.system import System
@@ -31,7 +31,7 @@ def _judged(
     requirement: Requirement, system: System, batches: Iterable[Batch], evaluator: Evaluator
 ) -> Iterator[pl.DataFrame]:
     streams = Streams(replace(system, requirements={"checked": requirement.formula}))
-    watch = RequirementWatch(streams.watched[0], streams, evaluator)
+    watch = OnlineRequirement(streams.watched[0], streams, evaluator)
     for batch in (part for whole in batches for part in streams.parts(whole)):
         arrivals = streams.advance(batch)
         signed, numbers = np.full(len(batch), np.nan), np.full(len(batch), -1)
@@ -45,7 +45,7 @@ def _judged(
         yield pl.DataFrame(
             {"stream": names, "time": batch.times, "signed": signed, "number": numbers, "rejected": rejected}
         )
-    streams.attempts.finish()
+    streams.model_caller.finish()
 
 
 def _finished(piece: pl.DataFrame) -> pl.DataFrame:

@@ -28,7 +28,7 @@ class Verdicts:
     """Of the evaluation's rows."""
 
 
-class RequirementWatch:
+class OnlineRequirement:
     def __init__(self, watched: Watched, streams: Streams, evaluator: Evaluator) -> None:
         self.name, self.requirement, self._kept, self._streams = watched.name, watched.requirement, watched, streams
         self._monitors = Rtamt()

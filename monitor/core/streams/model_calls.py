@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
-from stlwatch.monitor.core.streams.model_failures import STANDS, Attempts
+from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import Floats, Ints, Windows
 from stlwatch.system import System
@@ -18,7 +18,9 @@ MODEL_INPUT_CELLS = 1 << 18
 LEAST_MODEL_INPUT_WINDOWS = 64
 
 
-def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, attempts: Attempts) -> dict[int, str]:
+def decide_runs(
+    system: System, traffic: Traffic, firsts: Ints, counts: Ints, model_caller: ModelCaller
+) -> dict[int, str]:
     """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far.
 
     Returns the rows to reject because the model failed on them, with the reasons.
@@ -29,7 +31,7 @@ def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, at
     rows = _rows_of(firsts, counts)
     table, failed, last = np.full((1, len(rows)), STANDS), {}, -system.depth
     for chosen, windows in _readable(system, traffic, rows):
-        table[0, chosen], reasons = attempts.decide(windows)
+        table[0, chosen], reasons = model_caller.decide(windows)
         for at, reason in reasons.items():
             # A rejected row leaves a gap, so the model is never given the windows that hold it.
             if (row := int(rows[chosen[at]])) >= last + system.depth:

@@ -14,7 +14,7 @@ MOST_FAILURES_AT_START = 10_000
 REASON_CHARACTERS = 500
 
 
-class Attempts:
+class ModelCaller:
     """Calls a model that ignores its previous decision."""
 
     def __init__(self, system: System, witness: Floats | None = None) -> None:

@@ -10,7 +10,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.events import Cause
 from stlwatch.monitor.core.streams.model_calls import decide_runs
-from stlwatch.monitor.core.streams.model_failures import Attempts
+from stlwatch.monitor.core.streams.model_failures import ModelCaller
 from stlwatch.monitor.core.streams.packing import carry, deal, fill
 from stlwatch.monitor.core.streams.rejections import too_early, unusable
 from stlwatch.monitor.core.streams.traffic import Traffic
@@ -71,7 +71,7 @@ class Streams:
     def __init__(self, system: System, witness: Floats | None = None) -> None:
         """`witness` is a window that the model is known to decide."""
         self.system, self.records = system, 0
-        self.attempts = Attempts(system, witness)
+        self.model_caller = ModelCaller(system, witness)
         self._slots: dict[str, int] = {}
         self._carried = max(1, system.window - 1)
         self.watched = watched_requirements(system)
@@ -124,7 +124,7 @@ class Streams:
             if not self.system.has_model:
                 traffic.decisions[places] = batch.reported[rows]
                 break
-            if not (failed := decide_runs(self.system, traffic, firsts, counts, self.attempts)):
+            if not (failed := decide_runs(self.system, traffic, firsts, counts, self.model_caller)):
                 break
             # Such a sample has taken its turn on the stream's clock, and leaves a gap in its windows.
             for at in np.flatnonzero(np.isin(places, list(failed))).tolist():

@@ -30,7 +30,7 @@ class _Candidate:
     """Matches and hits."""
 
 
-class Probation:
+class CandidateWatcher:
     def __init__(self, system: System, settings: SearchSettings) -> None:
         self._system, self._settings = system, settings
         self._candidates: list[_Candidate] = []

@@ -8,7 +8,7 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of, screen_of
 from stlwatch.explainer.anchors.verdicts import WORD, count_rules, first_rule, pack, words_for
 from stlwatch.monitor.core.settings import Evaluator
-from stlwatch.monitor.core.watchers.rtamt_monitors import Monitor, screen_with_rtamt
+from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Bits, Ints, Windows
 from stlwatch.system import System
 
@@ -30,12 +30,12 @@ class Library:
         return len(self.anchors)
 
     @cached_property
-    def monitors(self) -> list[Monitor]:
-        return [Monitor(anchor.condition, self.system.all_signals) for anchor in self.anchors]
+    def monitors(self) -> list[RtamtMonitor]:
+        return [RtamtMonitor(anchor.condition, self.system.all_signals) for anchor in self.anchors]
 
     def put(self, index: int, anchor: Anchor) -> None:
         """In place of the anchor at `index`, or after the last."""
-        self.monitors[index : index + 1] = [Monitor(anchor.condition, self.system.all_signals)]
+        self.monitors[index : index + 1] = [RtamtMonitor(anchor.condition, self.system.all_signals)]
         self.anchors[index : index + 1] = [anchor]
         self.tallies[:, index] = 0
         self._compile()

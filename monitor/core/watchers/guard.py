@@ -12,7 +12,7 @@ from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import Guard, System
 
 
-class GuardWatch:
+class GuardWatcher:
     def __init__(self, guard: Guard, streams: Streams) -> None:
         self._guard, self._streams = guard, streams
         self.outcomes = guard.outcomes
@@ -52,7 +52,7 @@ class GuardWatch:
         return events
 
 
-class RangeWatch:
+class RangeWatcher:
     def __init__(self, system: System) -> None:
         self.names = tuple(system.model_ranges)
         self._columns = np.array([column_of(name, system.all_signals) for name in self.names], np.int64)

@@ -11,7 +11,7 @@ from stlwatch.monitor.core.streams.watcher_state import ANY_DECISION, DOUBT, NO_
 from stlwatch.signals import Bools, Ints, Windows
 
 
-class MismatchWatch:
+class MismatchWatcher:
     """At a stream's start and after a gap, the engine cannot know the controller's previous decision.
 
     Until the two agree again, a report passes if the model would give it after the one reported before.

@@ -52,7 +52,7 @@ class Certificate(BaseModel):
     """Leaves relearned from novel windows. They judge nothing until they are accepted."""
 
 
-class TrustWatch:
+class NoveltyWatcher:
     def __init__(self, baseline: Baseline) -> None:
         self._baseline, self._regions, self._length = baseline, baseline.regions, baseline.system.window
         self._stride = FLEET_STRIDE if baseline.manifest.streams >= ENOUGH_STREAMS else 1
@@ -62,9 +62,9 @@ class TrustWatch:
         self._novel = History(self._length, NOVEL_SAMPLES_KEPT // self._length)
         self._mined: Regions | None = None
 
-        self._homes, novel = self._regions.screen(self._raw(calibration.traffic, calibration.ends))
+        self._region_of, novel = self._regions.screen(self._raw(calibration.traffic, calibration.ends))
         held_out = calibration.cohorts.members[0]
-        seen, strange = (np.bincount(self._homes[held_out], weights, nodes) for weights in (None, novel[held_out]))
+        seen, strange = (np.bincount(self._region_of[held_out], weights, nodes) for weights in (None, novel[held_out]))
         # The rate holds over all regions, but sparse ones take more than their share.
         rates = np.clip(2 * (strange + np.sqrt(strange)) / np.maximum(1, seen), 2 * NOVELTY_RATE, 0.5)
         self._limits = 1 + (bdtrc(np.arange(REMEMBERED), REMEMBERED, rates[:, None]) <= SURPRISE).argmax(axis=1)
@@ -141,8 +141,8 @@ class TrustWatch:
     @cached_property
     def _ties(self) -> Bools:
         """Of shape (region, anchor)."""
-        held = count_rules(self._baseline.calibration.verdicts, self._homes, len(self._counts))
-        return (held > 0) & (held >= TIED_SHARE * np.bincount(self._homes, minlength=len(held))[:, None])
+        held = count_rules(self._baseline.calibration.verdicts, self._region_of, len(self._counts))
+        return (held > 0) & (held >= TIED_SHARE * np.bincount(self._region_of, minlength=len(held))[:, None])
 
     def _raw(self, traffic: Traffic, ends: Ints) -> Floats:
         return Windows(traffic.values, ends, self._length).stacked()[:, :, : len(self._baseline.system.signals)]

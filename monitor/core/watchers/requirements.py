@@ -6,14 +6,14 @@ import textwrap
 import numpy as np
 
 from stlwatch.monitor.core.events import Placed, Violation
-from stlwatch.monitor.core.requirements.online import RequirementWatch
+from stlwatch.monitor.core.requirements.online import OnlineRequirement
 from stlwatch.monitor.core.step import Step
 from stlwatch.signals import Ints
 
 SHOWN_CHARACTERS = 160
 
 
-def observe(watch: RequirementWatch, step: Step) -> tuple[Ints, list[Placed]]:
+def observe(watch: OnlineRequirement, step: Step) -> tuple[Ints, list[Placed]]:
     """How many samples got each of VERDICTS, and an event wherever a stream begins to fail."""
     verdicts = watch.judge(step.batch, step.arrivals)
     holds, fails = np.count_nonzero(verdicts.signed > 0), np.count_nonzero(verdicts.signed < 0)

@@ -19,7 +19,7 @@ from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
 DEEPEST_FOR_RTAMT = 8
 
 
-class Monitor:
+class RtamtMonitor:
     """rtamt's text is generated from checked terms, with stand-in names: it misreads much that users write."""
 
     def __init__(self, formula: Formula, signals: Sequence[Signal]) -> None:
@@ -80,7 +80,9 @@ class Monitor:
         return self.feed(samples)[windows.length - 1 :: windows.length].tolist()
 
 
-def screen_with_rtamt(monitors: Sequence[Monitor], scopes: Sequence[int], windows: Windows, previous: Ints) -> Bits:
+def screen_with_rtamt(
+    monitors: Sequence[RtamtMonitor], scopes: Sequence[int], windows: Windows, previous: Ints
+) -> Bits:
     """What the batched screen computes, with every sample put through every monitor."""
     held = np.zeros((len(windows), len(monitors)), bool)
     for rule, (monitor, scope) in enumerate(zip(monitors, scopes, strict=True)):

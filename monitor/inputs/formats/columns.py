@@ -1,4 +1,4 @@
-"""A sheet's cells as numbers, times and names."""
+"""A table's cells as numbers, times and names."""
 
 import re
 
@@ -20,7 +20,7 @@ def texts(cells: pl.Series) -> pl.Series:
 
 
 class Numbers:
-    """Reads the numbers of one sheet, whose decimal mark is settled by the first piece that has a comma in one."""
+    """Reads the numbers of one table, whose decimal mark is settled by the first piece that has a comma in one."""
 
     def __init__(self, place: str) -> None:
         self._place, self._mark = place, ""

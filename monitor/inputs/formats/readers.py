@@ -1,4 +1,4 @@
-"""CSV, JSON Lines and Parquet behind one face: labelled columns, whose cells come a piece at a time."""
+"""CSV, JSON Lines and Parquet with one interface: labelled columns, whose cells come a piece at a time."""
 
 import io
 import re
@@ -31,7 +31,7 @@ Suffices = Callable[[list[str]], bool]
 @dataclass(frozen=True, slots=True)
 class Cells:
     columns: dict[int, pl.Series]
-    """By their index in the sheet's labels. Null where empty."""
+    """By their index in the table's labels. Null where empty."""
     positions: Ints
     problems: dict[int, str]
     where: Where
@@ -39,7 +39,7 @@ class Cells:
     share: float
 
 
-class CsvSheet:
+class CsvReader:
     def __init__(self, file: File, suffices: Suffices) -> None:
         pieces = file.lines(quoted_cells=True)
         if DAIDALUS_HEADER.search(file.opening):
@@ -95,7 +95,7 @@ def _with_commas(lines: Lines) -> Lines:
     return Lines(text, lines.place, lines.first, lines.share)
 
 
-class JsonSheet:
+class JsonReader:
     """Its labels are the names that its opening records use."""
 
     def __init__(self, file: File, suffices: Suffices) -> None:
@@ -154,7 +154,7 @@ def _json_cells(text: bytes, names: Sequence[str]) -> tuple[dict[str, pl.Series]
     return columns, np.array(positions, np.int64), problems
 
 
-class ParquetSheet:
+class ParquetReader:
     def __init__(self, file: File) -> None:
         self.place, self._table = file.place, pl.scan_parquet(file.on_disk(), glob=False)
         try:
@@ -184,14 +184,14 @@ class ParquetSheet:
         return InputError(f"{self.place}: cannot read it as Parquet: {str(error).splitlines()[0]}")
 
 
-Sheet = CsvSheet | JsonSheet | ParquetSheet
+Reader = CsvReader | JsonReader | ParquetReader
 
 
-def sheet_of(file: File, suffices: Suffices) -> Sheet:
+def reader_of(file: File, suffices: Suffices) -> Reader:
     if file.opening.startswith(b"PAR1"):
-        return ParquetSheet(file)
+        return ParquetReader(file)
     if re.match(rb"\s*\[\s*\{", file.opening):
         raise InputError(f"{file.place} is one JSON array; put a record on each line, as jq -c '.[]' does")
     if file.suffix in (".jsonl", ".ndjson", ".json") or file.opening.lstrip().startswith(b"{"):
-        return JsonSheet(file, suffices)
-    return CsvSheet(file, suffices)
+        return JsonReader(file, suffices)
+    return CsvReader(file, suffices)

@@ -9,7 +9,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, taken
 from stlwatch.monitor.inputs.fields import TIME_NAMES, Fields, first_named, plain_name
-from stlwatch.monitor.inputs.formats.readers import Sheet
+from stlwatch.monitor.inputs.formats.readers import Reader
 from stlwatch.monitor.inputs.layouts import wide
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.signals import Signal
@@ -54,7 +54,7 @@ def track_columns(labels: Sequence[str], renamed: Mapping[str, str]) -> dict[str
     return found
 
 
-def read_tracks(sheet: Sheet, system: System, columns: Mapping[str, str], notes: list[str]) -> Iterator[Piece]:
+def read_tracks(reader: Reader, system: System, columns: Mapping[str, str], notes: list[str]) -> Iterator[Piece]:
     from stlwatch.simulators import encounters
 
     flat, by_axis = "latitude" not in columns, "groundspeed" not in columns and "vx" in columns
@@ -69,10 +69,10 @@ def read_tracks(sheet: Sheet, system: System, columns: Mapping[str, str], notes:
     fields = Fields(
         replace(system, name="a track", signals=tuple(signals), decisions=()), {"stream": "aircraft", **columns}
     )
-    found = fields.match(sheet.labels)
+    found = fields.match(reader.labels)
     if lacking := fields.lacking(found):
-        raise fields.no_column(sheet.place, lacking, sheet.labels)
-    reports = _reports(wide.wide(sheet, fields, found), fields, sheet.place, notes)
+        raise fields.no_column(reader.place, lacking, reader.labels)
+    reports = _reports(wide.wide(reader, fields, found), fields, reader.place, notes)
     width = len(system.signals)
     faulty = taken(reports, np.flatnonzero(~is_sound(reports)))
     waiting = [replace(faulty, values=np.zeros((len(faulty), width)))]
@@ -88,13 +88,13 @@ def read_tracks(sheet: Sheet, system: System, columns: Mapping[str, str], notes:
         names = [" vs ".join(reports.names[at] for at in divmod(pair, len(reports.names))) for pair in pairs.tolist()]
         paired.update(names)
         values, reported = np.ascontiguousarray(met.values[:, chosen]), np.full(len(streams), NOT_REPORTED)
-        waiting.append(Batch(names, streams, met.times, values, reported, lambda _: sheet.place))
+        waiting.append(Batch(names, streams, met.times, values, reported, lambda _: reader.place))
         if paired:
             yield joined(waiting), met.share
             waiting = []
     if not paired:
         cause = f"; {faulty.where(0)}: {faulty.problems[0]}" if len(faulty) else ""
-        raise InputError(f"{sheet.place}: no two aircraft are in the air at one time, so there is no encounter{cause}")
+        raise InputError(f"{reader.place}: no two aircraft are in the air at one time, so there is no encounter{cause}")
     notes.append(
         f"paired {len(reports):,} reports of {len(np.unique(reports.streams)):,} aircraft into {len(paired):,} "
         f"encounter{'s' * (len(paired) > 1)}, with a sample every {system.period:g} s"

@@ -11,7 +11,7 @@ from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, peeked, taken
 from stlwatch.monitor.inputs.fields import Fields, first_named, shown
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
-from stlwatch.monitor.inputs.formats.readers import Cells, Sheet
+from stlwatch.monitor.inputs.formats.readers import Cells, Reader
 from stlwatch.monitor.inputs.pace import OPENING_ROWS, steps_within
 from stlwatch.signals import LARGEST_VALUE
 
@@ -29,7 +29,7 @@ UNUSED = -1
 
 
 def long_roles(labels: Sequence[str], found: Mapping[str, str]) -> dict[str, str] | None:
-    """The label of each role, if these are those of a long sheet. `found` has the fields that are columns."""
+    """The label of each role, if these are those of a long table. `found` has the fields that are columns."""
     free = [label for label in labels if label not in (found.get("time"), found.get("stream"))]
     roles = {role: first_named(options, free) for role, options in ROLES.items()}
     roles |= {field: found.get(field) for field in ("time", "stream", "decision")}
@@ -43,15 +43,15 @@ def long_roles(labels: Sequence[str], found: Mapping[str, str]) -> dict[str, str
 class Long:
     """Until they are in order, readings are kept narrow: a row's two values are its field's index and its number."""
 
-    def __init__(self, sheet: Sheet, fields: Fields, roles: Mapping[str, str], notes: list[str]) -> None:
-        self._sheet, self._fields, self._notes = sheet, fields, notes
-        self._at = {role: sheet.labels.index(label) for role, label in roles.items()}
-        self._numbers = Numbers(sheet.place)
+    def __init__(self, reader: Reader, fields: Fields, roles: Mapping[str, str], notes: list[str]) -> None:
+        self._reader, self._fields, self._notes = reader, fields, notes
+        self._at = {role: reader.labels.index(label) for role, label in roles.items()}
+        self._numbers = Numbers(reader.place)
         self._names: dict[str, str] = {}
         self._found: dict[str, str] = {}
 
     def readings(self) -> Iterator[Piece]:
-        narrow = ((self._narrow(cells), cells.share) for cells in self._sheet.cells(list(self._at.values())))
+        narrow = ((self._narrow(cells), cells.share) for cells in self._reader.cells(list(self._at.values())))
         opening, pieces = peeked(narrow, OPENING_ROWS)
         if opening and self._needs_sorting(opening):
             pieces = self._sorted(pieces)
@@ -71,7 +71,7 @@ class Long:
         if lacking := [
             field for field in self._fields.lacking(self._found) if field not in self._at.keys() - ROLES.keys()
         ]:
-            raise self._fields.no_column(self._sheet.place, lacking, list(self._names.values()), "reading")
+            raise self._fields.no_column(self._reader.place, lacking, list(self._names.values()), "reading")
 
     def _narrow(self, cells: Cells) -> Batch:
         fields, columns = self._fields, {role: cells.columns[at] for role, at in self._at.items()}
@@ -92,7 +92,7 @@ class Long:
                 rows = ((names == name) & (units == unit)).fill_null(False).to_numpy()
                 values[rows] = convert(values[rows])
         times = self._numbers.times(
-            columns["time"], problems, fields.conversion("time", self._sheet.labels[self._at["time"]])
+            columns["time"], problems, fields.conversion("time", self._reader.labels[self._at["time"]])
         )
         own = {"time": pl.Series(times)} | ({"stream": texts(columns["stream"])} if "stream" in columns else {})
         if "decision" in columns:
@@ -109,7 +109,7 @@ class Long:
         for name in spellings:
             self._names.setdefault(name.casefold(), name)
         if len(self._names) > MOST_NAMES:
-            raise InputError(f"{self._sheet.place}: its readings have over {MOST_NAMES:,} names; keep those in use")
+            raise InputError(f"{self._reader.place}: its readings have over {MOST_NAMES:,} names; keep those in use")
         self._found = self._fields.match(self._names.values())
         places = {name.casefold(): wanted.index(field) for field, name in self._found.items() if field in wanted}
         return {name: places[name.casefold()] for name in spellings if name.casefold() in places}
@@ -129,7 +129,7 @@ class Long:
             batches.append(batch)
             if sum(map(len, batches)) > MOST_SORTED:
                 raise InputError(
-                    f"{self._sheet.place}: over {MOST_SORTED:,} readings are out of order; sort them by time"
+                    f"{self._reader.place}: over {MOST_SORTED:,} readings are out of order; sort them by time"
                 )
         self._check_names()
         whole = joined(batches)

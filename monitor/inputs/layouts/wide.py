@@ -1,4 +1,4 @@
-"""From a sheet to readings: batches with NaN wherever a row has no value for a signal."""
+"""From a table with a column per signal to readings: batches with NaN wherever a row has no value for a signal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,15 +13,15 @@ from stlwatch.monitor.inputs.formats import kcat
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.files import File
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
-from stlwatch.monitor.inputs.formats.readers import Cells, JsonSheet, Sheet, sheet_of
+from stlwatch.monitor.inputs.formats.readers import Cells, JsonReader, Reader, reader_of
 from stlwatch.monitor.inputs.units import split_unit
 
 
-def records(sheet: JsonSheet, fields: Fields) -> Iterator[Piece]:
+def records(reader: JsonReader, fields: Fields) -> Iterator[Piece]:
     """A sample, or lists of them, in each JSON record."""
     decoder = RecordDecoder(fields)
-    for lines in sheet.pieces:
-        if sheet.is_dump:
+    for lines in reader.pieces:
+        if reader.is_dump:
             values, keys, indices = kcat.unwrap(lines.text)
             batch = decoder.message_readings(
                 values,
@@ -36,9 +36,9 @@ def records(sheet: JsonSheet, fields: Fields) -> Iterator[Piece]:
 class Wide:
     """A column for each field."""
 
-    def __init__(self, sheet: Sheet, fields: Fields, indices: dict[str, int]) -> None:
+    def __init__(self, reader: Reader, fields: Fields, indices: dict[str, int]) -> None:
         self._fields, self._indices = fields, indices
-        self._conversions = {field: fields.conversion(field, sheet.labels[at]) for field, at in indices.items()}
+        self._conversions = {field: fields.conversion(field, reader.labels[at]) for field, at in indices.items()}
 
     def readings(self, cells: Cells, numbers: Numbers) -> Batch:
         columns, problems = dict[str, Any](), dict(cells.problems)
@@ -57,18 +57,18 @@ class Wide:
         return self._fields.readings(columns, cells.positions, problems, cells.where)
 
 
-def _looked_at(sheet: Sheet, fields: Fields, groups: Sequence[dict[str, int]]) -> Iterator[tuple[Cells, Numbers]]:
-    numbers = Numbers(sheet.place)
+def _looked_at(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) -> Iterator[tuple[Cells, Numbers]]:
+    numbers = Numbers(reader.place)
     numeric = [at for indices in groups for field, at in indices.items() if field in fields.numbers]
-    for cells in sheet.cells([at for indices in groups for at in indices.values()]):
+    for cells in reader.cells([at for indices in groups for at in indices.values()]):
         numbers.look([cells.columns[at] for at in numeric])
         yield cells, numbers
 
 
-def wide(sheet: Sheet, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
-    indices = {field: sheet.labels.index(found[field]) for field in fields.all if field in found}
-    layout = Wide(sheet, fields, indices)
-    for cells, numbers in _looked_at(sheet, fields, [indices]):
+def wide(reader: Reader, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
+    indices = {field: reader.labels.index(found[field]) for field in fields.all if field in found}
+    layout = Wide(reader, fields, indices)
+    for cells, numbers in _looked_at(reader, fields, [indices]):
         yield layout.readings(cells, numbers), cells.share
 
 
@@ -81,20 +81,20 @@ def with_one_time(labels: Sequence[str]) -> list[str]:
     return [label for at, label in enumerate(labels) if at not in later]
 
 
-def simulink(sheet: Sheet, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
+def simulink(reader: Reader, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
     """Each time column serves the signals to its right. Their readings are merged in order of time."""
     if "stream" in found:
-        raise InputError(f'{sheet.place}: several columns are named "time", which cannot go with "stream"')
-    times, by_time = time_columns(sheet.labels), dict[int, dict[str, int]]()
+        raise InputError(f'{reader.place}: several columns are named "time", which cannot go with "stream"')
+    times, by_time = time_columns(reader.labels), dict[int, dict[str, int]]()
     for field, label in found.items():
         if field != "time":
-            at = sheet.labels.index(label)
+            at = reader.labels.index(label)
             own = max((time for time in times if time < at), default=times[0])
             by_time.setdefault(own, {"time": own})[field] = at
     groups = [by_time[own] for own in sorted(by_time)]
-    layouts = [Wide(sheet, fields, indices) for indices in groups]
+    layouts = [Wide(reader, fields, indices) for indices in groups]
     waiting: list[list[Batch]] = [[] for _ in groups]
-    for cells, numbers in _looked_at(sheet, fields, groups):
+    for cells, numbers in _looked_at(reader, fields, groups):
         reached = np.inf
         for indices, layout, batches in zip(groups, layouts, waiting, strict=True):
             batch = layout.readings(cells, numbers)
@@ -114,9 +114,9 @@ def simulink(sheet: Sheet, fields: Fields, found: dict[str, str]) -> Iterator[Pi
         yield taken(merged, np.argsort(merged.times, kind="stable")), cells.share
 
 
-def matched_sheet(
+def matched_reader(
     file: File, fields: Fields, suffices: Callable[[list[str], dict[str, str]], bool]
-) -> tuple[Sheet, dict[str, str]]:
+) -> tuple[Reader, dict[str, str]]:
     """With each field's label. `suffices` tells the header, from a line's labels and the fields among them."""
 
     def match(labels: list[str]) -> dict[str, str]:
@@ -129,11 +129,11 @@ def matched_sheet(
             # It names a field twice, which is reported below, with its line.
             return True
 
-    sheet = sheet_of(file, is_header)
+    reader = reader_of(file, is_header)
     try:
-        found = match(sheet.labels)
+        found = match(reader.labels)
         for field, label in found.items():
             fields.conversion(field, label)
     except InputError as error:
-        raise InputError(f"{sheet.place}: {error}") from error
-    return sheet, found
+        raise InputError(f"{reader.place}: {error}") from error
+    return reader, found

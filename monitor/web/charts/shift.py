@@ -11,7 +11,7 @@ import numpy as np
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.streams.traffic import Traffic
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.web.charts.scale import Scale, Ticks, line
 from stlwatch.signals import Floats, Signal
 
@@ -81,6 +81,6 @@ def _outline(shares: Floats, y: Scale) -> str:
 
 def stored_shifts(baseline: Baseline, folder: Path, drift: dict[str, Any]) -> list[Shift]:
     """From the open episode's traffic."""
-    with closing(Journal(folder)) as journal:
-        parts = journal.drifted()
+    with closing(EventStore(folder)) as event_store:
+        parts = event_store.drifted()
     return shifts(baseline, Traffic.chained(parts).values, drift) if parts else []

@@ -13,11 +13,18 @@ from fastapi.routing import APIRoute
 from stlwatch.errors import StlwatchError
 from stlwatch.monitor.query import analysis
 from stlwatch.monitor.storage.event_query import EventFilter
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.web import render
-from stlwatch.monitor.web.backend import Desk
+from stlwatch.monitor.web.backend import WebBackend
 from stlwatch.monitor.web.jobs import Job, NotFound, status_code
-from stlwatch.monitor.web.page_context import ALERT_TYPES, Pulse, Scene, explanation_id, has_window, subject_of
+from stlwatch.monitor.web.page_context import (
+    ALERT_TYPES,
+    PageContext,
+    ServiceHealth,
+    explanation_id,
+    has_window,
+    subject_of,
+)
 from stlwatch.monitor.web.routes.events import Before, Wanted
 from stlwatch.monitor.web.routes.operation import Minutes
 from stlwatch.monitor.web.timeline import Stretch
@@ -29,24 +36,24 @@ SHIFT_SECONDS = 15
 
 
 class Pages:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._station, self._shelf = desk, desk.station, desk.shelf
+    def __init__(self, backend: WebBackend) -> None:
+        self._backend, self._live, self._reader = backend, backend.live, backend.reader
 
     async def overview(self, minutes: Minutes = 10) -> Response:
         alerts = [event for kind in ALERT_TYPES for event in await self._events(type=kind, limit=render.ALERTS_SHOWN)]
         decisions = await self._events(type="decision", limit=render.DECISIONS_SHOWN)
         return await self._show(
-            "overview", await self._scene(minutes), decisions=decisions, alerts=alerts, span=minutes
+            "overview", await self._context(minutes), decisions=decisions, alerts=alerts, span=minutes
         )
 
     async def events(self, request: Request, wanted: Wanted, before: Before = None) -> Response:
-        page = await self._shelf.page(replace(wanted, before=before, limit=ROWS))
+        page = await self._reader.page(replace(wanted, before=before, limit=ROWS))
         asked = {name: value for name, value in request.query_params.items() if value and name != "before"}
         events = await self._explained(page.events())
         return await self._show("events", events=events, asked=asked, older=page.before, is_newest=not before)
 
     async def library(self, rule: str = "", decision: str = "", previous: str = "") -> Response:
-        job = self._desk.score(rule, decision, previous) if rule else None
+        job = self._backend.score(rule, decision, previous) if rule else None
         await _briefly(job)
         return await self._show("library", score=job, asked={"rule": rule, "decision": decision, "previous": previous})
 
@@ -56,8 +63,8 @@ class Pages:
         return await self._show("episodes", drifts=drifts, cleared=cleared, suspects=suspects)
 
     async def event(self, id: str = "", method: str = "") -> Response:
-        event = await self._desk.event(id)
-        subject = await self._shelf.read(Journal.event, subject_of(event))
+        event = await self._backend.event(id)
+        subject = await self._reader.read(EventStore.event, subject_of(event))
         event = subject or event
         if has_window(event):
             return await self._decision(event, method)
@@ -71,14 +78,14 @@ class Pages:
         return await self._show("refusal", code=status_code(error), heading=heading, message=str(error))
 
     async def _decision(self, event: dict[str, Any], method: str) -> Response:
-        desk = self._desk
-        firing = await desk.firing(event["id"])
-        at_once = await asyncio.to_thread(analysis.without_search, desk.baseline, firing)
-        known = await self._shelf.read(Journal.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
+        backend = self._backend
+        firing = await backend.firing(event["id"])
+        at_once = await asyncio.to_thread(analysis.without_search, backend.baseline, firing)
+        known = await self._reader.read(EventStore.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
         is_full = analysis.firing_is_full(firing)
-        explaining = None if known else desk.explanation(firing)
-        attribution = desk.attribution(firing, method) if method and is_full else None
-        search = desk.search(firing) if is_full else None
+        explaining = None if known else backend.explanation(firing)
+        attribution = backend.attribution(firing, method) if method and is_full else None
+        search = backend.search(firing) if is_full else None
         await _briefly(explaining, attribution, search)
         if explaining and explaining.result:
             known = asdict(explaining.result)
@@ -96,46 +103,46 @@ class Pages:
         )
 
     async def _drift(self, event: dict[str, Any]) -> Response:
-        station = self._station
+        live = self._live
         # A state folder keeps the traffic of this one episode.
-        kept = await station.ask(lambda: station.engine.drift.episodes.get("baseline"))
+        kept = await live.ask(lambda: live.engine.drift.episodes.get("baseline"))
         shifts = None
         if kept and kept.id == event["id"]:
             version = int(time.monotonic() // SHIFT_SECONDS)
-            await _briefly(shifts := self._desk.shifts(event, version))
-        cleared = await self._shelf.read(Journal.event, f"cleared:{event['id']}")
+            await _briefly(shifts := self._backend.shifts(event, version))
+        cleared = await self._reader.read(EventStore.event, f"cleared:{event['id']}")
         return await self._show("drift", event=event, cleared=cleared, shifts=shifts)
 
     async def _events(self, **wanted: Any) -> list[dict[str, Any]]:
-        return await self._explained((await self._shelf.page(EventFilter(**wanted))).events())
+        return await self._explained((await self._reader.page(EventFilter(**wanted))).events())
 
     async def _explained(self, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Each decision that cites no anchor gains its stored explanation, if it has one."""
 
-        def look_up(journal: Journal) -> None:
+        def look_up(event_store: EventStore) -> None:
             for event in uncited:
-                event["explanation"] = journal.event(explanation_id(event["id"]))
+                event["explanation"] = event_store.event(explanation_id(event["id"]))
 
         if uncited := [event for event in events if event["type"] == "decision" and not event["anchor"]]:
-            await self._shelf.read(look_up)
+            await self._reader.read(look_up)
         return events
 
-    async def _scene(self, minutes: float = 0) -> Scene:
-        desk, station = self._desk, self._station
-        baseline, status, certificate = await station.ask(
-            lambda: (station.engine.baseline, station.engine.status(), station.engine.trust.certificate())
+    async def _context(self, minutes: float = 0) -> PageContext:
+        backend, live = self._backend, self._live
+        baseline, status, certificate = await live.ask(
+            lambda: (live.engine.baseline, live.engine.status(), live.engine.trust.certificate())
         )
-        lately = desk.readings(0.5)
-        pulse = Pulse(
-            problem=station.problem,
-            lag=station.metrics.lag_now(),
-            silent_seconds=time.time() - desk.last_sample_at,
+        lately = backend.readings(0.5)
+        health = ServiceHealth(
+            problem=live.problem,
+            lag=live.metrics.lag_now(),
+            silent_seconds=time.time() - backend.last_sample_at,
             lately=Stretch.over(lately) if len(lately) > 1 else None,
         )
-        return Scene(baseline, status, certificate, desk.readings(minutes), pulse)
+        return PageContext(baseline, status, certificate, backend.readings(minutes), health)
 
-    async def _show(self, name: str, scene: Scene | None = None, code: int = 200, **values: Any) -> Response:
-        shown = scene or await self._scene()
+    async def _show(self, name: str, context: PageContext | None = None, code: int = 200, **values: Any) -> Response:
+        shown = context or await self._context()
         return HTMLResponse(await asyncio.to_thread(render.live_page, name, shown, values), code)
 
 
@@ -143,8 +150,8 @@ async def _briefly(*jobs: Job | None) -> None:
     await asyncio.gather(*(job.wait(PATIENCE_SECONDS) for job in jobs if job))
 
 
-def routes(desk: Desk) -> APIRouter:
-    pages = Pages(desk)
+def routes(backend: WebBackend) -> APIRouter:
+    pages = Pages(backend)
 
     class PageRoute(APIRoute):
         """Refuses with a page, where the API would with JSON."""

@@ -14,7 +14,7 @@ from pydantic import Field
 from stlwatch.monitor.core.events import EVENT_TYPES, Event
 from stlwatch.monitor.query.http_client import AFTER_HEADER, BEFORE_HEADER, MOST_EVENTS
 from stlwatch.monitor.storage.event_query import EventFilter
-from stlwatch.monitor.web.backend import Desk
+from stlwatch.monitor.web.backend import WebBackend
 from stlwatch.monitor.web.jobs import Busy
 from stlwatch.times import parse_time
 
@@ -45,8 +45,8 @@ Before = Annotated[int | None, Query(ge=0, le=LAST_CURSOR, description="Only eve
 After = Annotated[int | None, Query(ge=0, le=LAST_CURSOR, description="Only those after it; 0 is the start.")]
 
 
-def routes(desk: Desk) -> APIRouter:
-    router, station = APIRouter(tags=["Events"]), desk.station
+def routes(backend: WebBackend) -> APIRouter:
+    router, live = APIRouter(tags=["Events"]), backend.live
     followers = 0
 
     @router.get(
@@ -62,8 +62,8 @@ def routes(desk: Desk) -> APIRouter:
         limit: Annotated[int, Query(ge=0, description=f"A page holds at most {MOST_EVENTS:,}.")] = 100,
     ) -> Any:
         """A page of events, newest first. With `after`, they come oldest first."""
-        await desk.shelf.settled()
-        page = await desk.shelf.page(replace(wanted, before=before, after=after, limit=min(limit, MOST_EVENTS)))
+        await backend.reader.settled()
+        page = await backend.reader.page(replace(wanted, before=before, after=after, limit=min(limit, MOST_EVENTS)))
         headers, onward = {AFTER_HEADER: str(page.after)}, {}
         if page.before:
             headers[BEFORE_HEADER], onward = str(page.before), {"before": page.before}
@@ -86,7 +86,7 @@ def routes(desk: Desk) -> APIRouter:
             raise Busy(f"{MOST_FOLLOWERS} clients are following already; poll /api/events with `after` instead")
         cursor = after if last_event_id is None else last_event_id
         if cursor is None:
-            cursor = (await desk.shelf.page(EventFilter(limit=0))).after
+            cursor = (await backend.reader.page(EventFilter(limit=0))).after
         messages = stream(replace(wanted, after=cursor, limit=MOST_EVENTS))
         return StreamingResponse(messages, headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
 
@@ -94,13 +94,13 @@ def routes(desk: Desk) -> APIRouter:
         nonlocal followers
         followers, spoke_at = followers + 1, -KEEP_ALIVE_SECONDS
         try:
-            while not desk.is_closed:
-                page = await desk.shelf.page(wanted)
+            while not backend.is_closed:
+                page = await backend.reader.page(wanted)
                 if page.cursors or time.monotonic() - spoke_at >= KEEP_ALIVE_SECONDS:
                     pairs = zip(page.cursors, page.bodies, strict=True)
                     yield "".join(f"id: {cursor}\ndata: {body}\n\n" for cursor, body in pairs) or ": waiting\n\n"
                     spoke_at = time.monotonic()
-                wanted = replace(wanted, after=page.after) if station.is_open else wanted
+                wanted = replace(wanted, after=page.after) if live.is_open else wanted
                 await asyncio.sleep(0 if len(page.cursors) == MOST_EVENTS else POLL_SECONDS)
         finally:
             followers -= 1
@@ -108,6 +108,6 @@ def routes(desk: Desk) -> APIRouter:
     @router.get("/api/event", response_model=AnyEvent)
     async def event(id: Annotated[str, Query(description="The event's id.")]) -> Any:
         """One event."""
-        return JSONResponse(await desk.event(id))
+        return JSONResponse(await backend.event(id))
 
     return router

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.status import LiveAnchor, Status
 from stlwatch.monitor.core.watchers.novelty import Certificate
-from stlwatch.monitor.live.baseline_switch import Approval
+from stlwatch.monitor.live.baseline_switch import BaselineSwitch
 from stlwatch.monitor.live.metrics import CONTENT_TYPE
-from stlwatch.monitor.web.backend import MINUTES_KEPT, Desk
+from stlwatch.monitor.web.backend import MINUTES_KEPT, WebBackend
 from stlwatch.monitor.web.timeline import Stretch, stretches
 
 Minutes = Annotated[float, Query(gt=0, le=MINUTES_KEPT, description="How far back to go.")]
@@ -26,14 +26,14 @@ class Accepted(BaseModel):
     baseline: str
 
 
-def routes(desk: Desk, token: str | None) -> APIRouter:
-    router, station = APIRouter(tags=["Operation"]), desk.station
-    approval = Approval(station)
+def routes(backend: WebBackend, token: str | None) -> APIRouter:
+    router, live = APIRouter(tags=["Operation"]), backend.live
+    baseline_switch = BaselineSwitch(live)
 
     @router.get("/api/status")
     async def status() -> Status:
         """Counts, the drift state and the anchors."""
-        return await station.ask(lambda: station.engine.status())
+        return await live.ask(lambda: live.engine.status())
 
     @router.get("/api/anchors")
     async def anchors() -> list[LiveAnchor]:
@@ -43,12 +43,12 @@ def routes(desk: Desk, token: str | None) -> APIRouter:
     @router.get("/api/certificate")
     async def certificate() -> Certificate:
         """Which regions and anchors are still trusted."""
-        return await station.ask(lambda: station.engine.trust.certificate())
+        return await live.ask(lambda: live.engine.trust.certificate())
 
     @router.get("/api/coverage")
     async def coverage(minutes: Minutes = 60) -> list[Stretch]:
         """Coverage over time, in up to 120 stretches, oldest first. It starts afresh with the process."""
-        return stretches(desk.readings(minutes))
+        return stretches(backend.readings(minutes))
 
     @router.post("/api/accept")
     async def accept(
@@ -61,29 +61,29 @@ def routes(desk: Desk, token: str | None) -> APIRouter:
         if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "this call needs the service's token", {"WWW-Authenticate": "Bearer"})
         try:
-            return Accepted(baseline=await approval.accept(undo))
+            return Accepted(baseline=await baseline_switch.accept(undo))
         except InputError as error:
             raise HTTPException(409, str(error)) from error
 
     @router.get("/healthz")
     async def healthz() -> Health:
         """503 once the engine has been on one batch for two minutes."""
-        if station.is_stuck:
+        if live.is_stuck:
             raise HTTPException(503, "the engine has been on one batch for minutes")
         return Health(status="alive")
 
     @router.get("/readyz")
     async def readyz() -> Health:
         """503, with the reason, while samples cannot be read, stored or published."""
-        if station.problem:
-            raise HTTPException(503, station.problem)
+        if live.problem:
+            raise HTTPException(503, live.problem)
         return Health(status="ready")
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
         """For Prometheus."""
-        now, totals = await desk.status()
-        text = await asyncio.to_thread(station.metrics.render, now, totals, desk.baseline.manifest.record.covered)
+        now, totals = await backend.status()
+        text = await asyncio.to_thread(live.metrics.render, now, totals, backend.baseline.manifest.record.covered)
         return Response(text, media_type=CONTENT_TYPE)
 
     return router

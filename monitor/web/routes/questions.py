@@ -9,7 +9,7 @@ from stlwatch.explainer.anchors.anchor import Kind
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.monitor.core.events import Explained
 from stlwatch.monitor.query.attribution import FiringAttribution
-from stlwatch.monitor.web.backend import Desk
+from stlwatch.monitor.web.backend import WebBackend
 from stlwatch.monitor.web.jobs import Job
 
 DecisionId = Annotated[str, Query(description="The id of a stored decision, or of a guard's violation.")]
@@ -41,18 +41,18 @@ class RuleScore(BaseModel):
     summary: str
 
 
-def routes(desk: Desk) -> APIRouter:
+def routes(backend: WebBackend) -> APIRouter:
     router = APIRouter(tags=["Questions"])
 
     @router.get("/api/explanation")
     async def explanation(decision_id: DecisionId) -> Explained:
         """Why a decision was made. It answers when the search ends."""
-        return await desk.explanation(await desk.firing(decision_id)).outcome()
+        return await backend.explanation(await backend.firing(decision_id)).outcome()
 
     @router.post("/api/jobs", status_code=202)
     async def start_job(decision_id: DecisionId, response: Response) -> JobState:
         """Asks for an explanation, and answers at once with the job's id."""
-        job = desk.explanation(await desk.firing(decision_id))
+        job = backend.explanation(await backend.firing(decision_id))
         response.headers["Location"] = f"jobs/{job.id}"
         return JobState.of(job)
 
@@ -62,7 +62,7 @@ def routes(desk: Desk) -> APIRouter:
         wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for it to end.")] = 0,
     ) -> JobState:
         """A job's state, with its explanation once it is done."""
-        await (found := desk.jobs.find("explanation", id)).wait(wait)
+        await (found := backend.jobs.find("explanation", id)).wait(wait)
         return JobState.of(found)
 
     @router.get("/api/attribution")
@@ -70,7 +70,7 @@ def routes(desk: Desk) -> APIRouter:
         decision_id: DecisionId, method: Annotated[str, Query(description="Such as shap or lime.")] = "shap"
     ) -> FiringAttribution:
         """How much each sample of each signal spoke for a decision, oldest sample first."""
-        return await desk.attribution(await desk.firing(decision_id), method).outcome()
+        return await backend.attribution(await backend.firing(decision_id), method).outcome()
 
     @router.get("/api/score", response_model=RuleScore)
     async def score(
@@ -80,6 +80,6 @@ def routes(desk: Desk) -> APIRouter:
     ) -> Any:
         """A rule's precision and coverage on the baseline's held-out windows."""
         parse_formula(rule)
-        return await desk.score(rule, decision, previous).outcome()
+        return await backend.score(rule, decision, previous).outcome()
 
     return router

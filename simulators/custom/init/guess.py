@@ -18,7 +18,7 @@ from stlwatch.simulators.custom.graph_model import slots_of
 from stlwatch.simulators.custom.init.readings import Reading, readings
 from stlwatch.simulators.custom.init.sample import Sample
 from stlwatch.simulators.custom.init.wirings import Keys, orders, shapes
-from stlwatch.simulators.custom.model_inputs import Feeds
+from stlwatch.simulators.custom.model_inputs import ModelInputs
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry
 from stlwatch.simulators.custom.user_code import UserCode
 
@@ -101,10 +101,10 @@ class _Trials:
             for reading in readings(outputs[name], classes, recorded, self._sample.decisions):
                 yield {"output": name} if len(names) > 1 else {}, reading
 
-    def _feeds(self, keys: Keys) -> Feeds:
+    def _feeds(self, keys: Keys) -> ModelInputs:
         entry = ModelEntry.model_validate(self._source | keys)
         only = self._export.inputs[0].name if self._export else ""
-        return Feeds(
+        return ModelInputs(
             entry, entry.inputs or {only: InputEntry(signals=keys["signals"])}, self._names, keys.get("samples", 1)
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 from stlwatch.networks.onnx_file import Export, Input
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW
 from stlwatch.simulators.custom.graph_model import signal_named_by
-from stlwatch.simulators.custom.model_inputs import Feed
+from stlwatch.simulators.custom.model_inputs import ModelInput
 from stlwatch.simulators.custom.spec import quoted
 
 USUAL_WINDOW = 4
@@ -42,7 +42,7 @@ def _keys(signals: list[str], layout: str, samples: int) -> Keys:
     return {"signals": signals, "input": layout} | ({} if layout == "last" else {"samples": samples})
 
 
-def _fits(entry: Input, available: int) -> Iterator[Feed]:
+def _fits(entry: Input, available: int) -> Iterator[ModelInput]:
     """Those with the most signals first. A flat input is read as one signal's window only if there is no other."""
     fixed = [length for length in entry.shape or () if length and length > 1]
     is_flat = entry.shape is not None and len(fixed) == 1 and None not in entry.shape[1:]
@@ -50,14 +50,14 @@ def _fits(entry: Input, available: int) -> Iterator[Feed]:
         if width == 1 and is_flat and 1 < available < fixed[0]:
             continue
         lengths = [math.prod(fixed) // width, *fixed, USUAL_WINDOW]
-        feeds = [Feed(list(range(width)), "last", 1)]
-        feeds += [
-            Feed(list(range(width)), layout, samples)
+        model_inputs = [ModelInput(list(range(width)), "last", 1)]
+        model_inputs += [
+            ModelInput(list(range(width)), layout, samples)
             for samples in dict.fromkeys(lengths)
             for layout in ("time,signal", "signal,time")[: 1 + (width > 1)]
             if 1 < samples <= MAX_WINDOW
         ]
-        slots = [(feed, slot) for feed in feeds if (slot := entry.slot(feed.shape))]
+        slots = [(feed, slot) for feed in model_inputs if (slot := entry.slot(feed.shape))]
         # A file with no batch axis is rare, and a free axis after the batch is likely time.
         has_free_time = None in (entry.shape or ())[1:-1]
         slots.sort(key=lambda pair: (pair[1].batch_axis is None, has_free_time and pair[0].layout == "last"))

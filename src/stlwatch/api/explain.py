@@ -15,7 +15,7 @@ from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.scoring import Score, score_rule
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
-from stlwatch.explainer.anchors.search_data import Ground
+from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW, Floats, Ints, Signal, Windows
 from stlwatch.system import Model, System
@@ -79,7 +79,7 @@ class Explainer:
         raw = given.reshape(-1, given.shape[-1])
         label = str(self._predict(raw[None])[0])
         explainer = self._knowing(label)
-        explanation, _ = explainer.explain(raw, ANY_PREVIOUS, explainer.ground.subject.decisions.index(label))
+        explanation, _ = explainer.explain(raw, ANY_PREVIOUS, explainer.search_data.subject.decisions.index(label))
         if plot is not None:
             from stlwatch.explainer.anchors.pictures import draw_window
 
@@ -89,7 +89,7 @@ class Explainer:
     def score(self, rule: str, decision: object) -> Score:
         """How well a rule of your own, such as "once[0,3](x > 1)", implies the decision."""
         return score_rule(
-            self._knowing(self._seen[0]).ground, rule, _texts(np.array([decision]))[0], None, self._settings
+            self._knowing(self._seen[0]).search_data, rule, _texts(np.array([decision]))[0], None, self._settings
         )
 
     def _predict(self, windows: Floats) -> np.ndarray:
@@ -118,8 +118,8 @@ class Explainer:
             system = System("function", 1.0, length, self._signals, names, model)
             previous = np.full(len(self._windows), ANY_PREVIOUS)
             whole = Population(self._windows, positions(self._labels), previous, self._clusters)
-            ground = Ground(system, whole[~self._held_out], whole[self._held_out])
-            self._explainers[names] = explainer.Explainer(ground, (), self._settings)
+            search_data = SearchData(system, whole[~self._held_out], whole[self._held_out])
+            self._explainers[names] = explainer.Explainer(search_data, (), self._settings)
         return self._explainers[names]
 
 

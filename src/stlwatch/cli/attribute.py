@@ -126,9 +126,9 @@ def _is_system(model: str) -> bool:
     return Path(model).suffix.lower() == ".toml" or not (Path(model).suffix or Path(model).exists())
 
 
-def _refuse(given: dict[str, object], home: str) -> None:
+def _refuse(given: dict[str, object], command: str) -> None:
     if given:
-        raise InputError(f"--{next(iter(given))} applies only to {home}")
+        raise InputError(f"--{next(iter(given))} applies only to {command}")
 
 
 def _check_outputs(out: Path | None, plot: Path | None, *inputs: str | Path | None) -> None:

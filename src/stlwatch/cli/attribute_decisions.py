@@ -14,7 +14,7 @@ from stlwatch.cli.common.printing import counted, explanation_lines, say, say_js
 from stlwatch.errors import InputError
 from stlwatch.explainer.attribution.settings import AttributionSettings
 from stlwatch.monitor.query.attribution import EVERY_CELL, DecisionAttributor, FiringAttribution
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.storage.state_folder import stored_baseline
 from stlwatch.simulators.catalog import load_system
 
@@ -29,9 +29,9 @@ class Decisions:
         self._settings = AttributionSettings.model_validate(EVERY_CELL.model_dump() | tuning)
 
     def stored(self, folder: Path, decision_id: str) -> None:
-        with closing(Journal(folder)) as journal:
-            baseline, run = stored_baseline(journal)
-            firing = journal.firing(decision_id, len(baseline.system.signals))
+        with closing(EventStore(folder)) as event_store:
+            baseline, run = stored_baseline(event_store)
+            firing = event_store.firing(decision_id, len(baseline.system.signals))
         event, window = firing.event, firing.window
         previous, decision = map(baseline.system.decisions.index, (event.previous, event.decision))
         attributor = DecisionAttributor(baseline, previous, self._chosen_reference(window.shape))

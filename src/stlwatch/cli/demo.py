@@ -89,7 +89,7 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
 
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.live import demo_feed
-    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
     from stlwatch.monitor.service.logs import start_logging
     from stlwatch.monitor.storage.event_store import Retention
     from stlwatch.monitor.web import server
@@ -98,14 +98,14 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with server.answering(station, listener, os.environ.get("STLWATCH_TOKEN")):
-            await demo_feed.run(station, fault, speed, stop)
+        async with server.answering(live, listener, os.environ.get("STLWATCH_TOKEN")):
+            await demo_feed.run(live, fault, speed, stop)
 
     with server.listen("127.0.0.1", port) as listener, tempfile.TemporaryDirectory() as folder:
         baseline, file = options.obtain_baseline(system, None)
-        settings = StationSettings(file, search=baseline.manifest.settings, retention=Retention(keep_events=100_000))
-        with closing(Station(Engine(baseline), settings)) as station:
-            station.open(Path(folder))
+        settings = LiveSettings(file, search=baseline.manifest.settings, retention=Retention(keep_events=100_000))
+        with closing(LiveMonitor(Engine(baseline), settings)) as live:
+            live.open(Path(folder))
             address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
             say(
                 f"The dashboard is at {address}",

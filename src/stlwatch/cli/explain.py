@@ -59,7 +59,7 @@ def explain(
         raise InputError("give either --case NAME, or a decision's id and --state FOLDER")
 
     for number, each in enumerate(result.searches if log_steps else (), 1):
-        say(f"search {number}, on {len(each.quest.pool.windows):,} windows", *each.log(), to_error=True)
+        say(f"search {number}, on {len(each.problem.pool.windows):,} windows", *each.log(), to_error=True)
     fields = asdict(result.explanation) | {"seconds": result.seconds}
     if as_json:
         say_json(fields)
@@ -98,15 +98,15 @@ def _published(name: str, search: dict[str, object]) -> _Result:
 def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: bool) -> _Result:
     """`afresh` passes over the known anchors, which leave no search to draw."""
     from stlwatch.explainer.anchors.explainer import Explainer
-    from stlwatch.monitor.storage.event_store import Journal
+    from stlwatch.monitor.storage.event_store import EventStore
     from stlwatch.monitor.storage.state_folder import stored_baseline
 
-    with closing(Journal(folder)) as journal:
-        baseline, run = stored_baseline(journal)
+    with closing(EventStore(folder)) as event_store:
+        baseline, run = stored_baseline(event_store)
         system = baseline.system
-        firing = journal.firing(decision_id, len(system.signals))
+        firing = event_store.firing(decision_id, len(system.signals))
     explainer = Explainer(
-        baseline.ground, () if afresh else baseline.anchors, options.search_settings(run.search, search)
+        baseline.search_data, () if afresh else baseline.anchors, options.search_settings(run.search, search)
     )
     began = time.perf_counter()
     explanation, searches = firing.explain(explainer)
@@ -132,7 +132,7 @@ def score(
     parse_formula(rule)
     approved, _ = options.obtain_baseline(load_system(system), baseline)
     settings = options.search_settings(approved.manifest.settings, options.given(precision=precision, risk=risk))
-    result = score_rule(approved.ground, rule, decision, previous, settings)
+    result = score_rule(approved.search_data, rule, decision, previous, settings)
     if as_json:
         say_json(asdict(result) | {"kind": result.kind})
     else:

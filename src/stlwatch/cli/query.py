@@ -77,8 +77,8 @@ def query(
         events = _once_each(events) if len(sources) > 1 else events
         events, measured = islice(events, None if follow and after is not None else limit), min(limit, 1000)
         if follow:
-            backlog = list(events)[::-1] if after is None else list(islice(events, measured))
-            events, measured = _once_each(chain(backlog, events, _followed(readers))), min(measured, len(backlog))
+            queue = list(events)[::-1] if after is None else list(islice(events, measured))
+            events, measured = _once_each(chain(queue, events, _followed(readers))), min(measured, len(queue))
         with suppress(KeyboardInterrupt) if follow else ExitStack():
             if as_csv:
                 event_formats.as_csv(events, kind)

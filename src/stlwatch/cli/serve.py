@@ -61,7 +61,7 @@ def serve(
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
     from stlwatch.monitor.kafka.settings import secret
-    from stlwatch.monitor.live.live_monitor import Station, StationSettings
+    from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
     from stlwatch.monitor.service.logs import start_logging
     from stlwatch.monitor.service.service import Service
     from stlwatch.monitor.service.settings import ServiceSettings
@@ -79,11 +79,11 @@ def serve(
     with server.listen(settings.host, settings.port) as listener:
         approved, baseline_file = options.obtain_baseline(loaded, settings.baseline)
         searching = options.search_settings(approved.manifest.settings, search)
-        station = Station(
+        live = LiveMonitor(
             Engine(approved, engine_settings),
-            StationSettings(baseline_file, settings.explain == "all", settings.workers, searching, settings),
+            LiveSettings(baseline_file, settings.explain == "all", settings.workers, searching, settings),
         )
-        service = Service(station, settings, options.pairs(settings.column, "--column"))
+        service = Service(live, settings, options.pairs(settings.column, "--column"))
         options.settle_memory()
         start_logging(settings.log_format)
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
@@ -92,8 +92,8 @@ def serve(
             stop = asyncio.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            async with server.answering(station, listener, token):
+            async with server.answering(live, listener, token):
                 await service.run(stop)
 
-        with closing(station):
+        with closing(live):
             asyncio.run(until_signalled())

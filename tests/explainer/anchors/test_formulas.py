@@ -11,7 +11,7 @@ from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.explainer.anchors.screen import Screen, holds
 from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack
-from stlwatch.monitor.core.watchers.rtamt_monitors import Monitor, screen_with_rtamt
+from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Signal, Windows
 
 # rtamt cannot take these names.
@@ -35,14 +35,14 @@ def by_rtamt(monitor, values):
 
 @given(term_lists, series)
 def test_batched_robustness_equals_rtamts(chosen, values):
-    monitor = Monitor(Formula.of(chosen + chosen), SIGNALS)
+    monitor = RtamtMonitor(Formula.of(chosen + chosen), SIGNALS)
     online = by_rtamt(monitor, values)[LENGTH - 1 :]
     assert monitor.robustness_of(sliding(values)) == monitor.feed(values)[LENGTH - 1 :].tolist() == online
     assert term_robustness(chosen, SIGNALS, sliding(values)).min(axis=0).tolist() == online
 
 
 def test_a_deep_anchors_robustness_is_rtamts():
-    monitor = Monitor(parse_formula("once[3,40](s > 1) and historically[0,12](G < 0.5)"), SIGNALS)
+    monitor = RtamtMonitor(parse_formula("once[3,40](s > 1) and historically[0,12](G < 0.5)"), SIGNALS)
     values = np.random.default_rng(0).normal(size=(100, 3))
     online = by_rtamt(monitor, values)[40:]
     assert monitor.robustness_of(Windows(values, np.arange(40, 100), 41)) == online
@@ -53,7 +53,7 @@ def test_the_screen_gives_rtamts_verdicts(rules, values, seed):
     formulas, scopes = [Formula.of(chosen) for chosen, _ in rules], [scope for _, scope in rules]
     windows = sliding(values)
     previous = np.random.default_rng(seed).integers(0, 5, len(windows))
-    expected = screen_with_rtamt([Monitor(formula, SIGNALS) for formula in formulas], scopes, windows, previous)
+    expected = screen_with_rtamt([RtamtMonitor(formula, SIGNALS) for formula in formulas], scopes, windows, previous)
     assert Screen(formulas, scopes, SIGNALS, LENGTH)(windows, previous).tolist() == expected.tolist()
 
 
@@ -81,7 +81,7 @@ def test_text_parses_back_to_the_same_formula(chosen, name):
 
 
 def test_a_repeated_term_does_not_share_a_buffer():
-    monitor = Monitor(parse_formula("once[0,3](s > 1) and once[0,3](s > 1.0)"), SIGNALS)
+    monitor = RtamtMonitor(parse_formula("once[0,3](s > 1) and once[0,3](s > 1.0)"), SIGNALS)
     assert monitor.feed(np.array([[2.0], [0], [0], [0], [0]])).tolist() == [1, 1, 1, 1, -1]
 
 

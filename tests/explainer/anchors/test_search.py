@@ -8,7 +8,7 @@ from stlwatch.explainer.anchors.draws import explain_by_drawing
 from stlwatch.explainer.anchors.pool import EDGES, Pool, every_lookback
 from stlwatch.explainer.anchors.rollout import truth
 from stlwatch.explainer.anchors.search import search
-from stlwatch.explainer.anchors.search_problem import Goal, Quest
+from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.signals import Signal, Windows
@@ -37,7 +37,7 @@ def test_packed_bits_agree_with_the_terms_that_they_stand_for(seed):
     rng = np.random.default_rng(seed)
     windows = np.stack([rng.normal(size=(999, 5)), rng.integers(0, 4, (999, 5)), rng.random((999, 5)).round(2)], axis=2)
     pool, everything = Pool(Windows.of(windows), SIGNALS, every_lookback(5, 3)), np.ones(999, bool)
-    arena = Quest.of(pool, (everything, ~everything, ~everything), Goal(0), rng).arena
+    arena = SearchProblem.of(pool, (everything, ~everything, ~everything), Goal(0), rng).arena
     for _ in range(100):
         literals = rng.integers(0, [len(pool.features), 2, EDGES], (2, 3))
         expected = holds(" and ".join(map(str, pool.terms(literals))), SIGNALS, windows)
@@ -48,10 +48,10 @@ def test_orders_that_reach_one_structure_share_a_node():
     rng = np.random.default_rng(0)
     windows = rng.random((4000, 1, 3))
     agrees = (windows[:, 0] > 0.4).all(axis=1)
-    quest = Quest.of(
+    problem = SearchProblem.of(
         Pool(Windows.of(windows), SIGNALS, every_lookback(1, 3)), (agrees, agrees & False, ~agrees), Goal(0), rng
     )
-    steps = search(quest, max_terms=3, budget=60, patience=60, rng=rng).steps
+    steps = search(problem, max_terms=3, budget=60, patience=60, rng=rng).steps
     nodes = {node for step in steps for node in step.path}
     assert len({node.structure for node in nodes}) == len(nodes)
     assert any(sum(node in parent.children for parent in nodes) > 1 for node in nodes)

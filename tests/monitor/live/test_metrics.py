@@ -8,7 +8,7 @@ import subprocess
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from helpers.browsing import feed, program, stationed
+from helpers.browsing import feed, live_monitor, program
 from helpers.serving import Client, eventually, records, running
 from helpers.support import ROOT, fleet_batch, free_port
 
@@ -76,23 +76,23 @@ async def test_prometheus_scrapes_the_service_and_every_grafana_query_has_data(c
 
 
 async def test_50_000_streams_add_no_series_and_counters_outlive_the_engine(cars, tmp_path):
-    async with stationed(cars, tmp_path) as (station, client):
+    async with live_monitor(cars, tmp_path) as (live, client):
 
         async def series():
             families = text_string_to_metric_families((await client.get("/metrics")).text)
             return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
-        events = await feed(station, fleet_batch(cars.system, streams=600))
+        events = await feed(live, fleet_batch(cars.system, streams=600))
         before = await series()
         assert before["stlwatch_decisions_total", "2"] == sum(
             e.type == "decision" and e.decision == "2" for e in events
         )
-        await station.replace_engine(lambda: station.state.switch_baseline(station.state.run.baseline, []))
+        await live.replace_engine(lambda: live.state.switch_baseline(live.state.run.baseline, []))
         counters = {key: value for key, value in before.items() if re.fullmatch("stlwatch.*_total", key[0])}
         assert counters.items() <= (await series()).items()
 
-        await feed(station, fleet_batch(cars.system, streams=600, seed=1))
+        await feed(live, fleet_batch(cars.system, streams=600, seed=1))
         before = await series()
-        await feed(station, fleet_batch(cars.system, streams=50_000, steps=4, lockstep=True))
+        await feed(live, fleet_batch(cars.system, streams=50_000, steps=4, lockstep=True))
         after = await series()
         assert after["stlwatch_streams",] - before["stlwatch_streams",] == 50_000 and after.keys() == before.keys()

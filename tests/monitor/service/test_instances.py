@@ -92,13 +92,13 @@ async def test_an_accepted_baseline_reaches_the_group_and_can_be_undone(cars, to
 
     await topic.publish(records(cars.system, streams=8), partitions=2)
     async with (
-        running(cars, topic, state=tmp_path / "a") as (station, first),
+        running(cars, topic, state=tmp_path / "a") as (live, first),
         running(cars, topic, state=tmp_path / "b") as (_, second),
     ):
         clients = [first, second]
         for client in clients:
             await client.until_metric("partitions", 1)
-        await station.ask(lambda: station.engine.join(anchor))
+        await live.ask(lambda: live.engine.join(anchor))
         await until_all(True)
         await asyncio.sleep(1.2)
         assert "token" in await asyncio.to_thread(cli, "accept", second.base_url, fails=True)

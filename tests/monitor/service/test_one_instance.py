@@ -22,7 +22,7 @@ def sample(time, speed=99):
 
 async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_path, cli):
     await topic.publish(records(drones.system, streams=12), partitions=3)
-    async with running(drones, topic, state=tmp_path, explain="all") as (station, client):
+    async with running(drones, topic, state=tmp_path, explain="all") as (live, client):
         await client.until_samples(720)
         await client.until_events("explanation")
         for worker in multiprocessing.active_children():
@@ -36,7 +36,7 @@ async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_pa
         learned = {event["anchor"]: event for event in answers if event["source"] == "fleet"}
         assert learned and all(e["status"] == "certified" and e["precision_lower"] >= 0.95 for e in learned.values())
         assert {anchor["id"] for anchor in await client.json("/api/anchors") if anchor["provisional"]} == set(learned)
-        assert len(station.engine.provisional.monitors) == len(learned)
+        assert len(live.engine.provisional.monitors) == len(learned)
         assert await client.json("/api/explanation", decision_id=answers[0]["decision_id"]) == answers[0]
         assert not await client.events("drift")
 

@@ -15,18 +15,20 @@ from helpers.support import ROOT, fleet_batch, of_type
 from stlwatch.monitor.core import snapshots
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.kafka.partition_merge import Merger
-from stlwatch.monitor.kafka.poll import Messages
-from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.kafka.partition_merge import PartitionMerger
+from stlwatch.monitor.kafka.poll import Poll
+from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.storage.baseline_files import default_baseline_path, load_baseline
 from stlwatch.monitor.storage.event_query import EventFilter
-from stlwatch.monitor.storage.event_store import Journal, Retention
-from stlwatch.monitor.storage.state_folder import State
+from stlwatch.monitor.storage.event_store import EventStore, Retention
+from stlwatch.monitor.storage.state_folder import StateFolder
 
 
 @pytest.fixture
 def state(cars, tmp_path):
-    with closing(State(tmp_path, Engine(cars), default_baseline_path(cars.system), cars.manifest.settings)) as opened:
+    with closing(
+        StateFolder(tmp_path, Engine(cars), default_baseline_path(cars.system), cars.manifest.settings)
+    ) as opened:
         yield opened
 
 
@@ -69,9 +71,9 @@ def test_an_heir_takes_on_an_open_episode_or_ties_it_to_its_own(cars):
 def test_a_full_backlog_sheds_searches_and_its_snapshot_keeps_the_rest(drones):
     firings = Engine(drones).feed(fleet_batch(drones.system, streams=30)).firings
     asked = [firings.events[at].id for at in firings.uncited() if firings.full[at]]
-    backlog, heir = Backlog(capacity=10), Backlog()
-    assert backlog.add(firings) == len(asked) - 10 > 0
-    heir.add_snapshot(backlog.snapshot(), lambda _: True)
+    queue, heir = SearchQueue(capacity=10), SearchQueue()
+    assert queue.add(firings) == len(asked) - 10 > 0
+    heir.add_snapshot(queue.snapshot(), lambda _: True)
     assert [event_id in heir.snapshot()["events"] for event_id in asked] == [False] * (len(asked) - 10) + [True] * 10
 
 
@@ -82,12 +84,12 @@ def test_retention_keeps_the_newest_of_each_type_and_pages_stay_right(cars, stat
     decisions = [event.id for event in of_type(report.events, "decision")]
     assert [event["id"] for event in stored(tmp_path, "decision")] == decisions
     for kept in (3000, 2999, 50):
-        state.journal.save(state.capture(), Retention(keep_events=kept))
+        state.event_store.save(state.capture(), Retention(keep_events=kept))
         assert [event["id"] for event in stored(tmp_path, "decision")] == decisions[-kept:]
         assert len(stored(tmp_path, "uncovered")) == min(kept, len(of_type(report.events, "uncovered")))
     time.sleep(0.5)
     state.store(later := state.engine.feed(fleet_batch(cars.system, streams=3, seed=1)))
-    state.journal.save(state.capture(), Retention(keep_hours=0.4 / 3600))
+    state.event_store.save(state.capture(), Retention(keep_hours=0.4 / 3600))
     assert [event["id"] for event in stored(tmp_path, None)] == [event.id for event in later.events]
 
 
@@ -102,7 +104,7 @@ def test_filters_and_cursors_agree_with_a_plain_scan(cars, state):
         }
         span = {"since": since, "until": since + rng.uniform(0, 400)} if rng.random() < 0.6 else {}
         found, before = [], None
-        while (page := state.journal.page(EventFilter(**same, **span, before=before, limit=700))).cursors:
+        while (page := state.event_store.page(EventFilter(**same, **span, before=before, limit=700))).cursors:
             found, before = found + [event["id"] for event in page.events()], page.cursors[-1]
         assert found[::-1] == [
             event["id"]
@@ -123,18 +125,18 @@ def test_a_folder_of_format_1_is_upgraded_whole_and_only_by_a_writer(transmissio
     (file,), before = folder.glob("baseline-*"), stored(folder, None)
     assert format_of() == (1, len(before))
     baseline = load_baseline(transmission, file)
-    with closing(State(folder, Engine(baseline), file, baseline.manifest.settings)) as state:
+    with closing(StateFolder(folder, Engine(baseline), file, baseline.manifest.settings)) as state:
         state.resume()
         state.save()
         assert state.engine.status().samples == 1800
     assert format_of() == (2, len(before)) and stored(folder, None) == before
-    with closing(Journal(folder)) as journal:
-        assert journal.drifted() and journal.page(EventFilter(decision="2", since=5)).cursors
+    with closing(EventStore(folder)) as event_store:
+        assert event_store.drifted() and event_store.page(EventFilter(decision="2", since=5)).cursors
 
 
 @pytest.mark.parametrize("jitter", [0, 50])
 def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
-    rng, merger, merged = np.random.default_rng(jitter), Merger(), []
+    rng, merger, merged = np.random.default_rng(jitter), PartitionMerger(), []
     stamps = [np.sort(rng.integers(0, 1000, size)) + rng.integers(0, jitter + 1, size) for size in (500, 40, 200)]
     written = [
         [SimpleNamespace(partition=number, offset=at, timestamp=stamp, value=b"") for at, stamp in enumerate(each)]
@@ -145,7 +147,7 @@ def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
         number, count = rng.integers(3), rng.integers(1, 30)
         merger.add({number: unread[number][:count]})
         del unread[number][:count]
-        merged += Messages(merger.release([at for at in range(3) if unread[at]])).records
+        merged += Poll(merger.release([at for at in range(3) if unread[at]])).records
     assert [[record for record in merged if record.partition == at] for at in range(3)] == written
     assert np.diff([record.timestamp for record in merged]).min() >= -2 * jitter
 
@@ -153,7 +155,7 @@ def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
 def test_storing_takes_no_more_steps_in_a_full_folder(cars, state):
     def steps_to_store(seed):
         steps, report = [], state.engine.feed(fleet_batch(cars.system, streams=5, seed=seed))
-        state.journal._db.set_progress_handler(lambda: steps.append(1), 100)
+        state.event_store._db.set_progress_handler(lambda: steps.append(1), 100)
         state.store(report)
         state.save()
         return len(steps) / len(report.events)

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.browsing import feed, stationed
+from helpers.browsing import feed, live_monitor
 from helpers.support import fleet_batch
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.events import Decision, Mismatch
 from stlwatch.monitor.storage.event_query import EventFilter
-from stlwatch.monitor.storage.event_store import Journal
+from stlwatch.monitor.storage.event_store import EventStore
 from stlwatch.monitor.web.jobs import MOST_UNFINISHED, Busy, Jobs
 from stlwatch.times import parse_time
 
@@ -32,8 +32,8 @@ def test_pages_hold_exactly_the_events_that_match_in_either_direction(tmp_path):
         )
     choices = {"type": ["decision", "mismatch", "drift"], "stream": ["s\n0", "none"], "decision": "abc"}
     choices |= {"since": [0, 4000, 11_000], "until": [2000, 9000]}
-    with closing(Journal(tmp_path, writing=True)) as journal:
-        journal.append(events)
+    with closing(EventStore(tmp_path, writing=True)) as event_store:
+        event_store.append(events)
         for _ in range(40):
             wanted = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.4}
             expected = [
@@ -43,18 +43,18 @@ def test_pages_hold_exactly_the_events_that_match_in_either_direction(tmp_path):
                 and wanted.get("since", -1e9) <= event.time <= wanted.get("until", 1e9)
             ]
             limit, back, forth = 1 + len(expected) // rng.choice((1, 3, 20)), [], []
-            pages = [journal.page(EventFilter(**wanted, limit=limit))]
+            pages = [event_store.page(EventFilter(**wanted, limit=limit))]
             while pages[-1].before:
-                pages.append(journal.page(EventFilter(**wanted, before=pages[-1].before, limit=limit)))
+                pages.append(event_store.page(EventFilter(**wanted, before=pages[-1].before, limit=limit)))
             back, after = [event["id"] for page in pages for event in page.events()], 0
-            while (page := journal.page(EventFilter(**wanted, after=after, limit=limit))).cursors:
+            while (page := event_store.page(EventFilter(**wanted, after=after, limit=limit))).cursors:
                 forth, after = forth + [event["id"] for event in page.events()], page.after
             assert forth == expected == back[::-1] and page.after == len(events)
 
 
 async def test_a_client_pages_by_link_and_follows_from_where_it_was(cars, tmp_path):
-    async with stationed(cars, tmp_path) as (station, client):
-        events = await feed(station, fleet_batch(cars.system, streams=30))
+    async with live_monitor(cars, tmp_path) as (live, client):
+        events = await feed(live, fleet_batch(cars.system, streams=30))
         reply, found = await client.get("/api/events?type=decision&decision=2&since=5&limit=7"), []
         newest = reply.headers["Stlwatch-After"]
         while "next" in reply.links:
@@ -76,21 +76,21 @@ async def test_a_client_pages_by_link_and_follows_from_where_it_was(cars, tmp_pa
         opened = asyncio.Event()
         following = asyncio.create_task(followed(10))
         await opened.wait()
-        later = [e.id for e in await feed(station, fleet_batch(cars.system, streams=9)) if e.type == "decision"]
+        later = [e.id for e in await feed(live, fleet_batch(cars.system, streams=9)) if e.type == "decision"]
         cursors, ids = await following
         assert ids == later[:10] and int(cursors[0]) > int(newest)
         assert (await followed(3, headers={"Last-Event-ID": cursors[4]}))[1] == later[5:8]
 
 
 async def test_a_page_waits_for_a_slow_disk_only_until_more_samples_come(cars, tmp_path, monkeypatch):
-    disk, append = threading.Event(), Journal.append
-    async with stationed(cars, tmp_path) as (station, client):
-        stored = [e for e in await feed(station, fleet_batch(cars.system, streams=2)) if e.type == "decision"]
-        monkeypatch.setattr(Journal, "append", lambda *arguments: disk.wait(120) and append(*arguments))
-        queued = await station.feed(lambda: fleet_batch(cars.system, streams=3))
+    disk, append = threading.Event(), EventStore.append
+    async with live_monitor(cars, tmp_path) as (live, client):
+        stored = [e for e in await feed(live, fleet_batch(cars.system, streams=2)) if e.type == "decision"]
+        monkeypatch.setattr(EventStore, "append", lambda *arguments: disk.wait(120) and append(*arguments))
+        queued = await live.feed(lambda: fleet_batch(cars.system, streams=3))
         asking = asyncio.create_task(client.events("decision"))
         while not (await asyncio.wait([asking], timeout=0.05))[0]:
-            queued += await station.feed(partial(fleet_batch, cars.system, streams=1, seed=len(queued)))
+            queued += await live.feed(partial(fleet_batch, cars.system, streams=1, seed=len(queued)))
         assert len(asking.result()) == len(stored)
         asking = asyncio.create_task(client.events("decision"))
         assert (await client.get("/")).is_success and not asking.done()
@@ -99,8 +99,8 @@ async def test_a_page_waits_for_a_slow_disk_only_until_more_samples_come(cars, t
 
 
 async def test_a_job_explains_and_a_rule_is_scored_as_the_commands_do(cars, tmp_path, cli):
-    async with stationed(cars, tmp_path) as (station, client):
-        events = await feed(station, fleet_batch(cars.system, streams=30))
+    async with live_monitor(cars, tmp_path) as (live, client):
+        events = await feed(live, fleet_batch(cars.system, streams=30))
         decision = next(e for e in reversed(events) if e.type == "decision" and not e.anchor)
         started = await client.post("/api/jobs", params={"decision_id": decision.id})
         assert started.status_code == 202 and started.json()["state"] == "running"
@@ -122,7 +122,7 @@ async def test_a_job_explains_and_a_rule_is_scored_as_the_commands_do(cars, tmp_
 
 
 async def test_bad_requests_are_refused_with_the_cause(cars, tmp_path):
-    async with stationed(cars, tmp_path) as (_, client):
+    async with live_monitor(cars, tmp_path) as (_, client):
         for path, code, cause in [
             ("/api/events?since=yesterday", 422, "not a time"),
             ("/api/events?until=nan", 422, "not a time"),
@@ -149,7 +149,7 @@ async def test_bad_requests_are_refused_with_the_cause(cars, tmp_path):
 
 
 async def test_the_docs_describe_every_operation_and_every_page_shows_with_no_data(cars, tmp_path):
-    async with stationed(cars, tmp_path) as (_, client):
+    async with live_monitor(cars, tmp_path) as (_, client):
         schema, docs = await client.json("/openapi.json"), (await client.get("/docs")).text
         assert all(f"<code>{path}</code>" in docs for path in schema["paths"]) and "/api/accept" in schema["paths"]
         assert all(operation["description"] for methods in schema["paths"].values() for operation in methods.values())

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.browsing import browsing, feed, fits_a_phone, stationed
+from helpers.browsing import browsing, feed, fits_a_phone, live_monitor
 from helpers.support import TERM, fleet_batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.replay import replay, searcher
 from stlwatch.monitor.web import backend
 from stlwatch.monitor.web.charts.encounter import encounter
 from stlwatch.monitor.web.charts.scale import Scale
-from stlwatch.monitor.web.page_context import Pulse, Scene, section_id
+from stlwatch.monitor.web.page_context import PageContext, ServiceHealth, section_id
 from stlwatch.monitor.web.report import OfflineReport
 from stlwatch.monitor.web.timeline import Reading, stretches
 from stlwatch.system import Guard
@@ -23,10 +23,10 @@ from stlwatch.system import Guard
 async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones, tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "READING_SECONDS", 0.2)
     async with contextlib.AsyncExitStack() as service:
-        station, client = await service.enter_async_context(stationed(drones, tmp_path))
+        live, client = await service.enter_async_context(live_monitor(drones, tmp_path))
         async with browsing(client.base_url) as page:
             assert await page.inner_text("h1") == "Waiting for samples"
-            await feed(station, fleet_batch(drones.system, streams=150, seed=3))
+            await feed(live, fleet_batch(drones.system, streams=150, seed=3))
             await page.get_by_role("heading", name="In known territory").wait_for()
             await page.get_by_label("Coverage over time").wait_for()
             assert await fits_a_phone(page)
@@ -47,7 +47,7 @@ async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones,
             await page.locator(".heat.for").first.wait_for()
             assert await fits_a_phone(page)
 
-            await feed(station, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
+            await feed(live, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
             await page.get_by_role("link", name="Overview").click()
             await page.get_by_role("link", name="See before and after").first.click()
             (drift,) = await client.events("drift")
@@ -125,8 +125,8 @@ async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report
     system = replace(cars.system, guard=Guard("never third", ("safe", "violation"), judge), **checks)
     baseline, batch = replace(cars, system=system), fleet_batch(system, with_decisions=True, streams=20)
     batch = replace(batch, reported=np.where(batch.streams == 3, 0, batch.reported), problems={500: "no value"})
-    async with stationed(baseline, tmp_path) as (station, client):
-        events = await feed(station, batch)
+    async with live_monitor(baseline, tmp_path) as (live, client):
+        events = await feed(live, batch)
         examples = {(event.type, getattr(event, "requirement", None)): event for event in events}
         assert len(examples) == 6
         pages = {key: await client.get("/event", params={"id": event.id}) for key, event in examples.items()}
@@ -151,8 +151,10 @@ async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report
 )
 def test_a_service_that_hears_nothing_gives_no_all_clear(cars, problem, silent_seconds, headline):
     (engine := Engine(cars)).feed(fleet_batch(cars.system, streams=20))
-    scene = Scene(cars, engine.status(), engine.trust.certificate(), [], Pulse(problem, 0, silent_seconds, None))
-    assert scene.verdict.headline == headline
+    context = PageContext(
+        cars, engine.status(), engine.trust.certificate(), [], ServiceHealth(problem, 0, silent_seconds, None)
+    )
+    assert context.verdict.headline == headline
 
 
 def test_an_intruder_on_the_left_and_a_left_turn_are_drawn_on_the_left(acas_xu):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from helpers.browsing import browsing, feed, fits_a_phone, stationed
+from helpers.browsing import browsing, feed, fits_a_phone, live_monitor
 from helpers.support import batch_of
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.engine import Engine
@@ -53,8 +53,8 @@ async def test_markup_sql_and_formulas_stay_text_everywhere(tmp_path, cli):
         text = await page.text_content("main")
         assert all(name in text for name in (*SIGNALS, *DECISIONS, *STREAMS)) and not await page.locator("u").count()
 
-    async with stationed(baseline, tmp_path / "state", tmp_path / "baseline") as (station, client):
-        events = await feed(station, batch)
+    async with live_monitor(baseline, tmp_path / "state", tmp_path / "baseline") as (live, client):
+        events = await feed(live, batch)
         async with browsing(client.base_url) as page:
 
             async def shows(*names):

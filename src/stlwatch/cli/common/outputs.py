@@ -15,7 +15,7 @@ from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.engine import Engine, Report
 from stlwatch.monitor.inputs.batches import Piece
 from stlwatch.monitor.storage import schema
-from stlwatch.monitor.storage.state_folder import State
+from stlwatch.monitor.storage.state_folder import StateFolder
 
 if TYPE_CHECKING:
     from stlwatch.monitor.web.report import OfflineReport
@@ -29,7 +29,7 @@ class Outputs:
         self._events, self._report, self._state = None if self.takes_stdout else events, report, state
         self._sink: BinaryIO | None = sys.stdout.buffer if self.takes_stdout else None
         self._offline: OfflineReport | None = None
-        self._stored: State | None = None
+        self._stored: StateFolder | None = None
 
     def check(self, *inputs: Path | None) -> None:
         """Before the work starts, not after it."""
@@ -50,7 +50,7 @@ class Outputs:
         """The state's checkpoint is saved only if the replay reaches its end."""
         with ExitStack() as stack:
             if self._state:
-                state = State(self._state, engine, baseline_file, settings, may_resume=False)
+                state = StateFolder(self._state, engine, baseline_file, settings, may_resume=False)
                 self._stored = stack.enter_context(closing(state))
             if self._events:
                 self._sink = stack.enter_context(self._events.open("wb"))

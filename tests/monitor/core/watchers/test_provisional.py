@@ -9,7 +9,7 @@ from stlwatch.explainer.anchors.explanation import certified
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.accept import accept
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.search.queue import Backlog
+from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.storage import archive
 
 
@@ -85,6 +85,6 @@ async def test_covered_searches_are_shed_first(drones, taught):
     firings = taught.feed(fleet_batch(drones.system, streams=50, seed=1)).firings
     asking = [at for at in firings.uncited() if firings.full[at]]
     uncovered = [firings.events[at].id for at in asking if not firings.covered[at]]
-    backlog = Backlog(capacity=len(uncovered))
-    assert backlog.add(firings) == len(asking) - len(uncovered) > 0
-    assert [(await backlog.take()).event.id for _ in uncovered] == uncovered
+    queue = SearchQueue(capacity=len(uncovered))
+    assert queue.add(firings) == len(asking) - len(uncovered) > 0
+    assert [(await queue.take()).event.id for _ in uncovered] == uncovered
