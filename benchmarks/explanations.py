@@ -9,7 +9,7 @@ from common import SYSTEMS, default_baseline, fresh_fleet, header, headline, row
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.weights import acas_xu_files

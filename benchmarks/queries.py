@@ -12,6 +12,8 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 
+from stlwatch.monitor.core.event_batch import EventBatch
+
 EVENTS = 1_000_000
 STREAMS = 2000
 BATCH = 5000
@@ -53,11 +55,13 @@ def ask(port, seconds, pause, names):
 def fill(event_store, events):
     """One fleet's real events again and again, under new names and at later times."""
     for lap in range(-(-EVENTS // len(events))):
-        event_store.append(
-            [
-                replace(event, id=f"{lap}:{event.id}", time=event.time + lap * STREAMS, **renamed(event, lap, at))
-                for at, event in enumerate(events)
-            ]
+        event_store.write(
+            EventBatch(
+                [
+                    replace(event, id=f"{lap}:{event.id}", time=event.time + lap * STREAMS, **renamed(event, lap, at))
+                    for at, event in enumerate(events)
+                ]
+            )
         )
 
 

@@ -13,7 +13,8 @@ from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.search.workers import Workers
 
@@ -34,18 +35,18 @@ def searcher(baseline: Baseline, baseline_file: Path, settings: SearchSettings, 
 
 def replay(
     engine: Engine, pieces: Iterable[tuple[Batch, float]], search: Searcher, most_searches: int | None
-) -> Iterator[Report]:
+) -> Iterator[EventBatch]:
     """Each piece comes with the share of the recording read so far, which paces the searches. None is all."""
     searched: Counter[str] = Counter()
     for batch, share in pieces if most_searches == 0 else _finer(pieces):
-        report = engine.feed(batch)
+        result = engine.feed(batch)
         if most_searches is None:
-            chosen = report.firings.uncited()
+            chosen = result.firings.uncited()
         else:
-            chosen = _spread(report.firings, int(most_searches * share) - searched.total(), searched, last=share == 1)
-        firings = [report.firings[index] for index in chosen]
+            chosen = _spread(result.firings, int(most_searches * share) - searched.total(), searched, last=share == 1)
+        firings = [result.firings[index] for index in chosen]
         answers = [engine.answer(*pair) for pair in zip(firings, search(firings), strict=True)]
-        yield replace(report, events=[*report.events, *answers])
+        yield replace(result, events=[*result.events, *answers])
 
 
 def _finer(pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[Batch, float]]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
 from stlwatch.monitor.core.drift.status import DriftStatus
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 
 
 class AnchorListing(BaseModel):

@@ -1,34 +1,54 @@
 """One batch on its way through the engine, and the events that its single samples raise."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from stlwatch.explainer.anchors.verdicts import words_for
+from stlwatch.explainer.anchors.verdicts import any_rule, words_for
 from stlwatch.monitor.core.batch import NO_STREAM, Batch
-from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected, Uncovered
+from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected
 from stlwatch.monitor.core.firings import Firings
 from stlwatch.monitor.core.observations import Moment, Tiles
 from stlwatch.monitor.core.streams.streams import Arrivals
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Bits, Bools, Ints, Windows
-from stlwatch.system import System
 
 
 class Step:
     """Arrays are per place of the traffic, unless they are called rows: those are the batch's."""
 
-    def __init__(self, system: System, batch: Batch, arrivals: Arrivals, first_record: int) -> None:
-        self.system, self.batch, self.arrivals, self._first_record = system, batch, arrivals, first_record
+    def __init__(
+        self, batch: Batch, arrivals: Arrivals, first_record: int, approved: Library, provisional: Library
+    ) -> None:
+        self.system, self.batch, self.arrivals, self.first_record = approved.system, batch, arrivals, first_record
         self.traffic = traffic = arrivals.traffic
         self.row_of = np.full(len(traffic), -1)
         self.row_of[arrivals.places] = arrivals.rows
-        self.known = traffic.is_full(system.window) & (self.row_of >= 0)
+        self.known = traffic.is_full(self.system.window) & (self.row_of >= 0)
         """New samples that end a full window. Only they get a verdict."""
         self.ends = np.flatnonzero(self.known)
+        self.verdicts, self.provisional_verdicts = self._screen(approved), self._screen(provisional)
+        self._covered = any_rule(provisional.right(self.provisional_verdicts, traffic.decisions))
+        self.fired = self.in_arrival_order(traffic.decisions != traffic.previous)
+        self.decisions = self._decisions(approved)
+        """An event for each place in `fired`."""
 
-    def screen(self, library: Library) -> Bits:
+        # Watchers fill these in.
+        self.totals: Counter[str] = Counter()
+        """What to add to the engine's counts."""
+        self.refusals: tuple[Ints, list[GuardViolation]] = (self.fired[:0], [])
+        """The places where the guard began to refuse, and their events."""
+        self.reports: tuple[Ints, Bools] = (self.fired[:0], self.known[:0])
+        """The rows whose reported decision was compared with the model's, and whether each differs."""
+
+    def count(self, name: str, labels: Sequence[str], counts: Ints) -> None:
+        for label, count in zip(labels, counts.tolist(), strict=False):
+            self.totals[f"{name}:{label}"] += count
+
+    def _screen(self, library: Library) -> Bits:
         verdicts = np.zeros((len(self.traffic), words_for(len(library))), np.uint64)
         if len(library):
             held = library.verdicts(self._windows(self.ends), self.traffic.previous[self.ends])
@@ -45,47 +65,25 @@ class Step:
         return Tiles(self.traffic, ends, self.row_of[ends])
 
     def moment(self, row: int) -> Moment:
-        batch, record = self.batch, self._first_record + row
+        batch, record = self.batch, self.first_record + row
         stream = None if batch.streams[row] == NO_STREAM else batch.names[batch.streams[row]]
         time = float(batch.times[row])
         if row in self.arrivals.problems:
-            return Moment(
-                f"{self.system.name}:{batch.where(row)}",
-                stream,
-                time if math.isfinite(time) else None,
-                record,
-            )
+            key = f"{self.system.name}:{batch.where(row)}"
+            return Moment(key, stream, time if math.isfinite(time) else None, record)
         return Moment(self.samples(np.array([row]))[0][1], stream, time, record)
 
-    def rejections(self) -> list[Placed]:
-        events: list[Placed] = []
+    def rejections(self) -> Iterator[Placed]:
         for row, reason in self.arrivals.problems.items():
-            now, where = self.moment(row), self.batch.where(row)
-            events.append(
-                (
-                    row,
-                    Rejected(
-                        id=now.id("rejected"),
-                        stream=now.stream,
-                        time=now.time,
-                        cause=self.arrivals.causes[row],
-                        reason=reason,
-                        where=where,
-                    ),
-                )
-            )
-        return events
+            now, cause, where = self.moment(row), self.arrivals.causes[row], self.batch.where(row)
+            name = now.id("rejected")
+            yield row, Rejected(id=name, stream=now.stream, time=now.time, cause=cause, reason=reason, where=where)
 
-    @cached_property
-    def fired(self) -> Ints:
-        return self.in_arrival_order(self.traffic.decisions != self.traffic.previous)
-
-    def decisions(self, library: Library, verdicts: Bits) -> list[Decision]:
-        """An event for each place in `fired`."""
+    def _decisions(self, library: Library) -> list[Decision]:
         traffic, names, places = self.traffic, self.system.decisions, self.fired
         decisions, rows = traffic.decisions[places], self.row_of[places]
         ids = [*(anchor.id for anchor in library.anchors), None]
-        columns = (decisions, traffic.previous[places], library.cited(verdicts[places], decisions))
+        columns = (decisions, traffic.previous[places], library.cited(self.verdicts[places], decisions))
         return [
             Decision(
                 id="decision:" + key,
@@ -100,12 +98,11 @@ class Step:
             )
         ]
 
-    def firings(
-        self, decisions: list[Decision], covered: Bools, refused: Ints, violations: list[GuardViolation]
-    ) -> tuple[list[Placed], Firings]:
-        """`violations` are those of the places in `refused`. No provisional anchor lets their searches be shed."""
-        events: list[Decision | GuardViolation] = [*decisions, *violations]
-        places, covered = self.fired, covered[self.fired]
+    def firings(self) -> Firings:
+        """Decisions and the guard's violations. No provisional anchor lets the search of a violation be shed."""
+        refused, violations = self.refusals
+        events: list[Decision | GuardViolation] = [*self.decisions, *violations]
+        places, covered = self.fired, self._covered[self.fired]
         if violations:
             places, covered = np.append(places, refused), np.append(covered, np.zeros(len(refused), bool))
             order = np.argsort(self.row_of[places], kind="stable")
@@ -113,32 +110,7 @@ class Step:
         windows = self._windows(places).stacked()[:, :, : len(self.system.signals)]
         full = self.known[places]
         windows[~full] = np.nan
-        return list(zip(self.row_of[places].tolist(), events, strict=True)), Firings(events, windows, full, covered)
-
-    def departures(self, library: Library, inside: Ints, inside_before: Ints) -> list[Placed]:
-        """The screen finds who left. The anchor's rtamt monitor says by how much."""
-        left = np.flatnonzero(self.known & (inside < 0) & (inside_before >= 0))
-        events: list[Placed] = []
-        for index in set(inside_before[left].tolist()):
-            places = left[inside_before[left] == index]
-            anchor, monitor = library.anchors[index], library.monitors[index]
-            windows = Windows(self.traffic.values, places, monitor.depth)
-            for (row, key, stream, time), robustness, term in zip(
-                self.samples(self.row_of[places]),
-                monitor.robustness_of(windows),
-                monitor.weakest_terms(windows),
-                strict=True,
-            ):
-                event = Uncovered(
-                    id="uncovered:" + key,
-                    stream=stream,
-                    time=time,
-                    anchor=anchor.id,
-                    term=term if robustness <= 0 else None,
-                    robustness=robustness,
-                )
-                events.append((row, event))
-        return events
+        return Firings(events, windows, full, covered)
 
     def _windows(self, places: Ints) -> Windows:
         return Windows(self.traffic.values, places, self.system.window)

@@ -3,36 +3,36 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import msgspec
-
 from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation, too_short
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.engine import Engine, Report
-from stlwatch.monitor.core.events import DriftCleared, Event
-from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.event_batch import EventBatch, Sink
+from stlwatch.monitor.core.event_kinds import EVENT_KINDS
+from stlwatch.monitor.core.events import Event
+from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.live.metrics import Metrics
 from stlwatch.monitor.live.search_scheduler import SearchScheduler
 from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.async_store import AsyncEventStore
-from stlwatch.monitor.storage.event_store import Checkpoint, EventStore, Retention
-from stlwatch.monitor.storage.state_folder import StateFolder
+from stlwatch.monitor.storage.checkpoint import Checkpoint, PendingWork
+from stlwatch.monitor.storage.event_store import EventStore, Retention, Save
+from stlwatch.monitor.storage.state_folder import GroupOf, StateFolder
 
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
 STUCK_SECONDS = 120.0
-FLEET_EVENTS = {"drift", "drift_cleared", "suspect", "promoted"}
-"""Which sample raises one depends on how partitions interleave, so a repeat could give it another id. Each is
-therefore held back until the checkpoint that contains it is stored."""
+FLEET_EVENTS = {name for name, kind in EVENT_KINDS.items() if kind.of_fleet}
+"""Each is held back until the checkpoint that contains it is stored."""
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
@@ -47,11 +47,11 @@ class LiveSettings:
     retention: Retention = field(default_factory=Retention)
 
 
-class Outlet(Protocol):
-    """Where events go besides the state folder."""
+class Publisher(Sink, Protocol):
+    """A sink that takes events out of the process. `KafkaSink` says what its methods do."""
 
-    async def send(self, events: Sequence[Any]) -> None: ...
-
+    def publish(self, events: Iterable[tuple[str | None, bytes]]) -> None: ...
+    async def drain(self) -> None: ...
     async def delivered(self) -> None: ...
 
 
@@ -63,21 +63,19 @@ class LiveMonitor:
         self.searches = SearchScheduler(self._new_workers, self.metrics, settings.explain)
         self.problem: str | None = "starting"
         """Why it is not ready."""
-        self.kafka_sink: Outlet | None = None
+        self.publisher: Publisher | None = None
         self.unsaved = True
         self._first_engine, self._thread = engine, ThreadPoolExecutor(1, "engine")
         self._too_short = {name: too_short(name, engine.system.window) for name in engine.system.decisions}
         self._opened: tuple[StateFolder, AsyncEventStore] | None = None
         self._held: list[Event] = []
-        self._unsent: list[Any] = []
-        self._linked: dict[str, str] = {}
-        """For an episode that began in another instance, the one that it ends with."""
+        self._unsent: list[tuple[str | None, str]] = []
         self._feeding_since: float | None = None
         self._checkpoint_at = 0.0
 
     @property
     def engine(self) -> Engine:
-        """It is replaced when partitions move or a baseline is accepted. Touch it only through `ask`."""
+        """It is replaced when it resumes or a baseline is accepted. Touch it only through `ask`."""
         return self.state.engine if self._opened else self._first_engine
 
     @property
@@ -120,78 +118,73 @@ class LiveMonitor:
         """Runs `work` on the engine's thread, between two batches."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
-    async def replace_engine(self, change: Callable[[], Result]) -> Result:
-        def replace() -> Result:
+    async def _replace_engine(self, change: Callable[[], Result]) -> Result:
+        def replaced() -> Result:
             before, result = self.engine.status(), change()
             self.metrics.rebase(before, self.engine.status())
             return result
 
-        baseline, result = self.state.run.baseline, await self.ask(replace)
+        baseline, result = self.state.run.baseline, await self.ask(replaced)
         if self.state.run.baseline != baseline:
             self.searches.drop_workers()
         self.unsaved = True
         return result
 
-    async def resume(self) -> dict[str, Any]:
-        """Goes back to the folder's last checkpoint, and returns its snapshot."""
+    async def resume(self) -> Checkpoint | None:
+        """Goes back to the folder's last checkpoint, and returns it."""
         await self.store.start_over()
-        snapshot, self._held = await self.replace_engine(self.state.resume)
-        self.searches.queue, self._linked, self._unsent = SearchQueue(), {}, []
-        if "station" in snapshot:
-            self.inherit(snapshot["station"], lambda _: True, {})
-        return snapshot
-
-    def inherit(self, captured: dict[str, Any], of_stream: Callable[[str], bool], linked: dict[str, str]) -> None:
-        """The unfinished work in a checkpoint, this instance's or another's."""
-        self.searches.inherit(captured["backlog"], of_stream)
-        self._unsent += captured["unsent"]
-        self._linked |= captured["linked"] | {other: own for own, other in linked.items()}
-
-    async def feed(self, batch: Callable[[], Batch], repeated: bool = False) -> list[Event]:
-        """The events of a `repeated` batch have been stored and published by another instance."""
-        began = time.monotonic()
-        report = await self.ask(self._feed, batch)
-        self.unsaved = True
-        self.searches.record_busy_time(began)
-        self.searches.add(report.firings)
-        self.hold([event for event in report.events if event.type in FLEET_EVENTS])
-        events = [] if repeated else [event for event in report.events if event.type not in FLEET_EVENTS]
-        await self._emit(events, report.firings)
-        return events
-
-    def hold(self, events: list[Event]) -> None:
-        for event in events:
-            self._held.append(event)
-            if isinstance(event, DriftCleared):
-                ended = [other for other, own in self._linked.items() if own == event.drift_id]
-                self._linked = {other: own for other, own in self._linked.items() if other not in ended}
-                self.hold([DriftCleared.of(other, event.time) for other in ended])
-
-    async def capture(self, extra: dict[str, Any] | None = None) -> Checkpoint:
-        """Call it between two batches. Feeding may go on while the result is saved."""
-        began, held, self._held, self.unsaved = time.monotonic(), self._held, [], False
-        self._unsent += msgspec.to_builtins(held)
-        own = {"backlog": self.searches.queue.snapshot(), "linked": dict(self._linked), "unsent": list(self._unsent)}
-        checkpoint = await self.ask(self.state.capture, {"station": own} | (extra or {}), held)
-        self._checkpoint_at = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
+        checkpoint, events = await self._replace_engine(self.state.resume)
+        self.searches.queue, self._held, self._unsent = SearchQueue(), [*events], []
+        if checkpoint:
+            self.inherit(checkpoint.pending, lambda _: True)
         return checkpoint
 
-    async def save(self, checkpoint: Checkpoint) -> bytes:
-        """Returns its snapshot as stored. One at a time."""
-        if self.kafka_sink:
-            await self.kafka_sink.delivered()
+    def inherit(self, pending: PendingWork, of_stream: Callable[[str], bool]) -> None:
+        """The unfinished work in a checkpoint, this instance's or another's."""
+        self.searches.inherit(pending.searches, of_stream)
+        self._unsent += pending.unsent
+
+    async def feed(self, samples: Callable[[], Batch], repeated: bool = False) -> list[Event]:
+        """The events of `repeated` samples have been stored and published by another instance."""
         began = time.monotonic()
-        packed = await self.store.write(EventStore.save, checkpoint, self.settings.retention)
+        batch = await self.ask(self._feed, samples)
+        self.unsaved = True
+        self.searches.record_busy_time(began)
+        self.searches.add(batch.firings)
+        self.hold([event for event in batch.events if event.type in FLEET_EVENTS])
+        events = [] if repeated else [event for event in batch.events if event.type not in FLEET_EVENTS]
+        await self._write(EventBatch(events, batch.firings))
+        return events
+
+    def hold(self, events: Sequence[Event]) -> None:
+        """They are stored with the next checkpoint, and published after it."""
+        self._held += events
+
+    async def capture(self, group: GroupOf | None = None) -> Save:
+        """Call it between two batches. Feeding may go on while the result is saved."""
+        began, held, self._held, self.unsaved = time.monotonic(), EventBatch(self._held), [], False
+        self._unsent += zip((each.stream for each in held.events), held.json_lines.decode().split("\n"), strict=False)
+        pending = PendingWork(self.searches.queue.snapshot(), list(self._unsent))
+        save = await self.ask(self.state.capture, held, pending, group)
+        self._checkpoint_at = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
+        return save
+
+    async def save(self, save: Save) -> bytes:
+        """Returns its checkpoint as stored. One at a time."""
+        if self.publisher:
+            await self.publisher.delivered()
+        began = time.monotonic()
+        packed = await self.store.change(EventStore.save, save, self.settings.retention)
         self._checkpoint_at = max(self._checkpoint_at, began + (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
         self.metrics.checkpointed.set_to_current_time()
-        self.metrics.count(checkpoint.events)
-        for event in checkpoint.events:
+        self.metrics.write(save.events)
+        for event in save.events.events:
             if event.type == "drift":
                 log.warning("drift", extra={"id": event.id, "kind": event.kind, "summary": event.summary})
         if self._unsent:
-            if self.kafka_sink:
-                await self.kafka_sink.send(self._unsent)
-                await self.kafka_sink.delivered()
+            if self.publisher:
+                self.publisher.publish((stream, body.encode()) for stream, body in self._unsent)
+                await self.publisher.delivered()
             self._unsent, self.unsaved = [], True
         return packed
 
@@ -199,7 +192,7 @@ class LiveMonitor:
         if name == self.state.run.baseline:
             self.state.run.replaces, self.unsaved = replaces, True
             return
-        self.hold(await self.replace_engine(lambda: self.state.switch_baseline(name, replaces)))
+        self.hold(await self._replace_engine(lambda: self.state.switch_baseline(name, replaces)))
         log.info("switched to an accepted baseline", extra={"baseline": name})
 
     def searching(self) -> AbstractAsyncContextManager[None]:
@@ -210,24 +203,25 @@ class LiveMonitor:
             raise UnavailableError("the service is still waiting for Kafka")
         return self._opened
 
-    def _feed(self, batch: Callable[[], Batch]) -> Report:
+    def _feed(self, samples: Callable[[], Batch]) -> EventBatch:
         self._feeding_since = time.monotonic()
-        report = self.engine.feed(batch())
-        firings = report.firings
+        batch = self.engine.feed(samples())
+        firings = batch.firings
         for index in (~firings.full).nonzero()[0].tolist() if self.settings.explain else ():
-            report.events.append(firings[index].explained_by(self._too_short[firings.events[index].decision]))
-        self.state.note(report)
+            batch.events.append(firings[index].explained_by(self._too_short[firings.events[index].decision]))
+        self.state.keep_drifted(batch)
         self._feeding_since = None
-        return report
+        return batch
 
-    async def _emit(self, events: Sequence[Event], firings: Firings | None = None) -> None:
-        await self.store.append(events, firings)
-        if self.kafka_sink:
-            await self.kafka_sink.send(events)
-        self.metrics.count(events)
+    async def _write(self, batch: EventBatch) -> None:
+        buffered: list[AsyncEventStore | Publisher] = [self.store, *filter(None, [self.publisher])]
+        for sink in (*buffered, self.metrics):
+            sink.write(batch)
+        for sink in buffered:
+            await sink.drain()
 
     async def _answer(self, firing: Firing, explanation: Explanation) -> None:
-        await self._emit([await self.ask(lambda: self.engine.answer(firing, explanation))])
+        await self._write(EventBatch([await self.ask(lambda: self.engine.answer(firing, explanation))]))
         self.unsaved = True
 
     def _new_workers(self) -> Workers:

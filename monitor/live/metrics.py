@@ -1,14 +1,15 @@
 """Prometheus metrics. No label names a stream or holds a formula, and anchors are capped, so series are too."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from stlwatch.monitor.core.events import EVENT_TYPES, Event, Explained
+from stlwatch.monitor.core.event_batch import EventBatch
+from stlwatch.monitor.core.events import EVENT_TYPES, Explained
 from stlwatch.monitor.core.status import Status
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
@@ -92,10 +93,10 @@ class Metrics:
         for outcome in OUTCOMES:
             self._explanations.labels(outcome)
 
-    def count(self, events: Sequence[Event]) -> None:
-        for kind, count in Counter(event.type for event in events).items():
+    def write(self, batch: EventBatch) -> None:
+        for kind, count in Counter(event.type for event in batch.events).items():
             self._events.labels(kind).inc(count)
-        for outcome in (event.source or event.status for event in events if isinstance(event, Explained)):
+        for outcome in (event.source or event.status for event in batch.events if isinstance(event, Explained)):
             self._explanations.labels(outcome).inc()
 
     def rebase(self, old: Status, new: Status) -> None:

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import asynccontextmanager
-from typing import Any
 
 from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation
@@ -14,6 +13,7 @@ from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.live.metrics import Metrics
 from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers, outcome_of
+from stlwatch.monitor.storage.checkpoint import WaitingSearches
 
 PAUSE_SECONDS = 0.5
 BUSY_SHARE = 0.3
@@ -34,9 +34,9 @@ class SearchScheduler:
         if self._automatic:
             self._update_metrics(shed=self.queue.add(firings))
 
-    def inherit(self, queue: dict[str, Any], of_stream: Callable[[str], bool]) -> None:
+    def inherit(self, waiting: WaitingSearches, of_stream: Callable[[str], bool]) -> None:
         if self._automatic:
-            self._update_metrics(shed=self.queue.add_snapshot(queue, of_stream))
+            self._update_metrics(shed=self.queue.add_snapshot(waiting, of_stream))
 
     def record_busy_time(self, began: float) -> None:
         """Records the time just spent on samples. Searches pause when it exceeds `BUSY_SHARE`."""

@@ -58,7 +58,7 @@ class Folder:
         from stlwatch.monitor.storage.state_folder import stored_engine
 
         engine = stored_engine(self._path)
-        return engine.status().model_dump() | {"certificate": engine.trust.certificate().model_dump()}
+        return engine.status().model_dump() | {"certificate": engine.novelty.certificate().model_dump()}
 
     def explain(self, decision_id: str) -> Fields:
         (baseline, run), firing = self._stored, self._firing(decision_id)
@@ -89,7 +89,7 @@ class Folder:
     def _stored(self) -> tuple["Baseline", "Run"]:
         from stlwatch.monitor.storage.state_folder import stored_baseline
 
-        return stored_baseline(self._event_store)
+        return stored_baseline(self._event_store)[:2]
 
     def _firing(self, decision_id: str) -> "Firing":
         return self._event_store.firing(decision_id, len(self._stored[0].system.signals))

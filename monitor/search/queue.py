@@ -3,12 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.storage.checkpoint import WaitingSearches
 
 CAPACITY = 2048
 
@@ -44,18 +44,15 @@ class SearchQueue:
         self._uncovered = deque(firing for firing in self._uncovered if of_stream(firing.event.stream))
         self._covered = deque(firing for firing in self._covered if of_stream(firing.event.stream))
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> WaitingSearches:
         firings = [*self._under_way.values(), *self._uncovered, *self._covered]
-        return {
-            "events": msgspec.json.encode([firing.event for firing in firings]).decode(),
-            "windows": np.array([firing.window for firing in firings]),
-            "uncovered": len(firings) - len(self._covered),
-        }
+        events = msgspec.json.encode([firing.event for firing in firings]).decode()
+        return WaitingSearches(events, np.array([each.window for each in firings]), len(firings) - len(self._covered))
 
-    def add_snapshot(self, snapshot: dict[str, Any], of_stream: Callable[[str], bool]) -> int:
-        pairs = enumerate(zip(msgspec.json.decode(snapshot["events"]), snapshot["windows"], strict=True))
+    def add_snapshot(self, waiting: WaitingSearches, of_stream: Callable[[str], bool]) -> int:
+        pairs = enumerate(zip(msgspec.json.decode(waiting.events), waiting.windows, strict=True))
         return self._add(
-            (Firing.of(event, window), at >= snapshot["uncovered"])
+            (Firing.of(event, window), at >= waiting.uncovered)
             for at, (event, window) in pairs
             if of_stream(event["stream"])
         )

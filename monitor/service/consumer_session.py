@@ -21,7 +21,7 @@ from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.peer_sync import PeerSync
 from stlwatch.monitor.service.rebalance import OwnedPartitions
 from stlwatch.monitor.service.settings import ServiceSettings
-from stlwatch.monitor.storage.event_store import Checkpoint
+from stlwatch.monitor.storage.event_store import Save
 
 PROBE_SECONDS = 1.0
 DRAIN_SECONDS = 15.0
@@ -169,20 +169,20 @@ class ConsumerSession:
             self._saving = None
 
     async def _start_checkpoint(self, must_hand_off: bool) -> None:
-        checkpoint = await self._owned.capture({"shared_offset": self._peers.next_offset})
+        save = await self._owned.capture(self._peers.next_offset)
         owned = self._owned
         offsets = {n: (at, max(at, owned.done_elsewhere.get(n, 0))) for n, at in owned.offsets.items()}
-        self._saving = asyncio.create_task(self._save(checkpoint, offsets, must_hand_off))
+        self._saving = asyncio.create_task(self._save(save, offsets, must_hand_off))
 
-    async def _save(self, checkpoint: Checkpoint, offsets: dict[int, tuple[int, int]], must_hand_off: bool) -> None:
+    async def _save(self, save: Save, offsets: dict[int, tuple[int, int]], must_hand_off: bool) -> None:
         """`offsets` has, per partition, where the checkpoint stands and how far events have been stored."""
         # 1. Events are published and stored; then the checkpoint is.
-        packed, now = await self._live.save(checkpoint), time.monotonic()
+        packed, now = await self._live.save(save), time.monotonic()
         if not (offsets and self._source.positioned) or self._live.problem:
             self._live.unsaved |= bool(offsets)
             return
         # 2. Now and then, a copy goes to the topic that the next owner reads.
-        if must_hand_off or checkpoint.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
+        if must_hand_off or save.events.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
             place = await self._connections.checkpoint_topic.publish(packed)
             self._pointers = {number: Pointer(place, at) for number, (at, _) in offsets.items()}
             self._handed_at = now

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from stlwatch.errors import InputError, StlwatchError
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.monitor.kafka.shared_topic import SharedAnchor, SharedBaseline, SharedTopic, SharedUpdate
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.storage.async_store import CannotStore

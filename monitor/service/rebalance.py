@@ -3,22 +3,19 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
-from stlwatch.monitor.core import snapshots
-from stlwatch.monitor.core.baseline.baseline import Outline
-from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.core.events import DriftCleared
-from stlwatch.monitor.core.snapshots import Snapshot
-from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.errors import InputError
+from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Place, Pointer
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.stream_partitions import UNKNOWN, StreamPartitions
-from stlwatch.monitor.storage import archive
-from stlwatch.monitor.storage.event_store import Checkpoint
+from stlwatch.monitor.storage.checkpoint import Checkpoint, GroupState
+from stlwatch.monitor.storage.event_store import Save
+from stlwatch.signals import Bools
 
 log = logging.getLogger(__name__)
 
@@ -26,29 +23,25 @@ log = logging.getLogger(__name__)
 class OwnedPartitions:
     """Call its methods between two batches."""
 
-    def __init__(self, live: LiveMonitor, prefix: str, snapshot: Snapshot) -> None:
-        """`prefix` names the cluster and the topic. `snapshot` is the one that the station resumed from."""
+    def __init__(self, live: LiveMonitor, prefix: str, resumed: Checkpoint | None) -> None:
+        """`prefix` names the cluster and the topic. `resumed` is the checkpoint that `live` resumed from."""
         self._live, self._prefix, self.stream_partitions = live, prefix, StreamPartitions()
         stored = live.state.run.offsets
         self.offsets = {int(key.removeprefix(prefix)): stored[key] for key in stored if key.startswith(prefix)}
         """Each partition's next offset."""
         self.done_elsewhere: dict[int, int] = {}
         """Up to here, another instance has stored and published the events."""
-        if snapshot:
-            names = snapshot["streams"]["names"]
-            unknown = {"partitions": np.full(len(names), UNKNOWN), "silent": np.zeros(len(names), np.int64)}
-            self._note_homes(names, snapshot.get("homes", unknown), np.ones(len(names), bool))
+        if resumed and resumed.group:
+            names = resumed.engine.streams.names
+            self._note_partitions(names, resumed.group, np.ones(len(names), bool))
 
-    async def capture(self, extra: dict[str, Any]) -> Checkpoint:
-        live = self._live
-        others = {key: at for key, at in live.state.run.offsets.items() if not key.startswith(self._prefix)}
-        live.state.run.offsets = others | {f"{self._prefix}{number}": at for number, at in self.offsets.items()}
-        outline = live.engine.baseline.manifest.system.model_dump(mode="json")
-        checkpoint = await live.capture(extra | {"baseline": live.state.run.baseline, "outline": outline})
-        checkpoint.snapshot["homes"] = self.stream_partitions.snapshot(
-            checkpoint.snapshot["streams"]["names"], time.monotonic()
+    async def capture(self, shared_offset: int) -> Save:
+        run = self._live.state.run
+        others = {key: at for key, at in run.offsets.items() if not key.startswith(self._prefix)}
+        run.offsets = others | {f"{self._prefix}{number}": at for number, at in self.offsets.items()}
+        return await self._live.capture(
+            lambda names: GroupState(*self.stream_partitions.snapshot(names, time.monotonic()), shared_offset)
         )
-        return checkpoint
 
     async def take(
         self,
@@ -69,9 +62,8 @@ class OwnedPartitions:
         if lost := self.offsets.keys() - bounds.keys():
             await self._release(lost, bounds.keys())
         for place, offsets in wanted.items():
-            donor = self._usable(await checkpoint_topic.fetch(place))
-            if donor:
-                await self._adopt(donor, offsets.keys())
+            if (given := self._usable(await checkpoint_topic.fetch(place))) and given.group:
+                await self._adopt(given, given.group, offsets.keys())
                 self.offsets |= offsets
             else:
                 log.warning("no usable checkpoint, so these streams start afresh", extra={"partitions": [*offsets]})
@@ -82,7 +74,7 @@ class OwnedPartitions:
 
     async def expire(self, idle_seconds: float) -> None:
         if idle := self.stream_partitions.silent_since(time.monotonic() - idle_seconds):
-            await self._live.ask(self._forget, idle)
+            await self._live.ask(lambda: self._live.engine.streams.forget(idle))
             self._live.unsaved = True
 
     def _keep_within(self, number: int, start: int, end: int) -> None:
@@ -102,58 +94,38 @@ class OwnedPartitions:
         live.searches.queue.keep(lambda name: self.stream_partitions.is_among(name, kept))
 
         def release() -> None:
-            old, names = live.engine, live.engine.streams.snapshot()["names"]
-            self._forget({name for name in names if not self.stream_partitions.is_among(name, kept)})
+            streams = live.engine.streams
+            streams.forget({name for name in streams.table.slots if not self.stream_partitions.is_among(name, kept)})
             if not kept:
-                # Its view of the fleet has gone with its partitions.
-                blank = Engine(old.baseline, old.settings).snapshot()
-                live.state.restore(snapshots.with_judgement(old.snapshot(), blank))
+                live.engine.forget_fleet()
 
-        await live.replace_engine(release)
+        await live.ask(release)
 
-    def _forget(self, names: Collection[str]) -> None:
-        streams = self._live.engine.streams
-        streams.restore(snapshots.without_streams(streams.snapshot(), names))
-
-    def _usable(self, packed: bytes | None) -> Snapshot | None:
-        """Not if it is gone, damaged, or of another system."""
+    def _usable(self, packed: bytes | None) -> Checkpoint | None:
+        """Not if it is gone, damaged, of a later release or of another system."""
         try:
-            donor = archive.from_bytes(packed or b"")
-            outline = Outline.model_validate(donor["outline"])
-        except archive.UNREADABLE:
+            given = Checkpoint.from_bytes(packed or b"")
+        except InputError:
             return None
-        return None if outline.differences(self._live.engine.baseline.manifest.system) else donor
+        return (
+            given if given.system and not given.system.differences(self._live.engine.baseline.manifest.system) else None
+        )
 
-    async def _adopt(self, donor: Snapshot, partitions: Collection[int]) -> None:
-        live = self._live
-        same_baseline, is_first = donor["baseline"] == live.state.run.baseline, not self.offsets
-        names, stream_partitions = donor["streams"]["names"], donor["homes"]["partitions"]
+    async def _adopt(self, given: Checkpoint, group: GroupState, partitions: Collection[int]) -> None:
+        live, names = self._live, given.engine.streams.names
+        is_known = await live.ask(lambda: np.array([name in live.engine.streams.table.slots for name in names], bool))
+        chosen = np.isin(group.partitions, [*partitions]) | ((group.partitions == UNKNOWN) & ~is_known)
 
-        def adopt() -> tuple[np.ndarray, dict[str, str]]:
-            own, linked = live.engine.snapshot(), dict[str, str]()
-            is_known = np.array([*map(set(own["streams"]["names"]).__contains__, names)], bool)
-            chosen = np.isin(stream_partitions, [*partitions]) | ((stream_partitions == UNKNOWN) & ~is_known)
-            # Through Streams, which fits another instance's requirements to this one's.
-            moved = Streams(live.engine.system)
-            moved.restore(snapshots.only_streams(donor["streams"], chosen))
-            if same_baseline and is_first:
-                own = snapshots.with_judgement(own, donor)
-            elif same_baseline:
-                own, linked = snapshots.with_episodes(own, donor)
-            own["streams"] = snapshots.with_streams(own["streams"], moved.snapshot(), same_baseline)
-            live.state.restore(own)
-            return chosen, linked
+        def take() -> Sequence[Event]:
+            same_baseline = given.baseline == live.state.run.baseline
+            return live.engine.take(given.engine, chosen, same_baseline, is_first=not self.offsets)
 
-        chosen, linked = await live.replace_engine(adopt)
-        taken = self._note_homes(names, donor["homes"], chosen)
-        live.inherit(donor["station"], taken.__contains__, linked)
-        if not same_baseline:
-            live.hold([DriftCleared.of(episode["id"], None) for episode in donor["drift"]["episodes"].values()])
+        live.hold(await live.ask(take))
+        taken = self._note_partitions(names, group, chosen)
+        live.inherit(given.pending, taken.__contains__)
         log.info("took over", extra={"partitions": [*partitions], "streams": len(taken)})
 
-    def _note_homes(self, names: list[str], stream_partitions: Snapshot, chosen: np.ndarray) -> set[str]:
-        taken = [names[at] for at in np.flatnonzero(chosen).tolist()]
-        self.stream_partitions.put(
-            taken, stream_partitions["partitions"][chosen], int(time.monotonic()) - stream_partitions["silent"][chosen]
-        )
+    def _note_partitions(self, names: list[str], group: GroupState, chosen: Bools) -> set[str]:
+        taken, heard = list(compress(names, chosen)), int(time.monotonic()) - group.silent_seconds[chosen]
+        self.stream_partitions.put(taken, group.partitions[chosen], heard)
         return set(taken)

@@ -76,16 +76,16 @@ class Service:
             name = hashlib.sha256(f"{prefix}{self._group}".encode()).hexdigest()[:12]
             live.open(platformdirs.user_state_path("stlwatch") / name)
         log.info("resuming", extra={"group": self._group, "state": str(live.state.event_store.folder)})
-        snapshot, topics, enter = await live.resume(), settings.own_topics(), stack.enter_async_context
+        resumed, topics, enter = await live.resume(), settings.own_topics(), stack.enter_async_context
         # A producer of their own, so that large records do not delay events.
         bulk = await enter(cluster.producer())
-        live.kafka_sink = kafka_sink = KafkaSink(
+        live.publisher = kafka_sink = KafkaSink(
             await enter(cluster.producer()), topics["events"], event_partitions, topics["dead-letters"]
         )
         shared = shared_topic.SharedTopic(
             await enter(cluster.consumer(auto_offset_reset="earliest")), bulk, topics["shared"], self._group
         )
-        peers = PeerSync(live, shared, snapshot.get("shared_offset", 0))
+        peers = PeerSync(live, shared, resumed.group.shared_offset if resumed and resumed.group else 0)
         await peers.receive(await asyncio.wait_for(shared.catch_up(), 24 * PATIENCE_SECONDS))
         connections = Connections(
             cluster=cluster,
@@ -97,7 +97,7 @@ class Service:
             checkpoint_topic=checkpoint_topic.CheckpointTopic(cluster, bulk, topics["checkpoints"]),
             shared_topic=shared,
         )
-        owned = OwnedPartitions(live, prefix, snapshot)
+        owned = OwnedPartitions(live, prefix, resumed)
         return ConsumerSession(live, settings, self._decoder, connections, owned, peers, self._group)
 
     async def _prepare_topics(self) -> tuple[str, int, int]:

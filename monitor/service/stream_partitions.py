@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
@@ -27,10 +26,10 @@ class StreamPartitions:
     def silent_since(self, moment: float) -> set[str]:
         return {name for name, code in self._codes.items() if code < int(moment) * (UNKNOWN + 1)}
 
-    def snapshot(self, names: Sequence[str], now: float) -> dict[str, Any]:
-        """A row for each of `names`. All other streams are forgotten."""
+    def snapshot(self, names: Sequence[str], now: float) -> tuple[Ints, Ints]:
+        """The partition of each of `names`, and its seconds of silence. All other streams are forgotten."""
         codes = list(map(self._codes.get, names, repeat(int(now) * (UNKNOWN + 1) + UNKNOWN)))
         if len(names) != len(self._codes):
             self._codes = dict(zip(names, codes, strict=True))
         heard, partitions = np.divmod(np.array(codes, np.int64), UNKNOWN + 1)
-        return {"partitions": partitions, "silent": int(now) - heard}
+        return partitions, int(now) - heard

@@ -1,13 +1,15 @@
-"""Nested plain data and arrays as one zip: a JSON tree, with each array in a .npy file. Nothing is pickled."""
+"""Nested data and arrays as one zip: a JSON tree, with each array in a .npy file. Nothing is pickled."""
 
 import io
 import json
 import math
 import zipfile
+from dataclasses import fields, is_dataclass
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
+from pydantic import BaseModel
 
 TREE = "contents.json"
 ARRAY = "$array"
@@ -31,13 +33,17 @@ def to_bytes(data: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
 
-        def set_aside(array: np.ndarray) -> dict[str, str]:
+        def plain(value: Any) -> dict[str, Any]:
+            if isinstance(value, BaseModel):
+                return value.model_dump(mode="json")
+            if is_dataclass(value):
+                return {each.name: getattr(value, each.name) for each in fields(value)}
             name = f"{len(archive.namelist())}.npy"
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
+                np.lib.format.write_array(member, np.ascontiguousarray(value), allow_pickle=False)
             return {ARRAY: name}
 
-        archive.writestr(zipfile.ZipInfo(TREE), json.dumps(data, default=set_aside))
+        archive.writestr(zipfile.ZipInfo(TREE), json.dumps(data, default=plain))
     return buffer.getvalue()
 
 

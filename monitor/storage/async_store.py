@@ -3,13 +3,12 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from stlwatch.errors import StlwatchError
-from stlwatch.monitor.core.events import Event
-from stlwatch.monitor.core.firings import Firings
+from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.storage.event_store import EventStore
 
 GATHER_SECONDS = 0.05
@@ -28,21 +27,21 @@ class AsyncEventStore:
         self._event_store, self._reader = event_store, EventStore(event_store.folder)
         self._writing, self._reading = ThreadPoolExecutor(1, "writes"), ThreadPoolExecutor(1, "queries")
         self._queued: deque[tuple[Future[None], int]] = deque()
-        self._gathered: list[Event] = []
-        self._firings: list[Firings] = []
-        self._events_queued = 0
+        self._gathered: list[EventBatch] = []
+        self._events_gathered = self._events_queued = 0
         self._failure: CannotStore | None = None
 
-    async def append(self, events: Sequence[Event], firings: Firings | None = None) -> None:
-        """Waits only if the disk is far behind. A failure is raised by a later call."""
-        if events:
+    def write(self, batch: EventBatch) -> None:
+        if batch.events:
             if not self._gathered:
                 asyncio.get_running_loop().call_later(GATHER_SECONDS, self._queue_gathered)
-            self._gathered += events
-            self._firings += [firings] if firings else []
-            self._events_queued += len(events)
-        if len(self._gathered) >= MOST_EVENTS_GATHERED:
+            self._gathered.append(batch)
+            self._events_gathered += len(batch.events)
+        if self._events_gathered >= MOST_EVENTS_GATHERED:
             self._queue_gathered()
+
+    async def drain(self) -> None:
+        """Waits only if the disk is far behind. It raises the failure of an earlier write."""
         while self._queued and (self._queued[0][0].done() or self._events_queued > MOST_EVENTS_QUEUED):
             oldest, count = self._queued.popleft()
             self._events_queued -= count
@@ -51,8 +50,8 @@ class AsyncEventStore:
             else:
                 await asyncio.shield(asyncio.wrap_future(oldest))
 
-    async def write(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a method of the EventStore, after all that was appended."""
+    async def change(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls a method of the EventStore, after all the writes so far."""
         self._queue_gathered()
         return await asyncio.wrap_future(self._writing.submit(self._write, work, *arguments))
 
@@ -66,7 +65,7 @@ class AsyncEventStore:
         await asyncio.wrap_future(self._writing.submit(lambda: None))
 
     async def start_over(self) -> None:
-        """For a caller that goes back to the last checkpoint, and so will append again what failed."""
+        """For a caller that goes back to the last checkpoint, and so will write again what failed."""
         await self.written()
         self._queued.clear()
         self._events_queued, self._failure = 0, None
@@ -79,8 +78,11 @@ class AsyncEventStore:
 
     def _queue_gathered(self) -> None:
         if self._gathered:
-            events, firings, self._gathered, self._firings = self._gathered, self._firings, [], []
-            self._queued.append((self._writing.submit(self._write, EventStore.append, events, *firings), len(events)))
+            self._queued.append(
+                (self._writing.submit(self._write, EventStore.write, *self._gathered), self._events_gathered)
+            )
+            self._events_queued += self._events_gathered
+            self._gathered, self._events_gathered = [], 0
 
     def _write(self, work: Callable[..., Result], *arguments: Any) -> Result:
         # After one failure all writes fail, so that no checkpoint can pass over events that were not stored.

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -45,11 +45,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 def save_baseline(baseline: Baseline, path: Path) -> None:
     raw = baseline.traffic.values[:, : len(baseline.system.signals)]
     stored = {
-        "manifest": baseline.manifest.model_dump(mode="json"),
+        "manifest": baseline.manifest,
         "traffic": baseline.traffic.arrays() | {"values": raw},
         "derived": list(_derived_sums(baseline.system, baseline.traffic).items()),
-        "dynamics": asdict(baseline.dynamics),
-        "regions": asdict(baseline.regions),
+        "dynamics": baseline.dynamics,
+        "regions": baseline.regions,
     }
     write_atomically(path, archive.to_bytes(stored))
 

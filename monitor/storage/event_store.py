@@ -8,17 +8,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from pydantic import BaseModel, Field
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.events import Event
-from stlwatch.monitor.core.firings import Firing, Firings
+from stlwatch.monitor.core.event_batch import EventBatch
+from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.storage import archive, schema
+from stlwatch.monitor.storage.checkpoint import Checkpoint
 from stlwatch.monitor.storage.event_query import EventFilter, Page, read_page
 from stlwatch.monitor.storage.schema import BLOCK, SUMMARISE
 
@@ -33,7 +33,7 @@ class Retention(BaseModel):
 
 
 class Run(BaseModel):
-    """What a checkpoint's snapshot belongs to."""
+    """What a checkpoint belongs to."""
 
     system: str
     """A bundled system's name, or the full path of a .toml file."""
@@ -47,15 +47,17 @@ class Run(BaseModel):
     """The next offset of each partition, by "cluster/topic/partition"."""
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
+@dataclass(slots=True)
+class Save:
+    """What one transaction stores."""
+
     run: Run
-    snapshot: dict[str, Any]
-    drifted: Sequence[Traffic] = ()
+    checkpoint: Checkpoint | None
+    """Let go of once it is packed, since it may be large."""
+    events: EventBatch
+    drifted: Sequence[Traffic]
     """New since the last checkpoint. The earlier is kept only if `drift_goes_on`."""
-    drift_goes_on: bool = False
-    events: Sequence[Event] = ()
-    """Stored with the snapshot, or not at all."""
+    drift_goes_on: bool
 
 
 class EventStore:
@@ -68,35 +70,36 @@ class EventStore:
     def close(self) -> None:
         self._db.close()
 
-    def append(self, events: Sequence[Event], *firings: Firings) -> None:
+    def write(self, *batches: EventBatch) -> None:
         """An event that is there already, from before a crash, is left as it is."""
         with self._db:
-            self._insert(events, firings)
+            self._insert(batches)
 
-    def save(self, checkpoint: Checkpoint, retention: Retention) -> bytes:
-        """One transaction. Returns the snapshot as it was stored, and empties the checkpoint's, which may be large."""
-        db, packed = self._db, archive.to_bytes(checkpoint.snapshot)
-        checkpoint.snapshot.clear()
+    def save(self, save: Save, retention: Retention) -> bytes:
+        """Returns the checkpoint as it was stored."""
+        assert save.checkpoint
+        db, packed, save.checkpoint = self._db, save.checkpoint.to_bytes(), None
         # Offsets are committed to Kafka next, so this and all events before it must survive a power cut.
         db.execute("PRAGMA synchronous = FULL")
         with db:
-            run = checkpoint.run.model_dump_json()
+            run = save.run.model_dump_json()
             db.execute("REPLACE INTO checkpoint VALUES (1, ?, zeroblob(?))", (run, len(packed)))
             # As a parameter, it would be copied twice.
             with db.blobopen("checkpoint", "snapshot", 1) as blob:
                 blob.write(packed)
-            self._insert(checkpoint.events)
-            self._keep_drifted(checkpoint)
+            self._insert([save.events])
+            self._keep_drifted(save)
             self._expire(retention)
         db.execute("PRAGMA synchronous = NORMAL")
         return packed
 
-    def checkpoint(self) -> Checkpoint | None:
+    def checkpoint(self) -> tuple[Run, Checkpoint] | None:
         row = self._db.execute("SELECT run, snapshot FROM checkpoint").fetchone()
         try:
-            return row and Checkpoint(Run.model_validate_json(row[0]), archive.from_bytes(row[1]))
-        except archive.UNREADABLE as error:
-            raise InputError(f"the checkpoint in {self.folder} is damaged; start with a new state folder") from error
+            return row and (Run.model_validate_json(row[0]), Checkpoint.from_bytes(row[1]))
+        except ValueError as error:
+            problem = error if isinstance(error, InputError) else "is damaged"
+            raise InputError(f"the checkpoint in {self.folder} {problem}; start with a new state folder") from error
 
     def drifted(self) -> list[Traffic]:
         return [Traffic(**archive.from_bytes(blob)) for (blob,) in self._db.execute("SELECT traffic FROM drifted")]
@@ -117,17 +120,18 @@ class EventStore:
             )
         return Firing.of(json.loads(row[0]), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
 
-    def _insert(self, events: Sequence[Event], firings: Sequence[Firings] = ()) -> None:
-        encode, now = msgspec.json.encode, time.time()
+    def _insert(self, batches: Sequence[EventBatch]) -> None:
+        now = time.time()
         # sqlite3 looks for an adapter for each bytes, but not for a str or a bytearray.
         windows = {
             event.id: bytearray(window)
-            for each in firings
-            for event, window in zip(each.events, each.windows.astype("<f8", order="C"), strict=True)
+            for batch in batches
+            for event, window in zip(batch.firings.events, batch.firings.windows.astype("<f8", order="C"), strict=True)
         }
         rows = [
-            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), encode(e).decode(), windows.get(e.id), now)
-            for e in events
+            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), body, windows.get(e.id), now)
+            for batch in batches
+            for e, body in zip(batch.events, batch.json_lines.decode().split("\n"), strict=False)
         ]
         (newest,) = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
         # Many rows a statement: SQLite lets go of Python's lock at each, and has to wait to get it back.
@@ -142,11 +146,11 @@ class EventStore:
             del rows[:count]
         self._db.execute(SUMMARISE.format("seq > ?"), (newest,))
 
-    def _keep_drifted(self, checkpoint: Checkpoint) -> None:
-        if not checkpoint.drift_goes_on:
+    def _keep_drifted(self, save: Save) -> None:
+        if not save.drift_goes_on:
             self._db.execute("DELETE FROM drifted")
-        if checkpoint.drifted:
-            traffic = Traffic.chained(checkpoint.drifted)
+        if save.drifted:
+            traffic = Traffic.chained(save.drifted)
             self._db.execute(
                 "INSERT INTO drifted VALUES (NULL, ?, ?)", (len(traffic), archive.to_bytes(traffic.arrays()))
             )

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from stlwatch.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
+SAME_TABLES_SINCE = 2
+"""Format 3 differs from 2 only in its checkpoint, which has a format of its own."""
 FILE = "stlwatch.db"
 BLOCK = 2048
 """Events are summarised in blocks of this many, so that a query can skip most blocks."""
@@ -46,18 +48,19 @@ _TO_CURRENT = {
         DROP TABLE earlier;
         {SUMMARISE.format("true")};
     """,
+    2: "",
 }
 
 
 def connect(folder: Path, writing: bool) -> sqlite3.Connection:
-    """Only a writer upgrades the file. A reader of an older format gets an upgraded copy."""
+    """Only a writer upgrades the file. A reader of older tables gets an upgraded copy."""
     path = folder / FILE
     if not writing and not path.is_file():
         raise InputError(f"{folder} is not a state folder; give the one that serve or replay got as --state")
     try:
         db = sqlite3.connect(path, timeout=30, check_same_thread=False)
         found = db.execute("PRAGMA user_version").fetchone()[0]
-        if found == FORMAT:
+        if found == FORMAT or (SAME_TABLES_SINCE <= found < FORMAT and not writing):
             return db
         if found not in _TO_CURRENT:
             raise InputError(f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade stlwatch")

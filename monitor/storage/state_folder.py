@@ -2,17 +2,17 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.accept import accept
-from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.monitor.core.baseline.baseline import Baseline, Outline
 from stlwatch.monitor.core.baseline.learn import Progress
-from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.storage.baseline_files import (
@@ -22,8 +22,12 @@ from stlwatch.monitor.storage.baseline_files import (
     save_baseline,
     write_atomically,
 )
-from stlwatch.monitor.storage.event_store import DRIFTED_SAMPLES_KEPT, Checkpoint, EventStore, Retention, Run
+from stlwatch.monitor.storage.checkpoint import Checkpoint, GroupState, PendingWork
+from stlwatch.monitor.storage.event_store import DRIFTED_SAMPLES_KEPT, EventStore, Retention, Run, Save
 from stlwatch.simulators.catalog import load_system
+
+GroupOf = Callable[[list[str]], GroupState]
+"""From the names of the engine's streams."""
 
 
 class StateFolder:
@@ -46,62 +50,56 @@ class StateFolder:
     def baseline_file(self) -> Path:
         return self.event_store.folder / self.run.baseline
 
-    def resume(self) -> tuple[dict[str, Any], list[Event]]:
-        """Goes back to the last checkpoint, in a new engine. Returns its snapshot, and the events of doing so."""
-        earlier, events = self.event_store.checkpoint(), []
-        if earlier and self.given_baseline in (earlier.run.baseline, *earlier.run.replaces):
-            self._use_baseline(earlier.run.baseline, earlier.run.replaces)
-            self.engine.restore(earlier.snapshot)
+    def resume(self) -> tuple[Checkpoint | None, Sequence[Event]]:
+        """Goes back to the last checkpoint, in a new engine. Returns that checkpoint, and the events of doing so."""
+        folder, (run, checkpoint) = self.event_store.folder, self.event_store.checkpoint() or (None, None)
+        same_baseline = run is not None and self.given_baseline in (run.baseline, *run.replaces)
+        if run and same_baseline:
+            self._use_baseline(run.baseline, run.replaces)
         else:
             self._use_baseline(self.given_baseline, [])
-            if earlier:
-                old = read_manifest(self.event_store.folder / earlier.run.baseline).system
-                if old.differences(self.engine.baseline.manifest.system):
-                    raise InputError(
-                        f"{self.event_store.folder} holds the state of another system, {old.name}; use a new folder"
-                    )
-                events = self.engine.carry_over(earlier.snapshot)
-        self.run.offsets = earlier.run.offsets if earlier else {}
+            if run and (old := read_manifest(folder / run.baseline).system).differences(Outline.of(self.engine.system)):
+                raise InputError(f"{folder} holds the state of another system, {old.name}; use a new folder")
+        events = self.engine.restore(checkpoint.engine, same_baseline) if checkpoint else ()
+        self.run.offsets = run.offsets if run else {}
         self._drifted.clear()
         self._saved_episode = self._pending_episode = self._episode()
-        return earlier.snapshot if earlier else {}, events
+        return checkpoint, events
 
-    def switch_baseline(self, name: str, replaces: list[str]) -> list[Event]:
+    def switch_baseline(self, name: str, replaces: list[str]) -> Sequence[Event]:
         """To a file in the folder. Streams go on, and the old baseline's episodes end."""
         snapshot = self.engine.snapshot()
         self._use_baseline(name, replaces)
-        return self.engine.carry_over(snapshot)
+        return self.engine.restore(snapshot, same_baseline=False)
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._use_baseline(self.run.baseline, self.run.replaces)
-        self.engine.restore(snapshot)
-
-    def store(self, report: Report) -> None:
-        self.event_store.append(report.events, report.firings)
-        self.note(report)
+    def write(self, batch: EventBatch) -> None:
+        self.event_store.write(batch)
+        self.keep_drifted(batch)
 
     def save(self) -> None:
         self.event_store.save(self.capture(), Retention())
 
-    def note(self, report: Report) -> None:
+    def keep_drifted(self, batch: EventBatch) -> None:
         """Keeps the samples that a new baseline would be learned from."""
         if self._episode() != self._pending_episode:
             self._drifted.clear()
             self._pending_episode = self._episode()
-        self._drifted += report.drifted if self._pending_episode else []
+        self._drifted += batch.drifted if self._pending_episode else []
         excess = sum(map(len, self._drifted)) - DRIFTED_SAMPLES_KEPT
         while len(self._drifted) > 1 and excess > 0:
             excess -= len(self._drifted.popleft())
 
-    def capture(self, extra: dict[str, Any] | None = None, events: Sequence[Event] = ()) -> Checkpoint:
-        """A copy, which another thread may save."""
-        episode, drifted = self._episode(), list(self._drifted)
+    def capture(
+        self, events: EventBatch | None = None, pending: PendingWork | None = None, group: GroupOf | None = None
+    ) -> Save:
+        """A copy, which another thread may save. `events` are stored with the checkpoint, or not at all."""
+        episode, drifted, snapshot = self._episode(), list(self._drifted), self.engine.snapshot()
         goes_on = episode is not None and episode == self._saved_episode
         self._drifted.clear()
         self._saved_episode = episode
-        return Checkpoint(
-            self.run.model_copy(deep=True), self.engine.snapshot() | (extra or {}), drifted, goes_on, events
-        )
+        system, in_group = self.engine.baseline.manifest.system, group(snapshot.streams.names) if group else None
+        checkpoint = Checkpoint(snapshot, self.run.baseline, system, pending or PendingWork(), in_group)
+        return Save(self.run.model_copy(deep=True), checkpoint, events or EventBatch([]), drifted, goes_on)
 
     def close(self) -> None:
         self.event_store.close()
@@ -127,19 +125,18 @@ def keep_baseline(folder: Path, file: Path) -> str:
     return copy.name
 
 
-def stored_baseline(event_store: EventStore) -> tuple[Baseline, Run]:
-    checkpoint = _last_checkpoint(event_store)
-    return load_baseline(
-        load_system(checkpoint.run.system), event_store.folder / checkpoint.run.baseline
-    ), checkpoint.run
+def stored_baseline(event_store: EventStore) -> tuple[Baseline, Run, Checkpoint]:
+    if not (stored := event_store.checkpoint()):
+        raise InputError(f"{event_store.folder} has no checkpoint yet; let the run go on for a moment")
+    return load_baseline(load_system(stored[0].system), event_store.folder / stored[0].baseline), *stored
 
 
 def stored_engine(folder: Path) -> Engine:
     """The engine as it was at the folder's last checkpoint."""
     with closing(EventStore(folder)) as event_store:
-        baseline, run = stored_baseline(event_store)
-        engine = Engine(baseline, run.engine)
-        engine.restore(_last_checkpoint(event_store).snapshot)
+        baseline, run, checkpoint = stored_baseline(event_store)
+    engine = Engine(baseline, run.engine)
+    engine.restore(checkpoint.engine)
     return engine
 
 
@@ -150,12 +147,6 @@ def write_accepted(folder: Path, out: Path, progress: Progress = lambda _: None)
         drifted = event_store.drifted()
     save_baseline(baseline := accept(engine, drifted, progress), out)
     return engine, baseline
-
-
-def _last_checkpoint(event_store: EventStore) -> Checkpoint:
-    if checkpoint := event_store.checkpoint():
-        return checkpoint
-    raise InputError(f"{event_store.folder} has no checkpoint yet; let the run go on for a moment")
 
 
 def _lock(folder: Path) -> sqlite3.Connection:

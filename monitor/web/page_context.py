@@ -14,7 +14,6 @@ from stlwatch.monitor.query.precision import is_imprecise
 from stlwatch.monitor.web.timeline import Reading, Stretch
 from stlwatch.times import duration_text
 
-ALERT_TYPES = ("drift", "violation", "suspect", "mismatch", "rejected")
 SILENT_SECONDS = 60.0
 Tone = Literal["good", "warn", "bad", "idle"]
 

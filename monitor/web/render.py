@@ -14,6 +14,7 @@ from markupsafe import Markup
 from stlwatch.explainer.anchors.explanation import floor_percent
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_formula
+from stlwatch.monitor.core.event_kinds import EVENT_KINDS, event_words
 from stlwatch.monitor.core.events import EVENT_TYPES
 from stlwatch.monitor.query.attribution import methods_for
 from stlwatch.monitor.web.charts.coverage import coverage_chart
@@ -61,6 +62,12 @@ def _percent(share: float | None) -> str:
     return f"{min(100 * share, 99.9) if share < 1 else 100:.1f} %".replace(".0 ", " ")
 
 
+def _what_happened(event: Mapping[str, Any]) -> Markup:
+    words, values = event_words(event)
+    words = re.sub(r"\{(term|formula)\}", r"<code>\g<0></code>", words[:1].upper() + words[1:])
+    return Markup(re.sub(r"\{(decision|reported)\}", r"<b>\g<0></b>", words)).format_map(values)
+
+
 def _with_code(text: str) -> Markup:
     parts = re.split("`", text)
     return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
@@ -85,8 +92,10 @@ def _environment() -> jinja2.Environment:
         "sentence": lambda text: text[:1].upper() + text[1:],
         "with_code": _with_code,
         "subject": subject_of,
+        "what_happened": _what_happened,
     }
     environment.globals |= {
+        "EVENT_KINDS": EVENT_KINDS,
         "EVENT_TYPES": EVENT_TYPES,
         "KIND_WORDS": KIND_WORDS,
         "coverage_chart": coverage_chart,

@@ -12,7 +12,9 @@ from markupsafe import Markup
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.event_batch import EventBatch
+from stlwatch.monitor.core.event_kinds import ALERT_TYPES
 from stlwatch.monitor.core.events import Event, Explained
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.query import analysis
@@ -21,7 +23,7 @@ from stlwatch.monitor.storage.baseline_files import write_atomically
 from stlwatch.monitor.web import render
 from stlwatch.monitor.web.charts.dag import search_afresh
 from stlwatch.monitor.web.charts.shift import MOST_SAMPLES, shifts
-from stlwatch.monitor.web.page_context import ALERT_TYPES, PageContext, has_window, section_id
+from stlwatch.monitor.web.page_context import PageContext, has_window, section_id
 from stlwatch.monitor.web.timeline import Reading
 from stlwatch.signals import Floats
 
@@ -51,7 +53,7 @@ class Finished:
 
 
 class OfflineReport:
-    """Pass the recording through `watch`, `add` each of the replay's reports, then `write`. Its memory is bounded."""
+    """Pass the recording through `watch`, `write` the replay's events, then `save`. Its memory is bounded."""
 
     def __init__(self, engine: Engine, settings: SearchSettings, source: str) -> None:
         self._engine, self._settings, self._source = engine, settings, source
@@ -83,19 +85,19 @@ class OfflineReport:
                 self._read(second)
             before = share
 
-    def add(self, report: Report) -> None:
-        self._counts.update(event.type for event in report.events)
-        for event in report.events:
+    def write(self, batch: EventBatch) -> None:
+        self._counts.update(event.type for event in batch.events)
+        for event in batch.events:
             self._latest[event.type].append(event)
-        self._keep_firings(report.firings, [event for event in report.events if isinstance(event, Explained)])
+        self._keep_firings(batch.firings, [event for event in batch.events if isinstance(event, Explained)])
         episode = self._engine.drift.episodes.get("baseline")
-        if episode and report.drifted and len(kept := self._drifted.get(episode.id, ())) < MOST_SAMPLES:
-            parts = [*([self._drifted[episode.id]] if len(kept) else []), *(part.values for part in report.drifted)]
+        if episode and batch.drifted and len(kept := self._drifted.get(episode.id, ())) < MOST_SAMPLES:
+            parts = [*([self._drifted[episode.id]] if len(kept) else []), *(part.values for part in batch.drifted)]
             self._drifted[episode.id] = np.concatenate(parts)
             if len(self._drifted) > EVENTS_OF_A_TYPE:
                 del self._drifted[next(iter(self._drifted))]
 
-    def write(self, path: Path) -> None:
+    def save(self, path: Path) -> None:
         engine = self._engine
         # The order in which they get a search and an attribution.
         chosen = [*reversed(self._refused), *reversed(self._newest), *(each[0] for each in self._changes.values())]
@@ -116,7 +118,7 @@ class OfflineReport:
         context = PageContext(
             engine.baseline,
             engine.status(),
-            engine.trust.certificate(),
+            engine.novelty.certificate(),
             self._readings,
             paged={*firings, *(event["id"] for event in paged)},
             past_drifts=self._counts["drift"],

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
+from stlwatch.monitor.storage.checkpoint import Checkpoint
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
 ROOT = Path(__file__).parents[2]
@@ -51,6 +53,33 @@ def matches(anchor, system, windows, previous):
 
 def fleet_batch(system, with_decisions=False, **plan):
     return Batch.of_fleet(simulate_fleet(system, FleetPlan(**plan)), with_decisions)
+
+
+def messy(system, count=150, fault=None):
+    """A fleet with a fault that comes and goes, and with gaps, repeats, bad values and wrong reports."""
+    fault = fault or next(iter(system.faults))
+    parts = [
+        fleet_batch(system, True, streams=count, fault=fault, fault_from_stream=count // 3, seed=1),
+        fleet_batch(system, True, streams=2 * count, start=1000, seed=2),
+    ]
+    rng = np.random.default_rng(0)
+    columns = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("times", "values", "reported")
+    }
+    columns["streams"] = np.concatenate([parts[0].streams, parts[1].streams + count])
+    rows = np.repeat(np.arange(len(columns["times"])), rng.choice(3, len(columns["times"]), p=[0.002, 0.997, 0.001]))
+    columns = {name: column[rows] for name, column in columns.items()}
+    columns["values"][1000:1200:7, 0] = np.nan
+    return replace(parts[0], names=parts[0].names + parts[1].names, **columns)
+
+
+def rows_of(batch, rows):
+    return Batch(batch.names, batch.streams[rows], batch.times[rows], batch.values[rows], batch.reported[rows], str)
+
+
+def stored_snapshot(engine):
+    """As it comes back from a checkpoint's bytes."""
+    return Checkpoint.from_bytes(Checkpoint(engine.snapshot(), None, None).to_bytes()).engine
 
 
 def batch_of(*rows):

@@ -35,7 +35,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
             "record": record,
             **{f"{kind}_rate": rate for kind, rate in rates.items()},
         }
-        regions = engine.trust.mined().calibrated(tile_windows(system, old.traffic)[1])
+        regions = engine.novelty.mined().calibrated(tile_windows(system, old.traffic)[1])
         return replace(old, manifest=old.manifest.model_copy(update=changes), regions=regions)
 
     samples, needed = sum(map(len, drifted)), round(LEAST_SHARE_OF_OLD * len(old.traffic))
@@ -53,4 +53,4 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
         return kept[: size - size // 4]
 
     recording = Recording(Traffic.joined(drifted), rates["rejected"], rates["mismatch"])
-    return learn_baseline(system, recording, settings, progress, still_certified, engine.trust.mined(), size)
+    return learn_baseline(system, recording, settings, progress, still_certified, engine.novelty.mined(), size)

@@ -16,9 +16,10 @@ from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Manifest, Outline
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.drift.dynamics import fit_dynamics
+from stlwatch.monitor.core.requirements.online import compile_requirements
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Floats, Windows
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.system import System
@@ -44,6 +45,8 @@ class Recording:
 
 def record(system: System, batches: Iterable[Batch]) -> Recording:
     """The accepted samples. Of a long recording, a fair share of the streams is kept, or of their stretches."""
+    # A faulty requirement is reported now, not when the baseline is first used.
+    compile_requirements(system)
     streams, parts = Streams(system), []
     rejected = reported = mismatched = 0
     first_problem, share = None, 1.0

@@ -10,7 +10,7 @@ from stlwatch.monitor.core.drift.cohorts import Cohorts
 from stlwatch.monitor.core.drift.dynamics import Dynamics
 from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES, anchor_scores, library_scores, signal_scores
 from stlwatch.monitor.core.streams.traffic import Traffic
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Bits, Floats, Ints, Windows
 from stlwatch.system import System
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -59,11 +58,11 @@ class Cusum:
         bins = (self.edges[cohorts, score] < values[:, None]).sum(axis=1)
         return np.where(np.isnan(values), 0.0, self.winnings[cohorts, score, bins, bet])
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"sums": self.sums.copy(), "in_episode": self.in_episode}
+    def snapshot(self) -> Floats:
+        return self.sums.copy()
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self.sums, self.in_episode = snapshot["sums"].copy(), snapshot["in_episode"]
+    def restore(self, sums: Floats, in_episode: bool) -> None:
+        self.sums, self.in_episode = sums.copy(), in_episode
 
 
 @njit(cache=True, nogil=True)

@@ -1,7 +1,8 @@
 """Drift episodes. Four things are watched apart, and each raises one event per episode."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -16,15 +17,35 @@ from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_statu
 from stlwatch.monitor.core.drift.summary import SHARE, RecentTiles, baseline_drift, provisional_drift, summarise
 from stlwatch.monitor.core.events import Drift, DriftCleared, Movement, Placed
 from stlwatch.monitor.core.observations import Moment, Tiles
-from stlwatch.monitor.core.watchers.anchors import MOST_PROVISIONAL, Library
-from stlwatch.signals import Bits, Bools, Ints
+from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL, Library
+from stlwatch.monitor.core.watchers.watcher import FleetWatcher
+from stlwatch.signals import Bools, Floats, Ints
 
 HISTORY_SAMPLES = 16_384
 # How the false alarms allowed are shared out.
 BASELINE_SHARE, PROVISIONAL_SHARE, RATE_SHARE = 0.7, 0.2, 0.05
 
 
-class DriftWatcher:
+@dataclass(frozen=True, slots=True)
+class DriftState:
+    sums: dict[str, Floats]
+    episodes: dict[str, Episode]
+    """Both by what is watched."""
+    linked: dict[str, str]
+    """For the id of an episode that began in another engine, that of the episode that it ends with."""
+    history: Traffic | None
+    counts: Ints
+
+    def cleared(self) -> list[DriftCleared]:
+        """The events that end its episodes, when its baseline is given up."""
+        return [DriftCleared.of(name, None) for name in [*(each.id for each in self.episodes.values()), *self.linked]]
+
+
+class DriftWatcher(FleetWatcher[DriftState]):
+    name = "drift"
+
     def __init__(self, baseline: Baseline, provisional: Library, samples_per_false_alarm: float) -> None:
         self._calibration = calibration = baseline.calibration
         self._provisional, self._length = provisional, baseline.system.window
@@ -39,6 +60,7 @@ class DriftWatcher:
         }
         self._history = History(self._length, max(256, HISTORY_SAMPLES // self._length))
         self.episodes: dict[str, Episode] = {}
+        self._linked: dict[str, str] = {}
         self._counts = np.zeros(3, np.int64)
         """Tiles in all, those that thin cohorts judged, and those judged loosely."""
 
@@ -46,9 +68,16 @@ class DriftWatcher:
         for which, odds in enumerate(self._calibration.anchor_odds(anchor)):
             self._evidence["provisional"].replace(2 * index + which, odds)
 
-    def observe(
-        self, tiles: Tiles, verdicts: Bits, provisional_verdicts: Bits, moment: Callable[[int], Moment]
-    ) -> list[Placed]:
+    def observe(self, step: Step) -> Iterator[Placed]:
+        rejected = np.ones(len(step.batch), bool)
+        rejected[step.arrivals.rows] = False
+        yield from self._observe_tiles(step)
+        yield from self._observe_rate("rejected", np.arange(len(rejected)), rejected, step)
+        yield from self._observe_rate("mismatch", *step.reports, step)
+
+    def _observe_tiles(self, step: Step) -> Iterator[Placed]:
+        tiles = step.tiles
+        verdicts, provisional_verdicts = step.verdicts[tiles.ends], step.provisional_verdicts[tiles.ends]
         traffic, ends = tiles.traffic, tiles.ends
         ages = traffic.ages[ends] // self._length
         cohorts = self._calibration.cohorts.of_ages(ages)
@@ -58,45 +87,30 @@ class DriftWatcher:
             right = self._provisional.right(provisional_verdicts, traffic.decisions[ends])
             scores["provisional"] = anchor_scores(provisional_verdicts, right, count)
 
-        events: list[Placed] = []
         for watched, values in scores.items():
             evidence = self._evidence[watched]
             for tile in _turning_points(evidence.advance, values, cohorts, ages):
-                now = moment(row := int(tiles.rows[tile]))
+                now = step.moment(row := int(tiles.rows[tile]))
                 if evidence.in_episode:
-                    events.append((row, self._begin(watched, now, self._describe(watched, now, tiles, tile))))
+                    yield row, self._begin(watched, now, self._describe(watched, now, tiles, tile))
                 else:
-                    events.append((row, self._end(watched, now)))
+                    yield from ((row, event) for event in self._end(self.episodes.pop(watched).id, now))
         self._history.add(traffic, ends)
-        return events
 
-    def observe_rate(
-        self,
-        kind: Literal["rejected", "mismatch"],
-        rows: Ints,
-        happened: Bools,
-        moment: Callable[[int], Moment],
-    ) -> list[Placed]:
+    def _observe_rate(
+        self, kind: Literal["rejected", "mismatch"], rows: Ints, happened: Bools, step: Step
+    ) -> Iterator[Placed]:
         watch = self._rates[kind]
-        events: list[Placed] = []
         for position in _turning_points(watch.advance, happened):
-            now = moment(row := int(rows[position]))
+            now = step.moment(row := int(rows[position]))
             if watch.in_episode:
                 count, records = watch.counts
                 moved = [Movement("fleet", kind, watch.usual, count / records, SHARE)]
-                drift = Drift(
-                    id=now.id(f"drift:{kind}"),
-                    time=now.time,
-                    kind=kind,
-                    signals=[],
-                    anchors=[],
-                    summary=summarise(moved),
-                    moved=moved,
-                )
-                events.append((row, self._begin(kind, now, drift)))
+                name, summary = now.id(f"drift:{kind}"), summarise(moved)
+                drift = Drift(id=name, time=now.time, kind=kind, signals=[], anchors=[], summary=summary, moved=moved)
+                yield row, self._begin(kind, now, drift)
             else:
-                events.append((row, self._end(kind, now)))
-        return events
+                yield from ((row, event) for event in self._end(self.episodes.pop(kind).id, now))
 
     def accepted_rate(self, kind: str) -> float:
         """The rate to take as usual in a new baseline: an open episode's, else the old one."""
@@ -106,20 +120,31 @@ class DriftWatcher:
     def status(self) -> DriftStatus:
         return drift_status(self._calibration, list(self.episodes.values()), *self._counts.tolist())
 
-    def snapshot(self) -> dict[str, Any]:
-        return {
-            "watches": {name: watch.snapshot() for name, watch in self._watches().items()},
-            "history": self._history.snapshot(),
-            "episodes": {name: episode.model_dump() for name, episode in self.episodes.items()},
-            "counts": self._counts.copy(),
-        }
+    def snapshot(self) -> DriftState:
+        sums = {name: watch.snapshot() for name, watch in self._watches().items()}
+        return DriftState(sums, dict(self.episodes), dict(self._linked), self._history.snapshot(), self._counts.copy())
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        for name, watch in self._watches().items():
-            watch.restore(snapshot["watches"][name])
-        self._history.restore(snapshot["history"])
-        self.episodes = {name: Episode(**episode) for name, episode in snapshot["episodes"].items()}
-        self._counts = snapshot["counts"].copy()
+    def restore(self, state: DriftState) -> None:
+        """After the provisional anchors have been restored."""
+        for name in self._watches():
+            self._restore_evidence(name, state)
+        self._history.restore(state.history)
+        self.episodes, self._linked, self._counts = dict(state.episodes), dict(state.linked), state.counts.copy()
+
+    def merge(self, given: DriftState, records: int) -> None:
+        """An open episode goes on here. Where both engines have one, the given one ends with this engine's."""
+        self._linked |= given.linked
+        for name, episode in given.episodes.items():
+            if name not in self.episodes:
+                self._restore_evidence(name, given)
+                self.episodes[name] = replace(episode, began_at_record=records)
+            elif self.episodes[name].id != episode.id:
+                self._linked[episode.id] = self.episodes[name].id
+
+    def _restore_evidence(self, name: str, state: DriftState) -> None:
+        for index, anchor in enumerate(self._provisional.anchors if name == "provisional" else ()):
+            self.watch_anchor(index, anchor)
+        self._watches()[name].restore(state.sums[name], in_episode=name in state.episodes)
 
     def _watches(self) -> dict[str, Cusum | RateCusum]:
         return {**self._evidence, **self._rates}
@@ -136,8 +161,11 @@ class DriftWatcher:
         self.episodes[watched] = Episode(id=drift.id, summary=drift.summary, began_at_record=now.record)
         return drift
 
-    def _end(self, watched: str, now: Moment) -> DriftCleared:
-        return DriftCleared.of(self.episodes.pop(watched).id, now.time)
+    def _end(self, episode: str, now: Moment) -> Iterator[DriftCleared]:
+        yield DriftCleared.of(episode, now.time)
+        for other in [other for other, own in self._linked.items() if own == episode]:
+            del self._linked[other]
+            yield from self._end(other, now)
 
 
 def _turning_points(advance: Callable[..., int | None], *columns: np.ndarray) -> Iterator[int]:

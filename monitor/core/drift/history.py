@@ -1,7 +1,6 @@
 """The latest tiles, kept so that a drift event can say what they looked like."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -39,9 +38,9 @@ class History:
         longer.add(traffic, ends)
         return longer.tiles()
 
-    def snapshot(self) -> dict[str, Any]:
-        return self.tiles()[0].arrays() if self else {}
+    def snapshot(self) -> Traffic | None:
+        return self.tiles()[0] if self else None
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._parts = deque([Traffic(**snapshot)] if snapshot else [])
+    def restore(self, tiles: Traffic | None) -> None:
+        self._parts = deque([tiles] if tiles else [])
         self._rows = sum(map(len, self._parts))

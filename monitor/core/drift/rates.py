@@ -1,7 +1,6 @@
 """A rise in how often something happens to a record, such as being rejected."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -39,11 +38,12 @@ class RateCusum:
         stop = _advance(happened, self._state, math.log(RISE), self._cost, self._alarm)
         return None if stop == len(happened) else stop
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"state": self._state.copy()}
+    def snapshot(self) -> Floats:
+        return self._state.copy()
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._state = snapshot["state"].copy()
+    def restore(self, state: Floats, in_episode: bool) -> None:
+        self._state = state.copy()
+        self._state[IN_EPISODE] = in_episode
 
 
 @njit(cache=True)

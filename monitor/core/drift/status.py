@@ -1,5 +1,6 @@
 """Whether the fleet has drifted, or whether that cannot be told."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
@@ -10,7 +11,8 @@ from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES
 LOOSE_SHARE_TOLERATED = 0.05
 
 
-class Episode(BaseModel):
+@dataclass(frozen=True, slots=True)
+class Episode:
     id: str
     summary: str
     began_at_record: int

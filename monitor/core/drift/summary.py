@@ -15,7 +15,7 @@ from stlwatch.monitor.core.drift.cusum import Cusum
 from stlwatch.monitor.core.drift.scores import BIAS, LEVEL, MEASURES
 from stlwatch.monitor.core.events import Drift, DriftKind, Movement
 from stlwatch.monitor.core.streams.traffic import Traffic
-from stlwatch.monitor.core.watchers.anchors import Library
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Floats, Ints, Signal, Windows
 
 PHRASES = {

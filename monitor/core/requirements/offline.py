@@ -1,7 +1,6 @@
 """One requirement's verdict on every sample of a recording."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -30,8 +29,8 @@ def check_batches(
 def _judged(
     requirement: Requirement, system: System, batches: Iterable[Batch], evaluator: Evaluator
 ) -> Iterator[pl.DataFrame]:
-    streams = Streams(replace(system, requirements={"checked": requirement.formula}))
-    watch = OnlineRequirement(streams.watched[0], streams, evaluator)
+    streams = Streams(system)
+    watch = OnlineRequirement("checked", requirement, streams, evaluator)
     for batch in (part for whole in batches for part in streams.parts(whole)):
         arrivals = streams.advance(batch)
         signed, numbers = np.full(len(batch), np.nan), np.full(len(batch), -1)

@@ -1,20 +1,24 @@
 """One requirement over many streams. All that it must remember is kept with each stream."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 
+from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.requirements.compiler import DECISION, TIME
+from stlwatch.monitor.core.requirements.compiler import DECISION, TIME, Requirement
 from stlwatch.monitor.core.requirements.evaluation import BATCHED, Evaluation, Series, reported
 from stlwatch.monitor.core.requirements.operators import Rtamt
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.streams.streams import Arrivals, Streams
-from stlwatch.monitor.core.streams.watcher_state import Watched
 from stlwatch.signals import Floats, Ints
+from stlwatch.system import System
 
 VERDICTS = ("holds", "fails", "unknown")
+MAX_REQUIREMENTS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +32,32 @@ class Verdicts:
     """Of the evaluation's rows."""
 
 
+def compile_requirements(system: System) -> dict[str, Requirement]:
+    if len(system.requirements) > MAX_REQUIREMENTS:
+        raise InputError(
+            f"{system.source} has {len(system.requirements):,} requirements, and the limit is {MAX_REQUIREMENTS:,}"
+        )
+    compiled = {}
+    for name, formula in system.requirements.items():
+        try:
+            compiled[name] = Requirement.of(formula, system)
+        except InputError as error:
+            raise InputError(f'{system.source}: requirement "{name}": {error}') from error
+    return compiled
+
+
 class OnlineRequirement:
-    def __init__(self, watched: Watched, streams: Streams, evaluator: Evaluator) -> None:
-        self.name, self.requirement, self._kept, self._streams = watched.name, watched.requirement, watched, streams
+    def __init__(self, name: str, requirement: Requirement, streams: Streams, evaluator: Evaluator) -> None:
+        self.name, self.requirement, self._table = name, requirement, streams.table
+        # An edited requirement gets other columns, so it never resumes from what another one remembered.
+        meaning = [name, requirement.formula, requirement.inputs, streams.system.period, streams.system.decisions]
+        key = "requirement-" + hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:12]
+        self._past, self._run, self._failing = f"{key}-past", f"{key}-run", f"{key}-failing"
+        memories = len(requirement.memories)
+        shape = (len(requirement.inputs) + 2 * memories, max(requirement.root.span - 1, min(1, memories)))
+        self._table.add_column(self._past, np.zeros(shape))
+        self._table.add_column(self._run, np.zeros((), np.int64))
+        self._table.add_column(self._failing, np.zeros((), bool))
         self._monitors = Rtamt()
         self._operators = BATCHED if evaluator == "batched" else self._monitors
         self._inputs = np.array(self.requirement.inputs, np.int64)
@@ -38,7 +65,7 @@ class OnlineRequirement:
 
     def judge(self, batch: Batch, arrivals: Arrivals) -> Verdicts:
         """Each verdict is on the sample that came `horizon` samples before its place."""
-        traffic, past, runs = arrivals.traffic, self._streams[self._kept.past], self._streams[self._kept.run]
+        traffic, past, runs = arrivals.traffic, self._table[self._past], self._table[self._run]
         times = np.empty(len(traffic))
         if TIME in self.requirement.inputs:
             times[arrivals.places] = batch.times[arrivals.rows]
@@ -58,7 +85,7 @@ class OnlineRequirement:
     def violations(self, arrivals: Arrivals, verdicts: Verdicts) -> tuple[Ints, Floats]:
         """The screen finds the places where a stream begins to fail. rtamt says by how much."""
         failing = verdicts.signed < 0
-        begins = failing & ~(arrivals.swap(self._streams[self._kept.failing], failing) & (arrivals.traffic.ages > 0))
+        begins = failing & ~(arrivals.swap(self._table[self._failing], failing) & (arrivals.traffic.ages > 0))
         places = np.flatnonzero(begins)
         if not len(places) or self._operators is self._monitors:
             return places, reported(verdicts.signed[places])

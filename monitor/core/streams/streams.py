@@ -1,12 +1,12 @@
 """Each stream's recent past: it puts a batch in order, and carries windows from one batch to the next."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
 
 import numpy as np
 from numba import njit
 
-from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.events import Cause
 from stlwatch.monitor.core.streams.model_calls import decide_runs
@@ -14,7 +14,7 @@ from stlwatch.monitor.core.streams.model_failures import ModelCaller
 from stlwatch.monitor.core.streams.packing import carry, deal, fill
 from stlwatch.monitor.core.streams.rejections import too_early, unusable
 from stlwatch.monitor.core.streams.traffic import Traffic
-from stlwatch.monitor.core.streams.watcher_state import blanks, watched_requirements
+from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import System
 
@@ -24,14 +24,12 @@ MAX_BATCH_ROWS = 65_536
 MAX_CARRIED_CELLS = 1 << 23
 CELLS_A_PLACE = 12
 """Besides a sample's values: its age, decisions, verdicts and so on."""
-MAX_KEPT_BYTES = 2 << 30
 LEAP_PERIODS = 100
 """One sample this far ahead may be a bad clock, so the stream may go on from where it was."""
 NEVER = -(1 << 60)
-NO_ANCHOR = -1
 SKIPPED = -1
 TIME, BEFORE_LEAP = range(2)
-NUMBER, AGE, SEEN, ANCHOR = range(4)
+NUMBER, AGE, SEEN = range(3)
 CARRIED = ("values", "ages", "decisions")
 
 
@@ -58,13 +56,25 @@ class Arrivals:
         """Without the carried rows, in order of arrival."""
         return self.traffic[self.places]
 
-    def swap(self, kept: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Given a value per place, that of the sample before. `kept` has each slot's last, and is updated."""
+    def swap(self, column: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Given a value per place, that of the sample before. `column` has each slot's last, and is updated."""
         before = np.empty_like(values)
         before[1:] = values[:-1]
-        before[self.firsts] = kept[self.slots]
-        kept[self.slots] = values[self.lasts]
+        before[self.firsts] = column[self.slots]
+        column[self.slots] = values[self.lasts]
         return before
+
+
+@dataclass(frozen=True, slots=True)
+class StreamsSnapshot:
+    names: list[str]
+    records: int
+    """How many records the engine had read. Streams' numbers and idleness count in these."""
+    columns: dict[str, np.ndarray]
+
+    def only(self, chosen: Bools) -> "StreamsSnapshot":
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return StreamsSnapshot(list(compress(self.names, chosen)), self.records, columns)
 
 
 class Streams:
@@ -72,28 +82,21 @@ class Streams:
         """`witness` is a window that the model is known to decide."""
         self.system, self.records = system, 0
         self.model_caller = ModelCaller(system, witness)
-        self._slots: dict[str, int] = {}
         self._carried = max(1, system.window - 1)
-        self.watched = watched_requirements(system)
-        kept = blanks(self.watched)
-        self._kept_bytes = sum(blank.nbytes for blank in kept.values())
-        self._blanks = kept | {
-            "clocks": np.zeros(2),
-            "counts": np.full(4, NEVER),
-            "behind": np.zeros((), bool),
-            "values": np.zeros((self._carried, len(system.all_signals))),
-            "ages": np.full(self._carried, NEVER),
-            "decisions": np.zeros(self._carried, np.int64),
-        }
-        self._state = self._blank(0)
+        self.table = StreamTable(
+            {
+                "clocks": np.zeros(2),
+                "counts": np.full(3, NEVER),
+                "behind": np.zeros((), bool),
+                "values": np.zeros((self._carried, len(system.all_signals))),
+                "ages": np.full(self._carried, NEVER),
+                "decisions": np.zeros(self._carried, np.int64),
+            }
+        )
         self._swept = 0
 
     def __len__(self) -> int:
-        return len(self._slots)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """One of the arrays of `kept`, with a row per slot. It is valid until the next `advance`."""
-        return self._state[name]
+        return len(self.table.slots)
 
     def parts(self, batch: Batch) -> list[Batch]:
         """Each stream in a part brings its carried samples along. Where few repeat, small parts save that memory."""
@@ -109,12 +112,14 @@ class Streams:
         usable[list(problems)] = False
         present = np.flatnonzero(np.bincount(batch.streams[usable], minlength=len(batch.names)))
         slot_of = np.zeros(len(batch.names) + 1, np.int64)
-        slot_of[present] = self._slots_for([batch.names[stream] for stream in present.tolist()])
-        state = self._state
+        state, known = self.table, len(self)
+        slot_of[present] = slots = state.slots_for([batch.names[stream] for stream in present.tolist()])
         ages, before, gaps, clock_steps = _admit(
             slot_of[batch.streams], batch.times, usable, self.system.period, self.records,
             state["clocks"], state["counts"], state["behind"], state["ages"], state["decisions"],
         )  # fmt: skip
+        # A stream that was idle for too long has been given a new number, and starts afresh.
+        state.reset_watchers(slots[(slots < known) & (state["counts"][slots, NUMBER] >= self.records)])
         self.records += len(batch)
         for row in np.flatnonzero(usable & (ages == SKIPPED)).tolist():
             problems[row] = too_early(self.system, batch.times[row], before[row])
@@ -136,66 +141,59 @@ class Streams:
         causes = {row: cause for row, (cause, _) in problems.items()}
         return Arrivals(traffic, rows, places, reasons, causes, gaps, clock_steps, slots, firsts, lasts)
 
-    def swap_anchors(self, arrivals: Arrivals, inside: Ints) -> Ints:
-        """Given the anchor that each place of the traffic is in, the one that its stream was in before."""
-        return arrivals.swap(self._state["counts"][:, ANCHOR], inside)
+    def snapshot(self) -> StreamsSnapshot:
+        return StreamsSnapshot(list(self.table.slots), self.records, self.table.rows())
 
-    def forget_anchors(self) -> None:
-        self._state["counts"][:, ANCHOR] = NO_ANCHOR
+    def restore(self, snapshot: StreamsSnapshot, same_baseline: bool = True) -> None:
+        self.table.keep(np.zeros(len(self), bool))
+        self.records = snapshot.records
+        self._put(snapshot, same_baseline)
 
-    def snapshot(self) -> dict[str, Any]:
-        arrays = {name: array[: len(self)].copy() for name, array in self._state.items()}
-        return {"names": list(self._slots), "records": self.records, "arrays": arrays}
+    def take(self, given: StreamsSnapshot, same_baseline: bool) -> None:
+        """Another engine's streams, in place of any of the same names."""
+        if not len(self) and self.records <= given.records:
+            self.restore(given, same_baseline)
+            return
+        slots = self._put(given, same_baseline)
+        # Each engine counts its own records. A stream gets a number that no other has, and stays as idle as it was.
+        self.table["counts"][slots, NUMBER] = self.records + np.arange(len(slots))
+        self.records += len(slots)
+        self.table["counts"][slots, SEEN] += self.records - given.records
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        """What the snapshot lacks starts blank. Of carried samples, the newest that fit are taken."""
-        self._slots = {name: slot for slot, name in enumerate(snapshot["names"])}
-        self.records, self._state = snapshot["records"], self._blank(len(self._slots))
-        for name in self._state.keys() & snapshot["arrays"].keys():
-            ours, stored = self._state[name], snapshot["arrays"][name]
-            if name in CARRIED:
-                ours, stored = ours[:, -stored.shape[1] :], stored[:, -self._carried :]
-            if name == "values" and stored.shape[2] != ours.shape[2]:
-                stored = self.system.with_derived(stored[:, :, : len(self.system.signals)])
-            ours[:] = stored
+    def forget(self, names: Collection[str]) -> None:
+        self.table.keep(np.array([name not in names for name in self.table.slots], bool))
+
+    def _put(self, snapshot: StreamsSnapshot, same_baseline: bool) -> Ints:
+        """A column that the snapshot lacks starts blank. Of carried samples, the newest that fit are taken."""
+        slots = self.table.slots_for(snapshot.names)
+        for name, rows in self.table.blank_rows(len(slots)).items():
+            if name in snapshot.columns and (same_baseline or name not in self.table.of_baseline):
+                ours, stored = rows, snapshot.columns[name]
+                if name in CARRIED:
+                    ours, stored = ours[:, -stored.shape[1] :], stored[:, -self._carried :]
+                if name == "values" and stored.shape[2] != ours.shape[2]:
+                    stored = self.system.with_derived(stored[:, :, : len(self.system.signals)])
+                ours[:] = stored
+            self.table[name][slots] = rows
+        return slots
 
     def _lay_out(self, batch: Batch, rows: Ints, ages: Ints, slot_of: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
         raw = batch.values if len(rows) == len(batch) else batch.values.take(rows, axis=0)
-        kept = tuple(self._state[name] for name in CARRIED)
+        kept = tuple(self.table[name] for name in CARRIED)
         places, slots, firsts, counts = deal(batch.streams[rows], slot_of, self._carried)
         values, all_ages, decisions = fill(self.system.with_derived(raw), ages, places, slots, firsts, *kept)
-        numbers = self._state["counts"][slots, NUMBER].repeat(counts + self._carried)
+        numbers = self.table["counts"][slots, NUMBER].repeat(counts + self._carried)
         traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, all_ages)
         return traffic, places, slots, firsts, counts
-
-    def _blank(self, count: int) -> dict[str, np.ndarray]:
-        return {name: np.full((count, *blank.shape), blank) for name, blank in self._blanks.items()}
-
-    def _slots_for(self, names: list[str]) -> list[int]:
-        known = self._slots
-        slots = [known.setdefault(name, len(known)) for name in names]
-        if len(known) > (room := len(self._state["clocks"])):
-            most = MAX_KEPT_BYTES // self._kept_bytes
-            if len(known) > most:
-                raise InputError(
-                    f"the requirements keep {self._kept_bytes:,} bytes a stream, and {len(known):,} streams pass "
-                    f"the limit of {MAX_KEPT_BYTES >> 30} GB; shorten their bounds, or split the streams up"
-                )
-            more = self._blank(min(most, len(known) + len(known) // 4) - room)
-            self._state = {name: np.concatenate([array, more[name]]) for name, array in self._state.items()}
-        return slots
 
     def _forget_idle(self) -> None:
         """Only frees memory: `_admit` restarts an idle stream whenever this runs."""
         if self.records - self._swept < IDLE_RECORDS // 4:
             return
         self._swept = self.records
-        active = self.records - self._state["counts"][: len(self), SEEN] <= IDLE_RECORDS
-        if active.all():
-            return
-        names = [name for name, keep in zip(self._slots, active.tolist(), strict=True) if keep]
-        self._slots = {name: slot for slot, name in enumerate(names)}
-        self._state = {name: array[: len(active)][active] for name, array in self._state.items()}
+        active = self.records - self.table["counts"][: len(self), SEEN] <= IDLE_RECORDS
+        if not active.all():
+            self.table.keep(active)
 
 
 @njit(cache=True, nogil=True)
@@ -220,7 +218,7 @@ def _admit(
         time, before[row] = times[row], clocks[slot, TIME]
         periods = (time - before[row]) / period
         if records + row - counts[slot, SEEN] > IDLE_RECORDS:
-            counts[slot, NUMBER], counts[slot, AGE], counts[slot, ANCHOR] = records + row, 0, NO_ANCHOR
+            counts[slot, NUMBER], counts[slot, AGE] = records + row, 0
             carried_ages[slot].fill(NEVER)
             carried_decisions[slot].fill(0)
             clocks[slot, BEFORE_LEAP] = -np.inf

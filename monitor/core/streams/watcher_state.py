@@ -1,57 +1,66 @@
-"""What the engine's watchers keep per stream. It follows from the system alone, so any `Streams` can hold it."""
+"""What is kept for each stream, as named columns with a row per stream.
 
-import hashlib
-import json
-from dataclasses import dataclass
+Watchers keep their per-stream state here and nowhere else, so it is stored, moved and forgotten with its stream.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.core.requirements.compiler import Requirement
-from stlwatch.system import System
+from stlwatch.signals import Bools, Ints
 
-MAX_REQUIREMENTS = 1000
-REFUSED = "refused"
-"""Did the guard refuse the stream's last sample?"""
-DOUBT = "doubt"
-"""What else the model's previous decision may have been, or one of the next two."""
-NO_DOUBT, ANY_DECISION = -1, -2
+MAX_WATCHER_BYTES = 2 << 30
 
 
-@dataclass(frozen=True, slots=True)
-class Watched:
-    """A requirement, and the names of its arrays."""
+class StreamTable:
+    """A stream's slot is its row. Columns have spare rows, and a column is valid until streams come or go."""
 
-    name: str
-    requirement: Requirement
-    past: str
-    run: str
-    failing: str
+    def __init__(self, own: Mapping[str, np.ndarray]) -> None:
+        """`own` has a new stream's row of each column that is not a watcher's."""
+        self.slots: dict[str, int] = {}
+        self.of_baseline: set[str] = set()
+        """The columns that mean nothing under another baseline."""
+        self._own, self._of_watchers = dict(own), dict[str, np.ndarray]()
+        self._columns = self.blank_rows(0)
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._columns[name]
 
-def watched_requirements(system: System) -> list[Watched]:
-    if len(system.requirements) > MAX_REQUIREMENTS:
-        raise InputError(
-            f"{system.source} has {len(system.requirements):,} requirements, and the limit is {MAX_REQUIREMENTS:,}"
-        )
-    watched = []
-    for name, formula in system.requirements.items():
-        try:
-            requirement = Requirement.of(formula, system)
-        except InputError as error:
-            raise InputError(f'{system.source}: requirement "{name}": {error}') from error
-        # An edited requirement gets other names, so it never resumes from what another one remembered.
-        meaning = json.dumps([name, formula, requirement.inputs, system.period, system.decisions])
-        key = "requirement-" + hashlib.sha256(meaning.encode()).hexdigest()[:12]
-        watched.append(Watched(name, requirement, f"{key}-past", f"{key}-run", f"{key}-failing"))
-    return watched
+    def add_column(self, name: str, blank: np.ndarray, of_baseline: bool = False) -> None:
+        """For a watcher, before any stream comes. `blank` is a new stream's row. The name is stored in checkpoints."""
+        self._of_watchers[name], self._columns[name] = blank, np.full((0, *blank.shape), blank)
+        if of_baseline:
+            self.of_baseline.add(name)
 
+    def slots_for(self, names: Sequence[str]) -> Ints:
+        """A name that is new gets a blank row."""
+        known = self.slots
+        slots = [known.setdefault(name, len(known)) for name in names]
+        if len(known) > (room := len(next(iter(self._columns.values())))):
+            row_bytes = sum(blank.nbytes for blank in self._of_watchers.values())
+            if len(known) > (most := MAX_WATCHER_BYTES // max(1, row_bytes)):
+                raise InputError(
+                    f"the requirements keep {row_bytes:,} bytes a stream, and {len(known):,} streams pass "
+                    f"the limit of {MAX_WATCHER_BYTES >> 30} GB; shorten their bounds, or split the streams up"
+                )
+            more = self.blank_rows(min(most, len(known) + len(known) // 4) - room)
+            self._columns = {name: np.concatenate([column, more[name]]) for name, column in self._columns.items()}
+        return np.array(slots, np.int64)
 
-def blanks(watched: list[Watched]) -> dict[str, np.ndarray]:
-    """A new stream's row of each array."""
-    rows: dict[str, np.ndarray] = {REFUSED: np.zeros((), bool), DOUBT: np.array(NO_DOUBT)}
-    for each in watched:
-        inputs, memories = len(each.requirement.inputs), len(each.requirement.memories)
-        rows[each.past] = np.zeros((inputs + 2 * memories, max(each.requirement.root.span - 1, min(1, memories))))
-        rows[each.run], rows[each.failing] = np.zeros((), np.int64), np.zeros((), bool)
-    return rows
+    def reset_watchers(self, slots: Ints) -> None:
+        for name, blank in self._of_watchers.items() if len(slots) else ():
+            self._columns[name][slots] = blank
+
+    def keep(self, chosen: Bools) -> None:
+        """Forgets every other stream."""
+        names = [name for name, is_kept in zip(self.slots, chosen.tolist(), strict=True) if is_kept]
+        self.slots = {name: slot for slot, name in enumerate(names)}
+        self._columns = {name: column[: len(chosen)][chosen] for name, column in self._columns.items()}
+
+    def rows(self) -> dict[str, np.ndarray]:
+        """A copy, without the spare ones."""
+        return {name: column[: len(self.slots)].copy() for name, column in self._columns.items()}
+
+    def blank_rows(self, count: int) -> dict[str, np.ndarray]:
+        return {name: np.full((count, *blank.shape), blank) for name, blank in (self._own | self._of_watchers).items()}

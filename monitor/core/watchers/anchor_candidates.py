@@ -1,8 +1,8 @@
 """Local anchors waiting for traffic to bear them out. Until it does, they are not monitors."""
 
 from bisect import bisect_right
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.certify import clustered_floor
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule, unpack
+from stlwatch.monitor.core.events import Placed, Promoted
+from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.traffic import LEAST_BLOCK_SAMPLES, Traffic
+from stlwatch.monitor.core.watchers.watcher import FleetWatcher
 from stlwatch.signals import Ints, Windows
 from stlwatch.system import System
 
@@ -22,18 +25,30 @@ PATIENCE_WINDOWS = 100_000
 
 
 @dataclass(slots=True)
-class _Candidate:
+class Candidate:
     anchor: Anchor
     began: int
     looks: int = 0
-    clusters: dict[int, list[int]] = field(default_factory=dict)
+    clusters: dict[int, tuple[int, int]] = field(default_factory=dict)
     """Matches and hits."""
 
+    def copy(self) -> "Candidate":
+        return replace(self, clusters=dict(self.clusters))
 
-class CandidateWatcher:
-    def __init__(self, system: System, settings: SearchSettings) -> None:
-        self._system, self._settings = system, settings
-        self._candidates: list[_Candidate] = []
+
+@dataclass(frozen=True, slots=True)
+class CandidateState:
+    windows: int
+    candidates: list[Candidate]
+
+
+class CandidateWatcher(FleetWatcher[CandidateState]):
+    name = "candidates"
+
+    def __init__(self, system: System, settings: SearchSettings, join: Callable[[Anchor], bool]) -> None:
+        """`join` makes an anchor provisional, and says whether it could."""
+        self._system, self._settings, self._join = system, settings, join
+        self._candidates: list[Candidate] = []
         self._windows = 0
         self._compile()
 
@@ -48,10 +63,24 @@ class CandidateWatcher:
             if not overdue:
                 return
             self._candidates.remove(min(overdue, key=lambda each: len(each.clusters) / (self._windows - each.began)))
-        self._candidates.append(_Candidate(anchor, self._windows))
+        self._candidates.append(Candidate(anchor, self._windows))
         self._compile()
 
-    def observe(self, traffic: Traffic, ends: Ints) -> list[Anchor]:
+    def observe(self, step: Step) -> Iterator[Placed]:
+        for anchor in filter(self._join, self._certified(step.traffic, step.ends)):
+            row = int(step.arrivals.rows[-1])
+            event = Promoted(
+                id=f"promoted:{self._system.name}:{anchor.id}",
+                time=float(step.batch.times[row]),
+                anchor=anchor.id,
+                decision=anchor.decision,
+                formula=anchor.formula,
+                precision=anchor.precision,
+                precision_lower=anchor.precision_lower,
+            )
+            yield row, event
+
+    def _certified(self, traffic: Traffic, ends: Ints) -> list[Anchor]:
         """Returns the anchors that these windows certify, with their record on traffic."""
         self._windows += len(ends)
         if not self._candidates:
@@ -65,9 +94,9 @@ class CandidateWatcher:
             indices.tolist(), clusters.tolist(), traffic.decisions[rows].tolist(), strict=True
         ):
             candidate = self._candidates[index]
-            counts = candidate.clusters.setdefault(cluster, [0, 0])
-            counts[0] += 1
-            counts[1] += self._system.decisions[decision] == candidate.anchor.decision
+            matches, hits = candidate.clusters.get(cluster, (0, 0))
+            is_hit = self._system.decisions[decision] == candidate.anchor.decision
+            candidate.clusters[cluster] = matches + 1, hits + is_hit
         promoted = [anchor for candidate in self._candidates if (anchor := self._look(candidate))]
         waiting = [candidate for candidate in self._candidates if candidate.looks < len(LOOKS)]
         if len(waiting) < len(self):
@@ -75,32 +104,14 @@ class CandidateWatcher:
             self._compile()
         return promoted
 
-    def snapshot(self) -> dict[str, Any]:
-        candidates = [
-            {
-                "anchor": asdict(each.anchor),
-                "began": each.began,
-                "looks": each.looks,
-                "clusters": np.array([[key, *counts] for key, counts in each.clusters.items()], np.int64),
-            }
-            for each in self._candidates
-        ]
-        return {"windows": self._windows, "candidates": candidates}
+    def snapshot(self) -> CandidateState:
+        return CandidateState(self._windows, [each.copy() for each in self._candidates])
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._windows = snapshot["windows"]
-        self._candidates = [
-            _Candidate(
-                Anchor.of(each["anchor"]),
-                each["began"],
-                each["looks"],
-                {key: counts for key, *counts in each["clusters"].tolist()},
-            )
-            for each in snapshot["candidates"]
-        ]
+    def restore(self, state: CandidateState) -> None:
+        self._windows, self._candidates = state.windows, [each.copy() for each in state.candidates]
         self._compile()
 
-    def _look(self, candidate: _Candidate) -> Anchor | None:
+    def _look(self, candidate: Candidate) -> Anchor | None:
         due = bisect_right(LOOKS, len(candidate.clusters))
         if due == candidate.looks:
             return None

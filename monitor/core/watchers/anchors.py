@@ -1,69 +1,74 @@
-"""A set of anchors under watch: which hold on each window, and how often each has been right."""
+"""The approved and the provisional anchors on live traffic: how often each is right, and which streams leave them."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor, scope_of, screen_of
-from stlwatch.explainer.anchors.verdicts import WORD, count_rules, first_rule, pack, words_for
+from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.verdicts import first_rule
+from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.monitor.core.events import Placed, Uncovered
 from stlwatch.monitor.core.settings import Evaluator
-from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
-from stlwatch.signals import Bits, Ints, Windows
-from stlwatch.system import System
+from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL, Library
+from stlwatch.monitor.core.watchers.watcher import FleetWatcher
+from stlwatch.signals import Ints, Windows
 
-MOST_PROVISIONAL = WORD
-"""So a library that grows by `put` keeps its verdicts in one word."""
+INSIDE = "anchor"
+"""The column that has the broadest approved anchor that held on a stream's last sample, or -1."""
 
 
-class Library:
-    """Bit i of a verdict stands for `anchors[i]`."""
+@dataclass(frozen=True, slots=True)
+class AnchorState:
+    tallies: Ints
+    provisional: list[Anchor]
+    provisional_tallies: Ints
+    joined: int
+    """How many provisional anchors there have ever been."""
 
-    def __init__(self, system: System, anchors: Sequence[Anchor] = (), evaluator: Evaluator = "batched") -> None:
-        self.system, self.evaluator = system, evaluator
-        self.anchors = list(anchors)
-        self.tallies = np.zeros((2, WORD * words_for(len(anchors))), np.int64)
-        """Per anchor, the live windows that it held on with another decision, and with its own."""
-        self._compile()
 
-    def __len__(self) -> int:
-        return len(self.anchors)
+class AnchorWatcher(FleetWatcher[AnchorState]):
+    name = "anchors"
 
-    @cached_property
-    def monitors(self) -> list[RtamtMonitor]:
-        return [RtamtMonitor(anchor.condition, self.system.all_signals) for anchor in self.anchors]
+    def __init__(self, baseline: Baseline, streams: Streams, evaluator: Evaluator) -> None:
+        self.approved = Library(baseline.system, baseline.anchors, evaluator)
+        self.provisional = Library(baseline.system, (), evaluator)
+        self._table, self._joined = streams.table, 0
+        self._table.add_column(INSIDE, np.array(-1), of_baseline=True)
 
-    def put(self, index: int, anchor: Anchor) -> None:
-        """In place of the anchor at `index`, or after the last."""
-        self.monitors[index : index + 1] = [RtamtMonitor(anchor.condition, self.system.all_signals)]
-        self.anchors[index : index + 1] = [anchor]
-        self.tallies[:, index] = 0
-        self._compile()
+    def add_provisional(self, anchor: Anchor) -> int:
+        """Returns its index. With no room, it takes that of the oldest."""
+        index, self._joined = self._joined % MOST_PROVISIONAL, self._joined + 1
+        self.provisional.put(index, anchor)
+        return index
 
-    def verdicts(self, windows: Windows, previous: Ints) -> Bits:
-        if self.evaluator == "batched":
-            return self.screen(windows, previous)
-        scopes = [scope_of(anchor.previous, self.system.decisions) for anchor in self.anchors]
-        return screen_with_rtamt(self.monitors, scopes, windows, previous)
+    def observe(self, step: Step) -> Iterator[Placed]:
+        """The screen finds who left. The anchor's rtamt monitor says by how much."""
+        inside = first_rule(step.verdicts)
+        before = step.arrivals.swap(self._table[INSIDE], inside)
+        step.totals["covered"] += int(np.count_nonzero(inside >= 0))
+        left = np.flatnonzero(step.known & (inside < 0) & (before >= 0))
+        for index in set(before[left].tolist()):
+            places = left[before[left] == index]
+            anchor, monitor = self.approved.anchors[index].id, self.approved.monitors[index]
+            windows = Windows(step.traffic.values, places, monitor.depth)
+            found = (step.samples(step.row_of[places]), monitor.robustness_of(windows), monitor.weakest_terms(windows))
+            for (row, key, stream, time), robustness, weakest in zip(*found, strict=True):
+                name, term = "uncovered:" + key, weakest if robustness <= 0 else None
+                yield row, Uncovered(id=name, stream=stream, time=time, anchor=anchor, term=term, robustness=robustness)
 
-    def right(self, verdicts: Bits, decisions: Ints) -> Bits:
-        """The anchors that hold and name the decision that was taken."""
-        return verdicts & self._of_decision.take(decisions, axis=0)
+    def snapshot(self) -> AnchorState:
+        provisional = self.provisional
+        return AnchorState(
+            self.approved.tallies.copy(), [*provisional.anchors], provisional.tallies.copy(), self._joined
+        )
 
-    def cited(self, verdicts: Bits, decisions: Ints) -> Ints:
-        """The broadest right anchor, or -1. One that names the previous decision comes first: it says more."""
-        right = self.right(verdicts, decisions)
-        scoped = first_rule(right & self._scoped)
-        return np.where(scoped < 0, first_rule(right), scoped)
+    def restore(self, state: AnchorState) -> None:
+        self.approved.tallies = state.tallies.copy()
+        self.restore_provisional(state)
 
-    def count(self, verdicts: Bits, decisions: Ints) -> None:
-        by_decision = count_rules(verdicts, decisions, len(self.system.decisions))[:, : len(self)]
-        hits = by_decision[self._decisions, np.arange(len(self))]
-        self.tallies[:, : len(self)] += [by_decision.sum(axis=0) - hits, hits]
-
-    def _compile(self) -> None:
-        system = self.system
-        self.screen = screen_of(self.anchors, system.all_signals, system.decisions, system.window)
-        self._decisions = np.array([system.decisions.index(anchor.decision) for anchor in self.anchors], np.int64)
-        self._scoped = pack(np.array([anchor.previous is not None for anchor in self.anchors], bool))
-        self._of_decision = pack(self._decisions == np.arange(len(system.decisions))[:, None])
+    def restore_provisional(self, state: AnchorState) -> None:
+        self.provisional.reset(state.provisional)
+        self.provisional.tallies, self._joined = state.provisional_tallies.copy(), state.joined

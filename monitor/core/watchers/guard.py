@@ -1,35 +1,42 @@
 """A system's own checks of each sample: its guard, and the ranges that its model was made for."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numba import njit
 
 from stlwatch.explainer.anchors.robustness import column_of
-from stlwatch.monitor.core.events import Decision, GuardViolation
+from stlwatch.monitor.core.events import GuardViolation, Placed
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.streams import Streams
-from stlwatch.monitor.core.streams.watcher_state import REFUSED
+from stlwatch.monitor.core.watchers.watcher import Watcher
 from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import Guard, System
 
+REFUSED = "refused"
+"""The column that says whether the guard refused a stream's last sample."""
 
-class GuardWatcher:
+
+class GuardWatcher(Watcher):
     def __init__(self, guard: Guard, streams: Streams) -> None:
-        self._guard, self._streams = guard, streams
-        self.outcomes = guard.outcomes
+        self._guard, self._table = guard, streams.table
+        self._table.add_column(REFUSED, np.zeros((), bool))
 
-    def observe(self, step: Step, decisions: list[Decision]) -> tuple[Ints, Ints, list[GuardViolation]]:
-        """Gives `decisions` their verdicts. Returns each outcome's count, and the violations with their places."""
+    def observe(self, step: Step) -> Iterable[Placed]:
+        """It also gives the step's decisions their verdicts."""
         guard, traffic, places = self._guard, step.traffic, step.arrivals.places
         outcomes, passing = np.full(len(traffic), -1), np.zeros(len(traffic), np.uint64)
         if len(places):
             raw = step.batch.values.take(step.arrivals.rows, axis=0)
             outcomes[places], passing[places] = guard.judge(raw, traffic.previous[places], traffic.decisions[places])
-        for event, outcome in zip(decisions, outcomes[step.fired].tolist(), strict=True):
+        for event, outcome in zip(step.decisions, outcomes[step.fired].tolist(), strict=True):
             event.verdict = guard.outcomes[outcome]
         refused = outcomes == guard.outcomes.index("violation")
-        goes_on = step.arrivals.swap(self._streams[REFUSED], refused) & (traffic.decisions == traffic.previous)
+        goes_on = step.arrivals.swap(self._table[REFUSED], refused) & (traffic.decisions == traffic.previous)
         begun = step.in_arrival_order(refused & ~(goes_on & (traffic.ages > 0)))
-        return np.bincount(outcomes[places]), begun, self._violations(step, begun, passing[begun].tolist())
+        step.count("guard", guard.outcomes, np.bincount(outcomes[places]))
+        step.refusals = begun, (events := self._violations(step, begun, passing[begun].tolist()))
+        return zip(step.row_of[begun].tolist(), events, strict=True)
 
     def _violations(self, step: Step, places: Ints, passing: list[int]) -> list[GuardViolation]:
         names, requirement, events = step.system.decisions, self._guard.requirement, []
@@ -52,18 +59,19 @@ class GuardWatcher:
         return events
 
 
-class RangeWatcher:
+class RangeWatcher(Watcher):
     def __init__(self, system: System) -> None:
-        self.names = tuple(system.model_ranges)
-        self._columns = np.array([column_of(name, system.all_signals) for name in self.names], np.int64)
+        self._names = tuple(system.model_ranges)
+        self._columns = np.array([column_of(name, system.all_signals) for name in self._names], np.int64)
         self._ranges = np.array(list(system.model_ranges.values()), float)
 
-    def observe(self, step: Step, decisions: list[Decision]) -> Ints:
-        """Tells `decisions` which signals are out of range. Returns each signal's count of such samples."""
+    def observe(self, step: Step) -> Iterable[Placed]:
+        """It raises no event, but tells the step's decisions which signals are out of range."""
         outside, counts = _outside(step.traffic.values, step.row_of, self._columns, self._ranges)
         for at, signal in np.argwhere(outside[step.fired]).tolist() if counts.any() else ():
-            decisions[at].out_of_range.append(self.names[signal])
-        return counts
+            step.decisions[at].out_of_range.append(self._names[signal])
+        step.count("out_of_range", self._names, counts)
+        return ()
 
 
 @njit(cache=True, nogil=True)

@@ -7,39 +7,44 @@ from stlwatch.monitor.core.batch import NOT_REPORTED
 from stlwatch.monitor.core.events import Mismatch, Placed
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.streams import Streams
-from stlwatch.monitor.core.streams.watcher_state import ANY_DECISION, DOUBT, NO_DOUBT
+from stlwatch.monitor.core.watchers.watcher import Watcher
 from stlwatch.signals import Bools, Ints, Windows
 
+DOUBT = "doubt"
+"""The column that has what else the model's previous decision may have been, or one of the next two."""
+NO_DOUBT, ANY_DECISION = -1, -2
 
-class MismatchWatcher:
+
+class MismatchWatcher(Watcher):
     """At a stream's start and after a gap, the engine cannot know the controller's previous decision.
 
     Until the two agree again, a report passes if the model would give it after the one reported before.
     """
 
     def __init__(self, streams: Streams) -> None:
-        self._streams, self._system = streams, streams.system
+        self._table, self._system = streams.table, streams.system
+        self._table.add_column(DOUBT, np.array(NO_DOUBT))
 
-    def observe(self, step: Step) -> tuple[Ints, Bools, list[Placed]]:
-        """The rows that report a decision, whether each differs from the model's, and an event where it does."""
+    def observe(self, step: Step) -> list[Placed]:
         arrivals, traffic, system = step.arrivals, step.traffic, self._system
         reported = step.batch.reported[arrivals.rows]
         reporting = reported != NOT_REPORTED
         if system.model is None or not reporting.any():
-            self._streams[DOUBT][arrivals.slots] = NO_DOUBT
-            return arrivals.rows[:0], reporting[:0], []
+            self._table[DOUBT][arrivals.slots] = NO_DOUBT
+            return []
         said = np.full(len(traffic), NOT_REPORTED)
         said[arrivals.places] = reported
         differs = (said != traffic.decisions) & (said != NOT_REPORTED)
         readable = traffic.is_full(system.depth)
         if system.model.uses_previous:
             runs = (arrivals.slots, arrivals.firsts, arrivals.lasts)
-            doubts = _doubts(*runs, traffic.ages, said, differs, self._streams[DOUBT])
+            doubts = _doubts(*runs, traffic.ages, said, differs, self._table[DOUBT])
             doubted = np.flatnonzero(readable & (doubts != NO_DOUBT))
             differs[doubted] = ~self._could_decide(step, doubted, doubts[doubted], said[doubted])
         judged = arrivals.places[reporting & readable[arrivals.places]]
         wrong, names = judged[differs[judged]], system.decisions
-        events: list[Placed] = [
+        step.reports = step.row_of[judged], differs[judged]
+        return [
             (
                 row,
                 Mismatch(id="mismatch:" + key, stream=stream, time=time, decision=names[ours], reported=names[theirs]),
@@ -48,7 +53,6 @@ class MismatchWatcher:
                 step.samples(step.row_of[wrong]), traffic.decisions[wrong].tolist(), said[wrong].tolist(), strict=True
             )
         ]
-        return step.row_of[judged], differs[judged], events
 
     def _could_decide(self, step: Step, places: Ints, doubts: Ints, said: Ints) -> Bools:
         could = np.zeros(len(places), bool)

@@ -3,9 +3,9 @@
 Trust is evidence that the inputs are familiar, not proof that the decisions are right.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numba import njit
@@ -18,15 +18,17 @@ from stlwatch.explainer.regions.novelty import LEAST_HELD_OUT, NOVELTY_RATE, Reg
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.drift.history import History
 from stlwatch.monitor.core.events import Placed, Suspect
-from stlwatch.monitor.core.observations import Moment, Tiles
+from stlwatch.monitor.core.observations import Moment
+from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
+from stlwatch.monitor.core.watchers.watcher import FleetWatcher
 from stlwatch.signals import Bools, Floats, Ints, Windows
 
 REMEMBERED = 100
 """A region is judged on its last arrivals."""
 SURPRISE = 1e-6
 FLEET_STRIDE = 4
-"""In a fleet, one tile in four arrives, so that one odd stream cannot condemn a region."""
+"""In a fleet, one tile in four arrives, so that one odd stream cannot make a region suspect."""
 TIED_SHARE = 0.05
 """An anchor is tied to the regions where it holds on at least this share of the baseline's tiles."""
 NOVEL_SAMPLES_KEPT = 32_768
@@ -52,7 +54,16 @@ class Certificate(BaseModel):
     """Leaves relearned from novel windows. They judge nothing until they are accepted."""
 
 
-class NoveltyWatcher:
+@dataclass(frozen=True, slots=True)
+class NoveltyState:
+    recent: Bools
+    counts: Ints
+    novel: Traffic | None
+
+
+class NoveltyWatcher(FleetWatcher[NoveltyState]):
+    name = "novelty"
+
     def __init__(self, baseline: Baseline) -> None:
         self._baseline, self._regions, self._length = baseline, baseline.regions, baseline.system.window
         self._stride = FLEET_STRIDE if baseline.manifest.streams >= ENOUGH_STREAMS else 1
@@ -69,22 +80,22 @@ class NoveltyWatcher:
         rates = np.clip(2 * (strange + np.sqrt(strange)) / np.maximum(1, seen), 2 * NOVELTY_RATE, 0.5)
         self._limits = 1 + (bdtrc(np.arange(REMEMBERED), REMEMBERED, rates[:, None]) <= SURPRISE).argmax(axis=1)
 
-    def observe(self, tiles: Tiles, moment: Callable[[int], Moment]) -> list[Placed]:
+    def observe(self, step: Step) -> list[Placed]:
         if not self._regions.is_calibrated:
             return []
-        traffic = tiles.traffic
+        tiles, traffic = step.tiles, step.traffic
         turn = traffic.ages[tiles.ends] // self._length + traffic.streams[tiles.ends] * 7 // 3
         arriving = np.flatnonzero(turn % self._stride == 0)
         windows = self._raw(traffic, tiles.ends[arriving])
         leaves, novel = self._regions.screen(windows)
-        condemning = _arrive(leaves, novel, self._recent, self._counts, self._limits)
+        turned_suspect = _arrive(leaves, novel, self._recent, self._counts, self._limits)
         if novel.any():
             self._novel.add(traffic, tiles.ends[arriving[novel]])
             self._mined = None
         rows = tiles.rows[arriving].tolist()
         return [
-            (rows[at], self._suspect(int(leaves[at]), windows[at], moment(rows[at])))
-            for at in np.flatnonzero(condemning)
+            (rows[at], self._suspect(int(leaves[at]), windows[at], step.moment(rows[at])))
+            for at in np.flatnonzero(turned_suspect)
         ]
 
     def mined(self) -> Regions:
@@ -127,12 +138,12 @@ class NoveltyWatcher:
             provisional_regions=self._relearned(),
         )
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"recent": self._recent.copy(), "counts": self._counts.copy(), "novel": self._novel.snapshot()}
+    def snapshot(self) -> NoveltyState:
+        return NoveltyState(self._recent.copy(), self._counts.copy(), self._novel.snapshot())
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self._recent, self._counts, self._mined = snapshot["recent"].copy(), snapshot["counts"].copy(), None
-        self._novel.restore(snapshot["novel"])
+    def restore(self, state: NoveltyState) -> None:
+        self._recent, self._counts, self._mined = state.recent.copy(), state.counts.copy(), None
+        self._novel.restore(state.novel)
 
     def _relearned(self) -> list[int]:
         approved = self._regions.tree.leaves[self._counts[self._regions.tree.leaves, EVER_SUSPECT] == 0]
@@ -165,14 +176,14 @@ class NoveltyWatcher:
 @njit(cache=True)
 def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Ints) -> Bools:
     """Which arrivals make their region suspect. It is trusted again once a quarter of its limit remain."""
-    condemning = np.zeros(len(leaves), np.bool_)
+    turned_suspect = np.zeros(len(leaves), np.bool_)
     for at, leaf in enumerate(leaves):
         oldest = counts[leaf, ARRIVALS] % REMEMBERED
         counts[leaf, NOVEL] += int(novel[at]) - int(recent[leaf, oldest])
         recent[leaf, oldest] = novel[at]
         counts[leaf, ARRIVALS] += 1
         if counts[leaf, NOVEL] >= limits[leaf] and not counts[leaf, SUSPECT]:
-            counts[leaf, SUSPECT] = counts[leaf, EVER_SUSPECT] = condemning[at] = 1
+            counts[leaf, SUSPECT] = counts[leaf, EVER_SUSPECT] = turned_suspect[at] = 1
         elif 4 * counts[leaf, NOVEL] <= limits[leaf]:
             counts[leaf, SUSPECT] = 0
-    return condemning
+    return turned_suspect

@@ -2,39 +2,52 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 
 import numpy as np
 
 from stlwatch.monitor.core.events import Placed, Violation
-from stlwatch.monitor.core.requirements.online import OnlineRequirement
+from stlwatch.monitor.core.requirements.online import VERDICTS, OnlineRequirement, compile_requirements
+from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.step import Step
-from stlwatch.signals import Ints
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.watchers.watcher import Watcher
 
 SHOWN_CHARACTERS = 160
 
 
-def observe(watch: OnlineRequirement, step: Step) -> tuple[Ints, list[Placed]]:
-    """How many samples got each of VERDICTS, and an event wherever a stream begins to fail."""
-    verdicts = watch.judge(step.batch, step.arrivals)
+class RequirementWatcher(Watcher):
+    def __init__(self, streams: Streams, evaluator: Evaluator) -> None:
+        compiled = compile_requirements(streams.system)
+        self._requirements = [OnlineRequirement(name, each, streams, evaluator) for name, each in compiled.items()]
+
+    def observe(self, step: Step) -> Iterator[Placed]:
+        for requirement in self._requirements:
+            yield from _violations(requirement, step)
+
+
+def _violations(online: OnlineRequirement, step: Step) -> Iterator[Placed]:
+    """An event wherever a stream begins to fail."""
+    verdicts = online.judge(step.batch, step.arrivals)
     holds, fails = np.count_nonzero(verdicts.signed > 0), np.count_nonzero(verdicts.signed < 0)
-    counts = np.array([holds, fails, len(step.arrivals.rows) - holds - fails])
-    places, robustness = watch.violations(step.arrivals, verdicts)
+    step.count(
+        f"requirements:{online.name}", VERDICTS, np.array([holds, fails, len(step.arrivals.rows) - holds - fails])
+    )
+    places, robustness = online.violations(step.arrivals, verdicts)
     if not len(places):
-        return counts, []
-    formula = textwrap.shorten(watch.requirement.formula, SHOWN_CHARACTERS, placeholder=" ...")
-    delay = watch.requirement.root.horizon * step.system.period
-    events: list[Placed] = []
+        return
+    formula = textwrap.shorten(online.requirement.formula, SHOWN_CHARACTERS, placeholder=" ...")
+    delay = online.requirement.root.horizon * step.system.period
     for (row, key, stream, time), value in zip(step.samples(step.row_of[places]), robustness.tolist(), strict=True):
         failed_at = round(time - delay, 9) if delay else time
         by = f", with robustness {value:.4g}" if math.isfinite(value) else ""
         event = Violation(
-            id=f"violation:{key}:{watch.name}",
+            id=f"violation:{key}:{online.name}",
             stream=stream,
             time=time,
-            requirement=watch.name,
+            requirement=online.name,
             robustness=value if math.isfinite(value) else None,
-            summary=f'"{watch.name}" fails at {failed_at:.15g} s{by}: {formula}',
+            summary=f'"{online.name}" fails at {failed_at:.15g} s{by}: {formula}',
             failed_at=failed_at,
         )
-        events.append((row, event))
-    return counts, events
+        yield row, event

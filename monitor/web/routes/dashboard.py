@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from stlwatch.errors import StlwatchError
+from stlwatch.monitor.core.event_kinds import ALERT_TYPES
 from stlwatch.monitor.query import analysis
 from stlwatch.monitor.storage.event_query import EventFilter
 from stlwatch.monitor.storage.event_store import EventStore
@@ -18,7 +19,6 @@ from stlwatch.monitor.web import render
 from stlwatch.monitor.web.backend import WebBackend
 from stlwatch.monitor.web.jobs import Job, NotFound, status_code
 from stlwatch.monitor.web.page_context import (
-    ALERT_TYPES,
     PageContext,
     ServiceHealth,
     explanation_id,
@@ -130,7 +130,7 @@ class Pages:
     async def _context(self, minutes: float = 0) -> PageContext:
         backend, live = self._backend, self._live
         baseline, status, certificate = await live.ask(
-            lambda: (live.engine.baseline, live.engine.status(), live.engine.trust.certificate())
+            lambda: (live.engine.baseline, live.engine.status(), live.engine.novelty.certificate())
         )
         lately = backend.readings(0.5)
         health = ServiceHealth(

@@ -43,7 +43,7 @@ def routes(backend: WebBackend, token: str | None) -> APIRouter:
     @router.get("/api/certificate")
     async def certificate() -> Certificate:
         """Which regions and anchors are still trusted."""
-        return await live.ask(lambda: live.engine.trust.certificate())
+        return await live.ask(lambda: live.engine.novelty.certificate())
 
     @router.get("/api/coverage")
     async def coverage(minutes: Minutes = 60) -> list[Stretch]:

@@ -58,6 +58,6 @@ def _into_file(state: Path, out: Path) -> None:
     say(
         *baseline_lines(baseline),
         f"It keeps {share(engine.baseline.anchors)} approved anchors, and takes in {share(engine.provisional.anchors)} "
-        f"provisional anchors and {len(engine.trust.certificate().provisional_regions)} provisional regions.",
+        f"provisional anchors and {len(engine.novelty.certificate().provisional_regions)} provisional regions.",
         f"wrote {out}; run with --baseline {out} to use it. The old baseline stays in {state}.",
     )

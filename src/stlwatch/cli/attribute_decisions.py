@@ -30,7 +30,7 @@ class Decisions:
 
     def stored(self, folder: Path, decision_id: str) -> None:
         with closing(EventStore(folder)) as event_store:
-            baseline, run = stored_baseline(event_store)
+            baseline, run, _ = stored_baseline(event_store)
             firing = event_store.firing(decision_id, len(baseline.system.signals))
         event, window = firing.event, firing.window
         previous, decision = map(baseline.system.decisions.index, (event.previous, event.decision))

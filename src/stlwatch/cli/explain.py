@@ -102,7 +102,7 @@ def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: b
     from stlwatch.monitor.storage.state_folder import stored_baseline
 
     with closing(EventStore(folder)) as event_store:
-        baseline, run = stored_baseline(event_store)
+        baseline, run, _ = stored_baseline(event_store)
         system = baseline.system
         firing = event_store.firing(decision_id, len(system.signals))
     explainer = Explainer(

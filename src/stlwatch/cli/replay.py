@@ -13,6 +13,7 @@ from stlwatch.cli.common.printing import event_lines, say, say_json, status_line
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
+    from stlwatch.monitor.core.event_batch import EventBatch
     from stlwatch.monitor.core.events import Event
 
 SHOWN = {"drift": 20, "drift_cleared": 20, "explanation": 3, "rejected": 5, "mismatch": 3, "violation": 5}
@@ -68,12 +69,12 @@ def replay(
             options.search_settings(approved.manifest.settings, search),
         )
         options.settle_memory()
-        stack.enter_context(outputs.opened(running, baseline_file, settings, trace.name))
+        sinks = stack.enter_context(outputs.sinks(running, baseline_file, settings, trace.name))
         searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
         allowed = most_searches if approved.manifest.samples else 0
         for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):
-            summary.add(result.events)
-            outputs.add(result)
+            for sink in (summary, *sinks):
+                sink.write(result)
         running.count_clock_steps(recording.findings.clock_steps, recording.findings.breaks)
 
     status = running.status().model_dump() | {"notes": recording.notes}
@@ -93,8 +94,8 @@ class Summary:
         self.counts: Counter[str] = Counter()
         self._shown: list[Event] = []
 
-    def add(self, events: "list[Event]") -> None:
-        for event in events:
+    def write(self, batch: "EventBatch") -> None:
+        for event in batch.events:
             self.counts[event.type] += 1
             if self.counts[event.type] <= SHOWN.get(event.type, 0):
                 self._shown.append(event)

@@ -3,34 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import batch_of, fleet_batch, matches, of_type
+from helpers.support import batch_of, fleet_batch, matches, messy, of_type, stored_snapshot
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.streams import streams
 from stlwatch.monitor.live.metrics import Metrics
-from stlwatch.monitor.storage import archive
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
 EAGER = EngineSettings(false_alarm_every=10_000)
-
-
-def messy(system, count=150):
-    """A fleet with a fault that comes and goes, and with gaps, repeats, bad values and wrong reports."""
-    fault = next(iter(system.faults))
-    parts = [
-        fleet_batch(system, True, streams=count, fault=fault, fault_from_stream=count // 3, seed=1),
-        fleet_batch(system, True, streams=2 * count, start=1000, seed=2),
-    ]
-    rng = np.random.default_rng(0)
-    columns = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("times", "values", "reported")
-    }
-    columns["streams"] = np.concatenate([parts[0].streams, parts[1].streams + count])
-    rows = np.repeat(np.arange(len(columns["times"])), rng.choice(3, len(columns["times"]), p=[0.002, 0.997, 0.001]))
-    columns = {name: column[rows] for name, column in columns.items()}
-    columns["values"][1000:1200:7, 0] = np.nan
-    return replace(parts[0], names=parts[0].names + parts[1].names, **columns)
 
 
 def test_any_batching_and_any_restart_give_the_same_events(baseline):
@@ -49,12 +30,12 @@ def test_any_batching_and_any_restart_give_the_same_events(baseline):
             events += engine.feed(batch.part(start, start + size)).events
             start += size
             if rng.random() < 0.08:
-                snapshot = archive.from_bytes(archive.to_bytes(engine.snapshot()))
+                snapshot = stored_snapshot(engine)
                 engine = Engine(baseline, EAGER)
                 engine.restore(snapshot)
         assert events == expected
         assert engine.status() == whole.status()
-        assert engine.trust.certificate() == whole.trust.certificate()
+        assert engine.novelty.certificate() == whole.novelty.certificate()
 
 
 def test_many_streams_with_long_windows_are_laid_out_a_few_at_a_time(cars):
@@ -110,7 +91,7 @@ def test_anchors_beyond_the_first_word_of_a_verdict_act_alike(cars):
     large = replace(cars, manifest=cars.manifest.model_copy(update={"anchors": never + cars.anchors}))
     plain, (first, second) = Engine(cars, EAGER), (batch := messy(cars.system)).parts(len(batch) // 2 + 1)
     events = (engine := Engine(large, EAGER)).feed(first).events
-    (resumed := Engine(large, EAGER)).restore(archive.from_bytes(archive.to_bytes(engine.snapshot())))
+    (resumed := Engine(large, EAGER)).restore(stored_snapshot(engine))
     assert events + resumed.feed(second).events == plain.feed(batch).events
     status = resumed.status()
     assert status.anchors[len(never) :] == plain.status().anchors

@@ -57,7 +57,7 @@ async def test_kills_a_broker_restart_and_a_second_instance_change_no_decision(c
         await more()
         await client.until_metric("partitions", 4)
 
-        # Now the one that leaves is killed, and its heir has only the topics to go by.
+        # Now the one that leaves is killed, and the other has only the topics to go by.
         async with running(cars, topic, state=second) as (_, other):
             await other.until_metric("partitions", 2)
             await more()

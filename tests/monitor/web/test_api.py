@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from helpers.browsing import feed, live_monitor
 from helpers.support import fleet_batch
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.events import Decision, Mismatch
 from stlwatch.monitor.storage.event_query import EventFilter
 from stlwatch.monitor.storage.event_store import EventStore
@@ -33,7 +34,7 @@ def test_pages_hold_exactly_the_events_that_match_in_either_direction(tmp_path):
     choices = {"type": ["decision", "mismatch", "drift"], "stream": ["s\n0", "none"], "decision": "abc"}
     choices |= {"since": [0, 4000, 11_000], "until": [2000, 9000]}
     with closing(EventStore(tmp_path, writing=True)) as event_store:
-        event_store.append(events)
+        event_store.write(EventBatch(events))
         for _ in range(40):
             wanted = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.4}
             expected = [
@@ -83,10 +84,10 @@ async def test_a_client_pages_by_link_and_follows_from_where_it_was(cars, tmp_pa
 
 
 async def test_a_page_waits_for_a_slow_disk_only_until_more_samples_come(cars, tmp_path, monkeypatch):
-    disk, append = threading.Event(), EventStore.append
+    disk, write = threading.Event(), EventStore.write
     async with live_monitor(cars, tmp_path) as (live, client):
         stored = [e for e in await feed(live, fleet_batch(cars.system, streams=2)) if e.type == "decision"]
-        monkeypatch.setattr(EventStore, "append", lambda *arguments: disk.wait(120) and append(*arguments))
+        monkeypatch.setattr(EventStore, "write", lambda *arguments: disk.wait(120) and write(*arguments))
         queued = await live.feed(lambda: fleet_batch(cars.system, streams=3))
         asking = asyncio.create_task(client.events("decision"))
         while not (await asyncio.wait([asking], timeout=0.05))[0]:

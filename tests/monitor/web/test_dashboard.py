@@ -152,7 +152,7 @@ async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report
 def test_a_service_that_hears_nothing_gives_no_all_clear(cars, problem, silent_seconds, headline):
     (engine := Engine(cars)).feed(fleet_batch(cars.system, streams=20))
     context = PageContext(
-        cars, engine.status(), engine.trust.certificate(), [], ServiceHealth(problem, 0, silent_seconds, None)
+        cars, engine.status(), engine.novelty.certificate(), [], ServiceHealth(problem, 0, silent_seconds, None)
     )
     assert context.verdict.headline == headline
 

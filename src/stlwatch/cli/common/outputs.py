@@ -4,15 +4,15 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
-
-import msgspec
 
 from stlwatch.cli.common.options import check_output
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.engine import Engine, Report
+from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.event_batch import EventBatch, Sink
 from stlwatch.monitor.inputs.batches import Piece
 from stlwatch.monitor.storage import schema
 from stlwatch.monitor.storage.state_folder import StateFolder
@@ -21,15 +21,21 @@ if TYPE_CHECKING:
     from stlwatch.monitor.web.report import OfflineReport
 
 
+@dataclass(frozen=True, slots=True)
+class JsonLinesSink:
+    file: BinaryIO
+
+    def write(self, batch: EventBatch) -> None:
+        self.file.write(batch.json_lines)
+
+
 class Outputs:
     """The events' file, the report and the state folder, each only if it was asked for."""
 
     def __init__(self, events: Path | None, report: Path | None, state: Path | None) -> None:
         self.takes_stdout = str(events) == "-"
         self._events, self._report, self._state = None if self.takes_stdout else events, report, state
-        self._sink: BinaryIO | None = sys.stdout.buffer if self.takes_stdout else None
         self._offline: OfflineReport | None = None
-        self._stored: StateFolder | None = None
 
     def check(self, *inputs: Path | None) -> None:
         """Before the work starts, not after it."""
@@ -46,36 +52,30 @@ class Outputs:
             _check_new_folder(self._state)
 
     @contextmanager
-    def opened(self, engine: Engine, baseline_file: Path, settings: SearchSettings, source: str) -> Iterator[None]:
+    def sinks(self, engine: Engine, baseline_file: Path, settings: SearchSettings, source: str) -> Iterator[list[Sink]]:
         """The state's checkpoint is saved only if the replay reaches its end."""
+        sinks: list[Sink] = [JsonLinesSink(sys.stdout.buffer)] if self.takes_stdout else []
         with ExitStack() as stack:
             if self._state:
                 state = StateFolder(self._state, engine, baseline_file, settings, may_resume=False)
-                self._stored = stack.enter_context(closing(state))
+                sinks.append(stack.enter_context(closing(state)))
             if self._events:
-                self._sink = stack.enter_context(self._events.open("wb"))
+                sinks.append(JsonLinesSink(stack.enter_context(self._events.open("wb"))))
             if self._report:
                 from stlwatch.monitor.web.report import OfflineReport
 
                 self._offline = OfflineReport(engine, settings, source)
-            yield
-            if self._stored:
-                self._stored.save()
+                sinks.append(self._offline)
+            yield sinks
+            if self._state:
+                state.save()
 
     def watch(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
         return self._offline.watch(pieces) if self._offline else pieces
 
-    def add(self, result: Report) -> None:
-        if self._sink:
-            self._sink.write(msgspec.json.Encoder().encode_lines(result.events))
-        if self._stored:
-            self._stored.store(result)
-        if self._offline:
-            self._offline.add(result)
-
     def write_report(self) -> None:
         if self._offline and self._report:
-            self._offline.write(self._report)
+            self._offline.save(self._report)
 
 
 def _check_new_folder(folder: Path) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from stlwatch.monitor.core.event_kinds import event_words
+
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 Fields = Mapping[str, Any]
 TALLY_TITLES = {
@@ -80,36 +82,20 @@ def event_lines(event: Fields) -> list[str]:
 
 
 def what_happened(event: Fields) -> list[str]:
-    match event["type"]:
-        case "decision":
-            reason = f"by anchor {event['anchor']}" if event["anchor"] else "by no baseline anchor"
-            verdict = f" ({event['verdict']})" if event.get("verdict") else ""
-            lines = [f"{event['previous']} -> {event['decision']}{verdict} {reason}, id {event['id']}"]
-            if event.get("out_of_range"):
-                lines.append(f"outside the model's range: {', '.join(event['out_of_range'])}")
-            return lines
-        case "violation":
-            return [event["summary"] + (f", id {event['id']}" if event["decision"] else "")]
-        case "explanation":
-            return explanation_lines(event)
-        case "uncovered":
-            cause = f"{event['term']} fails by {abs(event['robustness']):.4g}" if event["term"] else "its scope ended"
-            return [f"left {event['anchor']}: {cause}"]
-        case "mismatch":
-            return [f"reported {event['reported']}, but the model decides {event['decision']}"]
-        case "rejected":
-            return [f"{event['where']}: {event['reason']}"]
-        case "drift_cleared":
-            return [f"{event['drift_id']} is over"]
-        case "promoted":
-            return [f"{event['anchor']} is borne out by traffic: {event['formula']}"]
-        case _:
-            lines = [event["summary"]]
-            if formula := (event.get("contrast") or {}).get("formula"):
-                lines.append(f"contrast rule: {formula}")
-            if event["anchors"]:
-                lines.append(f"anchors affected: {', '.join(event['anchors'])}")
-            return lines
+    """The event in words, then the details that a page would show elsewhere."""
+    if event["type"] == "explanation":
+        return explanation_lines(event)
+    first = str.format_map(*event_words(event))
+    if event["type"] == "decision":
+        first += f" ({event['verdict']})" if event.get("verdict") else ""
+        first += f" by anchor {event['anchor']}" if event["anchor"] else " by no baseline anchor"
+    details = {
+        "outside the model's range": ", ".join(event.get("out_of_range", ())),
+        "contrast rule": (event.get("contrast") or {}).get("formula"),
+        "anchors affected": ", ".join(event.get("anchors", ())),
+    }
+    can_be_explained = event.get("previous") is not None
+    return [first + f", id {event['id']}" * can_be_explained, *(f"{k}: {text}" for k, text in details.items() if text)]
 
 
 def _count_lines(status: Fields) -> Iterator[str]:

@@ -51,7 +51,7 @@ def test_every_fault_raises_one_event_that_names_it(baseline):
 def test_a_healthy_fleet_is_quiet_and_trusted(baseline, plan):
     engine, drifts = run(baseline, seed=11, **plan)
     assert not drifts and engine.status().drift.state == "no-drift"
-    assert set(engine.trust.certificate().anchors.values()) == {"trusted"}
+    assert set(engine.novelty.certificate().anchors.values()) == {"trusted"}
 
 
 def test_a_files_rounding_is_not_drift(baseline):
@@ -147,7 +147,7 @@ def test_one_short_recording_is_uncalibrated_and_says_what_it_lacks(transmission
     engine, drifts = run(thin, streams=1, steps=5000)
     assert not drifts and engine.status().drift.state == "uncalibrated"
     assert any("more samples" in need for need in engine.status().drift.lacking)
-    assert "more samples" in engine.trust.certificate().lacking
+    assert "more samples" in engine.novelty.certificate().lacking
     with pytest.raises(InputError, match="record at least"):
         learn_baseline(transmission, record_simulation(transmission, FleetPlan(streams=1, steps=20)), QUICK)
 
@@ -176,7 +176,7 @@ def test_learning_is_provisional_until_it_is_accepted(cars):
     with pytest.raises(InputError, match="let it run"):
         accept(engine, report.drifted)
     later = engine.feed(fleet_batch(cars.system, streams=1500, fault="speed-kmh", seed=1))
-    certificate, suspects = engine.trust.certificate(), of_type(report.events + later.events, "suspect")
+    certificate, suspects = engine.novelty.certificate(), of_type(report.events + later.events, "suspect")
     assert {region.region for region in certificate.regions if region.state == "suspect"} <= {
         e.region for e in suspects
     }

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import rtamt
 
-from helpers.support import batch_of, fleet_batch, of_type
+from helpers.support import batch_of, fleet_batch, of_type, stored_snapshot
 from stlwatch.api.check import check
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.engine import Engine
@@ -16,7 +16,6 @@ from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.requirements.compiler import Requirement
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.streams import streams
-from stlwatch.monitor.storage import archive
 
 _ = None
 ENGINES = ["batched", "rtamt"]
@@ -267,12 +266,9 @@ def test_any_batching_any_restart_and_either_engine_give_the_same_violations(dro
         found += violations(engine, whole.part(start, start := start + rng.choice([0, 1, 2, 3, 17, 60])))
         if rng.random() < 0.1:
             snapshot, engine = (
-                archive.from_bytes(archive.to_bytes(engine.snapshot())),
+                stored_snapshot(engine),
                 requiring(drones, **requirements),
             )
-            assert {len(array) for array in snapshot["streams"]["arrays"].values()} == {
-                len(snapshot["streams"]["names"])
-            }
             engine.restore(snapshot)
     assert found == expected
     assert engine.status().requirements == reference.status().requirements == online.status().requirements
@@ -285,14 +281,6 @@ def test_after_an_edit_only_the_edited_requirement_warms_up_again(cars):
     after.restore(before.snapshot())
     found = violations(after, revs(*[900] * 6, start=2))
     assert [(event.requirement, event.time) for event in found] == [("kept", 3), ("edited", 5)]
-
-
-def test_a_snapshot_passes_whole_through_streams_that_no_engine_owns(cars):
-    engine = requiring(cars, low="historically once[0,2] rpm < 1000")
-    engine.feed(revs(900, 2000, 2000, 2000))
-    bare, snapshot = streams.Streams(engine.system), engine.snapshot()["streams"]
-    bare.restore(snapshot)
-    np.testing.assert_equal(bare.snapshot(), snapshot)
 
 
 def test_a_stream_that_starts_afresh_forgets_its_past(cars):

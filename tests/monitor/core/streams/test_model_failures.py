@@ -4,14 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import batch_of, of_type
+from helpers.support import batch_of, of_type, stored_snapshot
 from helpers.toml_systems import described, loaded
 from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.learn import blank_baseline, record
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.streams.streams import Streams
-from stlwatch.monitor.storage import archive
 
 MODEL = '[model]\npython = "model:f"\n'
 FAILING = {
@@ -55,8 +54,8 @@ def test_any_batching_and_any_restart_reject_the_same_samples(tmp_path, reads):
         for part in batch.parts(size):
             events += engine.feed(part).events
             if rng.random() < 0.1:
-                snapshot, engine = archive.to_bytes(engine.snapshot()), Engine(baseline)
-                engine.restore(archive.from_bytes(snapshot))
+                snapshot, engine = stored_snapshot(engine), Engine(baseline)
+                engine.restore(snapshot)
         assert events == expected
 
 

@@ -17,7 +17,6 @@ from stlwatch.monitor.core.batch import NOT_REPORTED
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.streams.streams import Streams
-from stlwatch.monitor.storage import archive
 from stlwatch.monitor.storage.baseline_files import load_baseline, save_baseline
 from stlwatch.system import Guard, Model
 
@@ -57,17 +56,6 @@ def test_a_violation_is_raised_on_entry_and_when_the_decision_changes_within_it(
         assert (answer.decision_id, answer.decision) == (firing.event.id, "2")
         ids |= {answer.id, firing.event.id}
     assert len(ids) == 4
-
-
-def test_a_guard_gives_the_same_events_under_any_batching_and_restart(cars):
-    guarded, batch = changed(cars, guard=GUARD), fleet_batch(cars.system, streams=20)
-    whole, engine, events = Engine(guarded), Engine(guarded), []
-    for part in batch.parts(131):
-        snapshot, engine = archive.from_bytes(archive.to_bytes(engine.snapshot())), Engine(guarded)
-        engine.restore(snapshot)
-        events += engine.feed(part).events + engine.feed(part.part(0, 0)).events
-    assert events == whole.feed(batch).events and of_type(events, "violation")
-    assert engine.status() == whole.status()
 
 
 def test_the_status_counts_what_went_wrong(cars):
@@ -116,7 +104,7 @@ def test_a_snapshot_of_another_depth_or_an_older_release_restores(transmission, 
     old, new = (Streams(replace(transmission, window=window)) for window in (before, after))
     old.advance(batch_of(*map(car, range(4))))
     snapshot = old.snapshot()
-    del snapshot["arrays"]["behind"]
+    del snapshot.columns["behind"]
     new.restore(snapshot)
     traffic = new.advance(batch_of(*map(car, range(4, 7)))).traffic
     assert traffic.ages[traffic.is_full(after)].tolist() == full

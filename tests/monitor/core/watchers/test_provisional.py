@@ -3,14 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import fleet_batch, of_type
+from helpers.support import fleet_batch, of_type, stored_snapshot
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explanation import certified
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.accept import accept
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.search.queue import SearchQueue
-from stlwatch.monitor.storage import archive
 
 
 def provisional(engine):
@@ -31,7 +30,7 @@ def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, 
     untaught = Engine(drones)
     untaught.feed(fleet_batch(drones.system, streams=30))
     restored = Engine(drones)
-    restored.restore(archive.from_bytes(archive.to_bytes(taught.snapshot())))
+    restored.restore(stored_snapshot(taught))
     batch = fleet_batch(drones.system, streams=2000, seed=1)
     expected = untaught.feed(batch).events
     assert taught.feed(batch).events == restored.feed(batch).events == expected and not of_type(expected, "drift")
