@@ -7,7 +7,7 @@ from lark import Lark, UnexpectedInput
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.signals import unquoted
+from stlwatch.names import TERMINALS, unquoted
 
 MAX_CHARACTERS = 4096
 GRAMMAR = r"""
@@ -15,18 +15,16 @@ GRAMMAR = r"""
     ?term: OPERATOR "[" INT ("," | ":") INT "]" "(" comparison ")" -> temporal
          | comparison
          | "(" term ")"
-    comparison: (NAME | ESCAPED_STRING) RELATION SIGNED_NUMBER
+    comparison: (NAME | QUOTED) RELATION [SIGN] NUMBER
     OPERATOR.2: /(once|historically)(?=\s*\[)/i
     RELATION: "<" | ">"
-    NAME: /[^\W\d]\w*/
-    %import common (ESCAPED_STRING, INT, SIGNED_NUMBER, WS)
-    %ignore WS
+    %import common.INT
 """
 
 
 @cache
 def _parser() -> Lark:
-    return Lark(GRAMMAR, parser="lalr")
+    return Lark(GRAMMAR + TERMINALS, parser="lalr")
 
 
 @lru_cache(maxsize=1024)
@@ -53,5 +51,6 @@ def _term(node: Any) -> Term:
     if node.data == "temporal":
         operator, newest, oldest, node = node.children
         once, lookback = str(operator).lower() == "once", Lookback(int(str(newest)), int(str(oldest)))
-    name, relation, number = map(str, node.children)
-    return Term(unquoted(name), once, lookback, relation == ">", float(number))
+    name, relation, sign, number = node.children
+    threshold = float(number) if sign in (None, "+") else -float(number)
+    return Term(unquoted(str(name)), once, lookback, relation == ">", threshold)

@@ -9,6 +9,8 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
 from stlwatch.monitor.inputs.fields import ONLY_STREAM
+from stlwatch.monitor.inputs.pace import period_of, rises
+from stlwatch.names import decision_name
 from stlwatch.signals import Floats, Ints
 from stlwatch.system import System
 
@@ -34,14 +36,8 @@ class Frame:
         self.decisions, self._said = self._coded("decision") or ([], np.full(self._count, NOT_REPORTED))
 
     def period(self) -> float:
-        if self._find("time") is None:
-            return 1.0
-        order = np.argsort(self._streams, kind="stable")
-        steps = np.diff(self._numbers("time")[order])[np.diff(self._streams[order]) == 0]
-        if not len(steps := steps[steps > 0]):
-            return 1.0
-        # A mean, since a single step between two dates carries their rounding.
-        return float(f"{steps[np.abs(steps / np.quantile(steps, 0.5, method='lower') - 1) < 0.25].mean():.5g}")
+        steps = np.empty(0) if self._find("time") is None else rises(self._streams, self._numbers("time"))
+        return period_of(steps) if len(steps) else 1.0
 
     def batch(self, system: System) -> Batch:
         if system.decisions and not (system.has_model or self.decisions):
@@ -82,7 +78,8 @@ class Frame:
         values = column.tolist() if column.dtype.kind == "O" else column
         # pandas marks a missing text with NaN, and a missing whole number turns its column into floats.
         texts = pl.Series(values, strict=False).cast(pl.String).replace("NaN", None)
-        texts = texts.str.strip_suffix(".0") if column.dtype.kind == "f" else texts
+        if column.dtype.kind == "f":
+            texts = texts.replace({text: decision_name(text) for text in texts.drop_nulls().unique()})
         names = texts.drop_nulls().unique(maintain_order=True)
         return names.to_list(), texts.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy(
             writable=True

@@ -1,7 +1,6 @@
 """The fields of a sample, whatever the format: which name is which, and the step from columns to a batch."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
 from stlwatch.monitor.inputs.timestamps import scale_epochs
 from stlwatch.monitor.inputs.units import Conversion, conversion, split_unit
+from stlwatch.names import decision_name, plain_name
 from stlwatch.signals import Floats, Ints
 from stlwatch.system import System
 
@@ -34,10 +34,6 @@ def shown(value: object) -> str:
     return text if len(text) <= 40 else text[:37] + "..."
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
-
-
 def first_named(options: Iterable[str], labels: Sequence[str]) -> str | None:
     """The label with the first of these plain names, whatever its unit."""
     by_name = {plain_name(split_unit(label)[0]): label for label in reversed(labels)}
@@ -54,7 +50,6 @@ class Fields:
         self.required = [name for name in self.numbers if name not in self.defaults]
         self.needs_decision = system.model is None and bool(system.decisions)
         self.all = ["stream", *self.numbers, "decision"]
-        self.schema = {name: pl.Float64 if name in self.numbers else pl.String for name in self.all}
         self.renamed: dict[str, str] = {}
         by_name = {plain_name(name): name for name in self.all} | {name: name for name in self.all}
         for given, source in (renamed or {}).items():
@@ -180,8 +175,9 @@ class Fields:
         if said is None or said.null_count() == count or not decisions:
             return np.full(count, NOT_REPORTED)
         index = {decision.casefold(): at for at, decision in enumerate(decisions)} | {"": NOT_REPORTED}
+        index = {decision_name(name): at for name, at in index.items()} | index
         meanings = {
-            text: index.get(plain := text.strip().casefold(), index.get(re.sub(r"[.,]0+$", "", plain)))
+            text: index.get(text.strip().casefold(), index.get(decision_name(text).casefold()))
             for text in said.drop_nulls().unique().to_list()
         }
         known = said.replace_strict(meanings, return_dtype=pl.Int64)

@@ -8,10 +8,10 @@ import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.batches import is_sound, peeked
-from stlwatch.monitor.inputs.inspect import stream_column, surveyed, trace_columns, trace_period
+from stlwatch.monitor.inputs.inspect import decision_texts, stream_column, surveyed, trace_columns, trace_period
 from stlwatch.monitor.inputs.layouts.long import long_roles
 from stlwatch.monitor.inputs.read import read_trace
-from stlwatch.monitor.inputs.recorded import decision_texts
+from stlwatch.names import decision_name
 from stlwatch.signals import LARGEST_VALUE, Signal
 from stlwatch.simulators.custom.init.sample import Sample
 from stlwatch.simulators.custom.spec import MAX_DECISIONS, RESERVED_NAMES, quoted
@@ -67,7 +67,7 @@ def _decisions(path: Path, renamed: Mapping[str, str]) -> tuple[str, ...]:
         if lacking := [field for field in fields.lacking(found) if field not in elsewhere]:
             raise fields.no_column(reader.place, lacking, reader.labels)
         for text in decision_texts(reader, fields, found):
-            if name := re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.strip()):
+            if name := decision_name(text):
                 decisions.setdefault(name.casefold(), name)
             if len(decisions) > MAX_DECISIONS:
                 some = quoted(list(decisions.values())[:3])

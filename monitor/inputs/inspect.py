@@ -10,20 +10,23 @@ import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.inputs.fields import Fields, plain_name
+from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.files import opened
+from stlwatch.monitor.inputs.formats.pipes import will_read_twice
 from stlwatch.monitor.inputs.formats.readers import Cells, Reader
 from stlwatch.monitor.inputs.layouts import aircraft, wide
 from stlwatch.monitor.inputs.layouts.long import long_roles
-from stlwatch.monitor.inputs.pace import is_regular, rises
+from stlwatch.monitor.inputs.pace import period_of, rises
 from stlwatch.monitor.inputs.timestamps import scale_epochs
 from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.names import plain_name
 from stlwatch.system import System
 
 NO_SYSTEM = System("a trace", 1.0, 1, (), (), None)
 OWN_FIELDS = Fields(NO_SYSTEM).all
 MOST_LISTED = 1000
+MOST_DECISIONS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +83,7 @@ def trace_period(path: Path, renamed: Mapping[str, str] | None = None) -> float:
         for row, problem in problems.items():
             raise InputError(f"{cells.where(int(cells.positions[row]))}: {problem}")
         raise InputError(f"{reader.place}: no stream has two rising times, so the period cannot be told; state it")
-    usual = np.median(steps)
-    if is_regular(steps):
-        return float(f"{steps[np.abs(steps / usual - 1) < 0.01].mean():.5g}")
-    return float(f"{steps[steps < 2.5 * usual].mean():.2g}")
+    return period_of(steps)
 
 
 def stream_column(path: Path, renamed: Mapping[str, str]) -> str | None:
@@ -127,3 +127,39 @@ def _is_numeric(cells: pl.Series, place: str) -> bool:
     """Are most of them numbers, with either decimal mark?"""
     filled = texts(cells.drop_nulls().head(1000)).str.replace_all(r"[\s,.']", "")
     return bool(2 * np.isfinite(Numbers(place).values(filled, "", {}, None)).sum() > len(filled))
+
+
+def recorded_decisions(path: Path, system: System, renamed: Mapping[str, str]) -> list[str]:
+    will_read_twice(path)
+    fields = Fields(system, renamed)
+    names: set[str] = set()
+    with opened(path) as file:
+        reader, found = wide.matched_reader(
+            file, fields, lambda labels, found: "decision" in found or bool(long_roles(labels, found))
+        )
+        for text in decision_texts(reader, fields, found):
+            names.add(text)
+            if len(names) > MOST_DECISIONS:
+                label = fields.sources["decision"]
+                raise InputError(f'{reader.place}: "{label}" has over {MOST_DECISIONS:,} values; read it as a signal')
+    if not names and "decision" not in found:
+        raise fields.no_column(reader.place, ["decision"], reader.labels)
+    return sorted(names)
+
+
+def decision_texts(reader: Reader, fields: Fields, found: Mapping[str, str]) -> Iterator[str]:
+    """From their column, or else from a long trace's readings. Each comes once for a piece of the file."""
+    if "decision" in found:
+        labels = [found["decision"]]
+    elif roles := long_roles(reader.labels, found):
+        labels = [roles["value"], roles["name"]]
+    else:
+        return
+    wanted = [reader.labels.index(label) for label in labels]
+    for cells in reader.cells(wanted):
+        said, *names = (texts(cells.columns[at]) for at in wanted)
+        if names:
+            source = plain_name(fields.sources["decision"])
+            spellings = [name for name in names[0].drop_nulls().unique() if plain_name(name) == source]
+            said = said.filter(names[0].is_in(spellings))
+        yield from said.drop_nulls().unique(maintain_order=True)

@@ -29,7 +29,19 @@ def rises(groups: Ints, times: Floats) -> Floats:
 
 
 def is_regular(steps: Floats) -> bool:
-    return not len(steps) or bool((np.abs(steps / np.median(steps) - 1) < 0.01).mean() > 0.9)
+    return not len(steps) or bool((np.abs(steps / usual_step(steps) - 1) < 0.01).mean() > 0.9)
+
+
+def usual_step(steps: Floats) -> float:
+    return float(np.median(steps))
+
+
+def period_of(steps: Floats) -> float:
+    """Rounded, and from a mean, since a single step between two dates carries their rounding."""
+    usual = usual_step(steps)
+    if is_regular(steps):
+        return float(f"{steps[np.abs(steps / usual - 1) < 0.01].mean():.5g}")
+    return float(f"{steps[steps < 2.5 * usual].mean():.2g}")
 
 
 def refuse_spreadsheet_dates(times: Floats, step: float, period: float, place: str) -> None:
@@ -57,12 +69,12 @@ class Pace:
     ) -> "Pace":
         """`values` is NaN where a row has none. `sparse` says that rows are not meant to be whole."""
         steps = rises(streams, times)
-        step = float(np.median(steps)) if len(steps) else period
+        step = usual_step(steps) if len(steps) else period
         holds = np.full(values.shape[1], np.inf)
         for column, present in enumerate(~np.isnan(values.T)):
             intervals = steps if present.all() else rises(streams[present], times[present])
             if len(intervals):
-                holds[column] = max(GAP_PERIODS * period, HOLD_INTERVALS * float(np.median(intervals)))
+                holds[column] = max(GAP_PERIODS * period, HOLD_INTERVALS * usual_step(intervals))
             if needed[column] and (~present).sum() > POLLED_SHARE * len(present):
                 sparse |= bool((steps_within(streams, present.astype(float)) > 0).sum() >= LEAST_POLLS)
         hurried = step < FAST * period or (steps < period / 2).sum() > TOO_SOON_TOLERATED * len(steps)

@@ -10,10 +10,11 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.explainer.regions.ranges import Column
 from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
-from stlwatch.monitor.inputs.fields import POSITION, plain_name, shown
+from stlwatch.monitor.inputs.fields import POSITION, shown
 from stlwatch.monitor.inputs.formats import csv_text
 from stlwatch.monitor.inputs.formats.files import opened
 from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers
+from stlwatch.names import plain_name
 
 MARKS = "$<>!?"
 DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}

@@ -1,41 +1,19 @@
 """Times as people and loggers write them, in seconds."""
 
 import re
-from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
 from stlwatch.signals import Floats
+from stlwatch.times import CLOCK, EPOCH_SECONDS, seconds_of
 
 TIME_ADVICE = "give seconds, or a time such as 2027-01-31T08:15:00.5 or 08:15:00.5"
-CLOCK = r"^(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$"
 DATE_FORMS = [
     *(f"%Y-%m-%d{between}%H:%M:%S%.f{zone}" for between in "T " for zone in ("", "%#z")),
     *(f"{date} %H:%M:%S%.f" for date in ("%d %b %Y", "%d-%b-%Y", "%d.%m.%Y")),
 ]
 SLASHED = r"^(\d\d?)/(\d\d?)/(\d{4})"
-EPOCH_SECONDS = (3e8, 5e9)
-"""From 1979 to 2128."""
-
-
-def seconds_of(text: str) -> float | None:
-    """A date, in UTC unless it says otherwise, or a time of day. Dates that could be day or month first are not."""
-    text = re.sub(r"(?<=:\d\d),(?=\d)", ".", text.strip().upper()).removesuffix(" UTC")
-    if half_day := re.fullmatch(r"(.* |)(\d\d?)(:[\d:.]+)\s*([AP])M", text):
-        text = f"{half_day[1]}{int(half_day[2]) % 12 + 12 * (half_day[4] == 'P')}{half_day[3]}"
-    if clock := re.fullmatch(CLOCK, text):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3] or 0)
-    # A spreadsheet shows a time with a fraction as minutes and seconds.
-    if clock := re.fullmatch(r"(\d\d?):([0-5]\d\.\d+)", text):
-        return 60 * int(clock[1]) + float(clock[2])
-    text = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1", text)
-    text = re.sub(r"^(\d{4})[-/](\d\d?)[-/](\d\d?)", lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), text)
-    try:
-        moment = datetime.fromisoformat(re.sub(r" (?=\d:)", " 0", text))
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def seconds_of_each(texts: pl.Series) -> pl.Series:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from lark import Lark, Tree, UnexpectedInput
 
-from stlwatch.signals import LARGEST_VALUE, Floats, unquoted
+from stlwatch.names import TERMINALS, unquoted
+from stlwatch.signals import LARGEST_VALUE, Floats
 from stlwatch.simulators.custom.spec import position_of
 
 MAX_CHARACTERS = 4096
@@ -21,10 +22,6 @@ GRAMMAR = r"""
     ?raised: atom | atom ("**" | "^") signed -> power
     ?atom: NUMBER -> number | (NAME | QUOTED) -> name | NAME "(" sum ("," sum)* ")" -> call | "(" sum ")"
     _MINUS: "-" | "\u2212"
-    NAME: /[^\W\d][\w.]*/
-    QUOTED: /"(\\.|[^"\\])*"|'(\\.|[^'\\])*'/
-    %import common.NUMBER
-    %ignore /\s+/
 """
 FUNCTIONS: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log10", "sin", "cos", "tan", "tanh")},
@@ -74,7 +71,7 @@ def _span(operation: np.ufunc, *operands: Span) -> Span:
 
 @cache
 def _parser() -> Lark:
-    return Lark(GRAMMAR, parser="lalr")
+    return Lark(GRAMMAR + TERMINALS, parser="lalr")
 
 
 def parse_expression(text: str, names: Sequence[str]) -> Expression:

@@ -1,24 +1,19 @@
 """The keys of a system's TOML file. docs/systems.md describes them."""
 
 import difflib
-import re
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from stlwatch.names import plain_name
 from stlwatch.signals import LARGEST_VALUE, MAX_SIGNALS, MAX_WINDOW
 
 MAX_DECISIONS = 100
 MAX_ENTRIES = 1000
 """Of examples, of faults and of requirements."""
 RESERVED_NAMES = ("stream", "time", "decision")
-
-
-def plain(name: str) -> str:
-    """Names that are equal in this form cannot be told apart in a trace's header."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def quoted(names: Iterable[object]) -> str:
@@ -29,7 +24,7 @@ def position_of(name: str, names: Iterable[str], kind: str = "signal") -> int:
     names = list(names)
     if name in names:
         return names.index(name)
-    if len(alike := [at for at, each in enumerate(names) if plain(each) == plain(name)]) == 1:
+    if len(alike := [at for at, each in enumerate(names) if plain_name(each) == plain_name(name)]) == 1:
         return alike[0]
     raise ValueError(f'no {kind} is named "{name}"; choose from {quoted(names)}')
 
@@ -89,11 +84,11 @@ class Table(BaseModel):
             raise ValueError(f"give one table, with keys from {', '.join(cls.model_fields)}")
         keys: dict[str, object] = {}
         for key, entry in table.items():
-            if plain(key) not in cls.model_fields:
+            if plain_name(key) not in cls.model_fields:
                 raise ValueError(cls.unknown_key(key))
-            if plain(key) in keys:
+            if plain_name(key) in keys:
                 raise ValueError(f'"{key}" is given twice, letter case aside')
-            keys[plain(key)] = entry
+            keys[plain_name(key)] = entry
         return keys
 
 
@@ -215,7 +210,7 @@ class SystemFile(Table):
 
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:
-        for kind, names, key in (("signals", self.names, plain), ("decisions", self.decisions, str.casefold)):
+        for kind, names, key in (("signals", self.names, plain_name), ("decisions", self.decisions, str.casefold)):
             seen: dict[str, str] = {}
             for name in names:
                 if key(name) in seen:

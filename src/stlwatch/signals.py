@@ -1,7 +1,5 @@
 """Signals, and windows over them."""
 
-import json
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,16 +35,6 @@ class Signal:
 def number_text(value: float) -> str:
     """The shortest text that reads back as exactly `value`."""
     return repr(float(value) + 0.0).removesuffix(".0")
-
-
-def unquoted(name: str) -> str:
-    """A name as formulas and expressions write it: bare, in 'single quotes', or as a JSON string. Raises ValueError."""
-    if name.startswith('"'):
-        try:
-            return json.loads(name, strict=False)
-        except ValueError:
-            raise ValueError(f"a backslash in {name[:80]} starts no escape; write it twice") from None
-    return re.sub(r"\\(['\\])", r"\1", name[1:-1]) if name.startswith("'") else name
 
 
 @dataclass(frozen=True, slots=True)

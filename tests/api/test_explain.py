@@ -88,7 +88,7 @@ def test_the_example_runs(capsys):
 
 
 @pytest.mark.parametrize(
-    "name", ["signals", *(f"explainer.anchors.{name}" for name in ("certify", "parse", "rounding"))]
+    "name", ["signals", "names", *(f"explainer.anchors.{name}" for name in ("certify", "parse", "rounding"))]
 )
 def test_docstring_examples_run(name):
     result = doctest.testmod(importlib.import_module(f"stlwatch.{name}"))

@@ -24,7 +24,8 @@ from stlwatch.monitor.core.requirements.tree import (
     Window,
     walk,
 )
-from stlwatch.signals import Floats, unquoted
+from stlwatch.names import unquoted
+from stlwatch.signals import Floats
 from stlwatch.system import System
 
 MAX_REACH = 100_000

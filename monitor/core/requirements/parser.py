@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from stlwatch.errors import InputError
-from stlwatch.signals import unquoted
+from stlwatch.names import TERMINALS, unquoted
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 64
@@ -45,12 +45,7 @@ GRAMMAR = r"""
     TRUE: "true"i
     FALSE: "false"i
     RELATION: /[<>!=]=|[<>\u2264\u2265\u2260]|=(?!>)/
-    SIGN: /\+|[-\u2212](?!>)/
     TIMES: "*" | "/"
-    NAME: /[^\W\d]\w*/
-    QUOTED: /"([^"\\]|\\.)*"|'([^'\\]|\\.)*'/
-    NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
-    %ignore /\s+/
 """
 
 
@@ -97,7 +92,7 @@ def _parsed(text: str) -> Tree:
 
 @cache
 def _parser() -> Lark:
-    return Lark(GRAMMAR, parser="lalr", propagate_positions=True)
+    return Lark(GRAMMAR + TERMINALS, parser="lalr", propagate_positions=True)
 
 
 def _wanted(terminals: set[str]) -> str:

@@ -2,20 +2,19 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.inputs.fields import ONLY_STREAM, POSITION, Where
+from stlwatch.monitor.inputs.fields import POSITION, Where
 from stlwatch.monitor.inputs.formats import csv_text, kcat
-from stlwatch.monitor.inputs.formats.files import File, Lines, count_lines
+from stlwatch.monitor.inputs.formats.files import File, Lines
+from stlwatch.monitor.inputs.formats.json_columns import JsonColumns, parse_record, problems_of
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.signals import Ints
 
@@ -101,57 +100,48 @@ class JsonReader:
     def __init__(self, file: File, suffices: Suffices) -> None:
         self.place, pieces = file.place, file.lines()
         opening = next(pieces, Lines(b"", file.place, 1, 1.0))
-        self.pieces = chain([opening], pieces)
-        self.is_dump = kcat.is_dump(opening.text)
+        self._pieces = chain([opening], pieces)
+        self._is_dump = kcat.is_dump(opening.text)
         labels: dict[str, str] = {}
-        for index, line in enumerate(kcat.unwrap(opening.text)[0] if self.is_dump else io.BytesIO(opening.text)):
-            with suppress(ValueError, RecursionError):
-                for name in msgspec.json.decode(line or b"", type=dict[str, msgspec.Raw]):
+        for index, line in enumerate(kcat.unwrap(opening.text)[0] if self._is_dump else io.BytesIO(opening.text)):
+            with suppress(InputError):
+                for name in parse_record(line or b""):
                     labels.setdefault(name.casefold(), name)
             if len(labels) > csv_text.MOST_COLUMNS or (
                 index % OPENING_RECORDS == OPENING_RECORDS - 1 and suffices(list(labels.values()))
             ):
                 break
         self.labels = list(labels.values())
-        if self.is_dump and "stream" not in labels:
+        if self._is_dump and "stream" not in labels:
             self.labels.append("stream")
 
-    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
-        names = [self.labels[at] for at in wanted]
-        for lines in self.pieces:
-            if self.is_dump:
+    def frames(self, columns: JsonColumns) -> Iterator[tuple[pl.DataFrame, Lines]]:
+        for lines in self._pieces:
+            if self._is_dump:
                 payloads, keys, indices = kcat.unwrap(lines.text)
-                text = b"".join([(payload or b"null").replace(b"\n", b" ") + b"\n" for payload in payloads])
-                columns, positions, problems = _json_cells(text, names)
-                if "stream" in columns:
-                    named = pl.Series(keys, dtype=pl.Binary).cast(pl.String).gather(positions)
-                    columns["stream"] = columns["stream"].fill_null(named.fill_null(ONLY_STREAM))
-                positions = np.array(indices, np.int64)[positions]
+                frame = columns.of_messages(payloads, keys.__getitem__)
+                yield frame.with_columns(pl.Series(POSITION, indices, pl.Int64).gather(frame[POSITION])), lines
             else:
-                columns, positions, problems = _json_cells(lines.text, names)
-            yield Cells({at: columns[self.labels[at]] for at in wanted}, positions, problems, lines.where, lines.share)
+                yield columns.of_lines(lines.text), lines
+
+    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        for frame, lines in self.frames(JsonColumns(_Texts([self.labels[at] for at in wanted]))):
+            found, blank = frame.to_dict(), pl.Series(dtype=pl.String).clear(frame.height)
+            columns = {at: found.get(self.labels[at].casefold(), blank) for at in wanted}
+            yield Cells(columns, found[POSITION].to_numpy(), problems_of(frame), lines.where, lines.share)
 
 
-def _json_cells(text: bytes, names: Sequence[str]) -> tuple[dict[str, pl.Series], Ints, dict[int, str]]:
-    schema = dict.fromkeys(names, pl.String)
-    with suppress(pl.exceptions.PolarsError):
-        if b"[" not in text and (frame := pl.read_ndjson(text, schema=schema)).height == count_lines(text):
-            return frame.to_dict(), np.arange(frame.height), {}
-    rows: list[list[Any]] = []
-    positions, problems = [], {}
-    for position, line in enumerate(text.split(b"\n")):
-        try:
-            record = msgspec.json.decode(line, type=dict) if line.strip() else None
-        except (ValueError, RecursionError) as error:
-            record, problems[len(rows)] = {}, f"not a valid JSON object ({error})"
-        if record is not None:
-            values = [record.get(name) for name in schema]
-            size = max((len(value) for value in values if type(value) is list), default=1)
-            spread = [value if type(value) is list and len(value) == size else [value] * size for value in values]
-            rows += ([None if cell is None else str(cell) for cell in row] for row in zip(*spread, strict=True))
-            positions += [position] * size
-    columns = {name: pl.Series([row[at] for row in rows], dtype=pl.String) for at, name in enumerate(schema)}
-    return columns, np.array(positions, np.int64), problems
+class _Texts:
+    """Some of a record's values, as text. A field's name is its label in lower case."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.all, self.numbers = [label.casefold() for label in labels], list[str]()
+
+    def match(self, labels: Iterable[str]) -> dict[str, str]:
+        return {label.casefold(): label for label in labels if label.casefold() in self.all}
+
+    def conversion(self, field: str, label: str) -> None:
+        return None
 
 
 class ParquetReader:

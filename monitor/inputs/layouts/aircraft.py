@@ -8,10 +8,11 @@ import numpy as np
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, taken
-from stlwatch.monitor.inputs.fields import TIME_NAMES, Fields, first_named, plain_name
+from stlwatch.monitor.inputs.fields import TIME_NAMES, Fields, first_named
 from stlwatch.monitor.inputs.formats.readers import Reader
 from stlwatch.monitor.inputs.layouts import wide
 from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.names import plain_name
 from stlwatch.signals import Signal
 from stlwatch.system import System
 

@@ -8,29 +8,20 @@ import numpy as np
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.batches import Piece, joined, taken
-from stlwatch.monitor.inputs.fields import Fields, plain_name
-from stlwatch.monitor.inputs.formats import kcat
+from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.files import File
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.formats.readers import Cells, JsonReader, Reader, reader_of
 from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.names import plain_name
 
 
 def records(reader: JsonReader, fields: Fields) -> Iterator[Piece]:
     """A sample, or lists of them, in each JSON record."""
     decoder = RecordDecoder(fields)
-    for lines in reader.pieces:
-        if reader.is_dump:
-            values, keys, indices = kcat.unwrap(lines.text)
-            batch = decoder.message_readings(
-                values,
-                keys.__getitem__,
-                lambda at, where=lines.where, indices=indices: where(indices[at]),  # type: ignore[misc]
-            )
-        else:
-            batch = decoder.lines(lines.text, lines.where)
-        yield batch, lines.share
+    for frame, lines in reader.frames(decoder.columns):
+        yield decoder.readings(frame, lines.where), lines.share
 
 
 class Wide:

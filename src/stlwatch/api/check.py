@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +16,9 @@ from stlwatch.monitor.core.requirements.parser import Syntax
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.inputs.dataframes import Frame
 from stlwatch.monitor.inputs.formats.files import name_of
+from stlwatch.monitor.inputs.inspect import recorded_decisions
 from stlwatch.monitor.inputs.read import Findings, read_trace, trace_period
-from stlwatch.monitor.inputs.recorded import recorded_decisions
+from stlwatch.names import decision_name
 from stlwatch.signals import MAX_SIGNALS, Signal
 from stlwatch.simulators.catalog import load_system
 from stlwatch.system import System
@@ -92,8 +92,7 @@ class Check:
         system = System("the formula", period, 1, tuple(map(Signal, signals)), (), None)
         if self._labels is None:
             return system
-        # A spreadsheet may save the decision 2 as 2.0.
-        names = {re.sub(r"(?<=\d)[.,]0+$", "", name).casefold(): name for name in recorded(system)}
+        names = {decision_name(name).casefold(): name for name in recorded(system)}
         if not names:
             raise InputError('the formula reads the decision, and the trace has no "decision" recorded')
         unseen = [label for label in dict.fromkeys(self._labels) if label.casefold() not in names]

@@ -17,6 +17,7 @@ from stlwatch.explainer.anchors.scoring import Score, score_rule
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.names import decision_name
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW, Floats, Ints, Signal, Windows
 from stlwatch.system import Model, System
 
@@ -142,9 +143,7 @@ def _texts(outputs: np.ndarray) -> Any:
         raise ModelError(
             f"the model gave {len(values):,} different outputs; turn them into decisions, as in: output > 0.5"
         )
-    return np.array(
-        [str(value).removesuffix(".0") if isinstance(value, float) else str(value) for value in values.tolist()]
-    )[positions]
+    return np.array([decision_name(value) for value in values.tolist()])[positions]
 
 
 def _named(signals: Signals, count: int) -> tuple[Signal, ...]:

@@ -91,9 +91,13 @@ def test_coverage_is_the_conjunctions_in_either_order(text):
     assert holds(parse_formula(text), SIGNALS, Windows.of(samples[:, None])).sum() == 1
 
 
+def test_a_typeset_minus_and_either_quote_read_as_in_a_requirement():
+    assert parse_formula("'oil temp' > \u22121") == parse_formula('"oil temp" > -1')
+
+
 @pytest.mark.parametrize(
     "text",
-    ["", "s >= 1", "s > 1 G > 2", "s > 1 or G > 2", "once[3,1](s > 1)", "s > \u22121", "s > 1e999", "from os import x"],
+    ["", "s >= 1", "s > 1 G > 2", "s > 1 or G > 2", "once[3,1](s > 1)", "s > 1e999", "from os import x"],
 )
 def test_text_that_rtamt_would_misread_is_refused(text):
     with pytest.raises(InputError):

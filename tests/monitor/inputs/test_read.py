@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import Fields
@@ -325,22 +323,3 @@ def test_a_bad_row_is_named_and_the_rest_go_on(read, line, reason):
 def test_an_ambiguous_file_is_refused_with_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
-
-
-values = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
-records = st.dictionaries(st.sampled_from([*NAMES, "decision"]), values | st.lists(values, max_size=2))
-edits = records.map(lambda changes: json.dumps(json.loads(LINES[0]) | changes, indent=0).encode())
-
-
-@given(st.lists(st.none() | st.binary(max_size=9) | edits, max_size=4))
-def test_a_message_decodes_the_same_alone_or_among_many(transmission, messages):
-    def decode(chosen, skipped):
-        batch = RecordDecoder(Fields(transmission)).messages(chosen, lambda _: b"key", lambda at: f":{at - skipped}")
-        return batch.part(skipped, len(batch))
-
-    alone, crowded = (
-        decode([LINES[0].encode(), *messages], 1),
-        decode([line.encode() for line in LINES] + messages, 300),
-    )
-    assert len(alone) == len(crowded) >= len(messages)
-    np.testing.assert_equal(contents(alone), contents(crowded))

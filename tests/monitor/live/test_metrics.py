@@ -87,7 +87,7 @@ async def test_50_000_streams_add_no_series_and_counters_outlive_the_engine(cars
         assert before["stlwatch_decisions_total", "2"] == sum(
             e.type == "decision" and e.decision == "2" for e in events
         )
-        await live.replace_engine(lambda: live.state.switch_baseline(live.state.run.baseline, []))
+        await live._replace_engine(lambda: live.state.switch_baseline(live.state.run.baseline, []))
         counters = {key: value for key, value in before.items() if re.fullmatch("stlwatch.*_total", key[0])}
         assert counters.items() <= (await series()).items()
 

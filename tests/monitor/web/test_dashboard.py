@@ -94,10 +94,10 @@ async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars
     offline, events = OfflineReport(engine, settings, "cars.jsonl"), []
     with searcher(cars, None, settings, workers=1) as search:
         for report in replay(engine, offline.watch([(batch, 1.0)]), search, 3):
-            offline.add(report)
+            offline.write(report)
             events += report.events
         assert events == [e for report in replay(Engine(cars), [(batch, 1.0)], search, 3) for e in report.events]
-    offline.write(file := tmp_path / "report.html")
+    offline.save(file := tmp_path / "report.html")
 
     async with browsing(file.as_uri()) as page:
         assert await page.inner_text("h1:visible") == "Outside known territory"
@@ -139,8 +139,8 @@ async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report
         assert "Violations" in (await client.get("/")).text
 
     offline = OfflineReport(engine := Engine(baseline), cars.manifest.settings.model_copy(update={"budget": 1}), "a")
-    offline.add(engine.feed(batch))
-    offline.write(file := tmp_path / "report.html")
+    offline.write(engine.feed(batch))
+    offline.save(file := tmp_path / "report.html")
     violations = [event for event in events if event.type == "violation"][-5:]
     assert all(f'id="{section_id(event.id)}"' in file.read_text() for event in violations)
 

@@ -47,8 +47,8 @@ async def test_markup_sql_and_formulas_stay_text_everywhere(tmp_path, cli):
     offline = OfflineReport(engine := Engine(baseline), SearchSettings(), STREAMS[0])
     with searcher(baseline, None, SearchSettings(), workers=1) as search:
         for report in replay(engine, offline.watch([(batch, 1.0)]), search, 0):
-            offline.add(report)
-    offline.write(file := tmp_path / "report.html")
+            offline.write(report)
+    offline.save(file := tmp_path / "report.html")
     async with browsing(file.as_uri()) as page:
         text = await page.text_content("main")
         assert all(name in text for name in (*SIGNALS, *DECISIONS, *STREAMS)) and not await page.locator("u").count()
