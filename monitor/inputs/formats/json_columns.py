@@ -1,6 +1,6 @@
 """JSON records to columns: the one place where they are decoded.
 
-`_read_record` says what a record means. Where many have one shape, polars reads them all as that says of the first.
+`_read_record` says what a record means. Those that share a shape are read in bulk, as that says of the first.
 """
 
 import json
@@ -15,18 +15,22 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import LONGEST_STREAM_NAME, ONLY_STREAM, POSITION, PROBLEM, shown
 from stlwatch.monitor.inputs.formats.files import count_lines
+from stlwatch.monitor.inputs.formats.json_bulk import BulkReader
 from stlwatch.monitor.inputs.formats.json_shapes import ODD, line_shapes
 from stlwatch.monitor.inputs.units import Conversion
 from stlwatch.signals import Ints
 
-LEAST_BULK_BYTES = 1000
-"""Fewer are quicker to read one record at a time."""
+MOST_SHAPES = 1024
 PARTS = 16
-"""Records that polars refuses together are tried again in so many parts."""
+"""Records that are refused together are tried again in so many parts."""
 DATE = " date"
 """The column of the times that are given as text."""
 Row = dict[str, Any]
 Key = Callable[[int], bytes | None]
+Columns = dict[str, pl.Series]
+"""A row per sample, in order, with its record's POSITION. A column of nulls may be left out."""
+_decode = msgspec.json.Decoder(float_hook=float).decode
+"""1e999 is infinite and no error, since a bulk reader would skip it in a field that is not wanted."""
 
 
 class Wanted(Protocol):
@@ -41,7 +45,7 @@ class Wanted(Protocol):
 
 def parse_record(line: bytes) -> Row:
     try:
-        record = msgspec.json.decode(line.strip() or b"null")
+        record = _decode(line.strip() or b"null")
     except RecursionError:
         raise InputError("not valid JSON: it is nested too deeply") from None
     except ValueError as error:
@@ -53,86 +57,74 @@ def parse_record(line: bytes) -> Row:
 
 
 class JsonColumns:
-    """Its frames have a row per sample, in order, with its record's POSITION. A column of nulls may be left out."""
-
     def __init__(self, wanted: Wanted) -> None:
         self._numbers = set(wanted.numbers)
         self._schema: dict[str, Any] = {name: pl.Float64 if name in self._numbers else pl.String for name in wanted.all}
         self._schema |= {DATE: pl.String, POSITION: pl.Int64, PROBLEM: pl.String}
         self._match = lru_cache(maxsize=256)(wanted.match)
         self._conversion = lru_cache(maxsize=256)(wanted.conversion)
+        self._plans: dict[int, tuple[dict[str, str], BulkReader]] = {}
 
-    def of_messages(self, values: Sequence[Any], key: Key) -> pl.DataFrame:
+    def of_messages(self, values: Sequence[Any], key: Key) -> Columns:
         """A message that names no stream belongs to its key's."""
-        text = b"\n".join([*(value or b"" for value in values), b""] if None in values else [*values, b""])
+        text = b"\n".join([*values, b""]) if all(values) else b""
         if count_lines(text) != len(values):
             text = b"".join([(value or b"").replace(b"\n", b" ") + b"\n" for value in values])
-        frame = self.of_lines(text, skip_blank=False)
-        streams = frame.get_column("stream", default=None)
-        if "stream" not in self._schema or not (streams is None or streams.has_nulls()):
-            return frame
-        names = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in range(len(values))]
-        keys = pl.Series("stream", names, pl.String).gather(frame[POSITION])
-        return frame.with_columns(keys if streams is None else streams.fill_null(keys))
+        columns = self.of_lines(text, len(values), skip_blank=False)
+        if "stream" in self._schema and ((streams := columns.get("stream")) is None or streams.has_nulls()):
+            names = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in range(len(values))]
+            keys = pl.Series(names, dtype=pl.String).gather(columns[POSITION])
+            columns["stream"] = keys if streams is None else streams.zip_with(streams.is_not_null(), keys)
+        return columns
 
-    def of_lines(self, text: bytes, skip_blank: bool = True) -> pl.DataFrame:
-        starts, shapes = line_shapes(text, count_lines(text))
-        frames, singles = [], list[int]()
+    def of_lines(self, text: bytes, count: int, skip_blank: bool = True) -> Columns:
+        starts, shapes = line_shapes(text, count)
+        parts, singles, groups = [], list[int](), _groups(shapes)
+        for lines in groups:
+            try:
+                parts.append(self._read_bulk(_picked(text, starts, lines), lines, int(shapes[lines[0]])))
+            except (ValueError, OverflowError, RecursionError):
+                if len(lines) >= PARTS * PARTS and shapes[lines[0]] != ODD:
+                    groups += np.array_split(lines, PARTS)
+                else:
+                    singles += lines.tolist()
+        if singles or not parts:
+            each = ((at, text[starts[at] : starts[at + 1]]) for at in sorted(singles))
+            parts.append(self._read_each((at, line) for at, line in each if not (skip_blank and line.isspace())))
+        if len(parts) == 1:
+            return parts[0]
+        merged = pl.concat(map(pl.DataFrame, parts), how="diagonal").sort(POSITION, maintain_order=True)
+        return {name: column.alias("") for name, column in merged.to_dict().items()}
 
-        def read(lines: Ints, may_be_bulk: bool) -> None:
-            frame = None
-            if may_be_bulk and (starts[lines + 1] - starts[lines]).sum() >= LEAST_BULK_BYTES:
-                frame = self._read_bulk(_picked(text, starts, lines), lines)
-                if frame is None and len(lines) > PARTS:
-                    for part in np.array_split(lines, PARTS):
-                        read(part, may_be_bulk=len(part) >= PARTS)
-                    return
-            singles.extend(lines.tolist()) if frame is None else frames.append(frame)
+    def _read_bulk(self, text: bytes, positions: Ints, shape: int) -> Columns:
+        """Records of one shape. Raises ValueError if any may have a problem."""
+        if shape not in self._plans:
+            if len(self._plans) >= MOST_SHAPES:
+                self._plans.clear()
+            self._plans[shape] = self._plan(text[: text.index(b"\n")], shape)
+        labels, reader = self._plans[shape]
+        read, lines = reader.read(text, len(positions))
+        columns = {POSITION: pl.Series(positions[lines])}
+        for field, label in labels.items():
+            column, convert = read[label], self._conversion(field, label)
+            columns[field] = pl.Series(convert(column.to_numpy())) if convert else column.cast(self._schema[field])
+        return columns
 
-        for lines in _groups(shapes):
-            read(lines, shapes[lines[0]] != ODD)
-        if singles or not frames:
-            singles.sort()
-            each = ((at, text[starts[at] : starts[at + 1]]) for at in singles)
-            frames.append(self._read_each((at, line) for at, line in each if not (skip_blank and line.isspace())))
-        return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal").sort(POSITION, maintain_order=True)
-
-    def _read_bulk(self, text: bytes, positions: Ints) -> pl.DataFrame | None:
-        """Records of one shape. None if any may have a problem."""
-        first = text[: text.index(b"\n")]
-        if any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
-            return None
-        record, schema, fields = parse_record(first), dict[str, Any](), {}
+    def _plan(self, first: bytes, shape: int) -> tuple[dict[str, str], BulkReader]:
+        """Each column's label in records like this one, and their reader."""
+        if shape == ODD or any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
+            raise ValueError("the first record is odd")
+        record, labels, kinds = parse_record(first), {}, dict[str, Any]()
         for field, label in self._match(tuple(record)).items():
-            is_list = type(value := record[label]) is list
-            kinds = set(map(type, value if is_list else [value]))
-            field = DATE if field in self._numbers and str in kinds else field
-            kind = pl.List(self._schema[field]) if is_list else self._schema[field]
-            # polars would turn the numbers in a list of dates into text.
-            if kinds & {list, dict} or (is_list and field == DATE) or schema.setdefault(label, kind) != kind:
-                return None
-            fields[field] = label
-        try:
-            read = pl.read_ndjson(text, schema=schema).to_dict() if schema else {}
-        except pl.exceptions.PolarsError:
-            return None
-        sizes = [read[label].alias("").list.len().to_numpy() for label in read if schema[label] == pl.List]
-        if not read or any(len(each) != len(positions) for each in read.values()):
-            return None
-        if sizes and not (sizes[0].all() and all(np.array_equal(each, sizes[0]) for each in sizes)):
-            return None
-        rows = np.repeat(np.arange(len(positions)), sizes[0]) if sizes else None
-        columns = {POSITION: pl.Series(positions if rows is None else positions[rows])}
-        for field, label in fields.items():
-            column = read[label]
-            if rows is not None:
-                column = column.alias("").explode() if schema[label] == pl.List else column.alias("").gather(rows)
-            if convert := self._conversion(field, label):
-                column = pl.Series(convert(column.to_numpy()), nan_to_null=True)
-            columns[field] = column
-        return pl.DataFrame(columns)
+            if (value := record[label]) is not None:
+                is_text = type(value[0] if type(value) is list else value) is str
+                item: Any = str if is_text else float if field in self._numbers else int
+                labels[DATE if is_text and field in self._numbers else field] = label
+                if kinds.setdefault(label, kind := list[item] if type(value) is list else item) != kind:
+                    raise ValueError("a label is read both as a number and as text")
+        return labels, BulkReader(kinds)
 
-    def _read_each(self, lines: Iterable[tuple[int, bytes]]) -> pl.DataFrame:
+    def _read_each(self, lines: Iterable[tuple[int, bytes]]) -> Columns:
         columns: dict[str, list[Any]] = {name: [] for name in self._schema}
         for position, line in lines:
             row: Row = self._read_record(line) | {POSITION: position}
@@ -140,10 +132,8 @@ class JsonColumns:
             for name, column in columns.items():
                 value = row.get(name)
                 column += value if type(value) is list else [value] * size
-        used = {
-            name: column for name, column in columns.items() if name == POSITION or column.count(None) < len(column)
-        }
-        return pl.DataFrame({name: pl.Series(column, dtype=self._schema[name]) for name, column in used.items()})
+        used = [name for name, column in columns.items() if name == POSITION or column.count(None) < len(column)]
+        return {name: pl.Series(columns[name], dtype=self._schema[name]) for name in used}
 
     def _read_record(self, line: bytes) -> Row:
         """Each field's value, or its list of values; and each sample's problem."""
@@ -173,18 +163,13 @@ class JsonColumns:
                     for sample in ([at] if is_list else range(len(problems))) if problem else ():
                         problems[sample] = problems[sample] or problem
             # One long name for many samples would be copied for each, before its length is refused.
-            row[field] = (
-                items
-                if is_list
-                else items[0][: LONGEST_STREAM_NAME + 1]
-                if sizes and type(items[0]) is str
-                else items[0]
-            )
+            is_name = sizes and type(items[0]) is str
+            row[field] = items if is_list else items[0][: LONGEST_STREAM_NAME + 1] if is_name else items[0]
         return row | {PROBLEM: problems}
 
 
-def problems_of(frame: pl.DataFrame) -> dict[int, str]:
-    reasons = frame.get_column(PROBLEM, default=None)
+def problems_of(columns: Columns) -> dict[int, str]:
+    reasons = columns.get(PROBLEM)
     return {} if reasons is None else dict(zip(reasons.is_not_null().arg_true(), reasons.drop_nulls(), strict=True))
 
 
@@ -197,7 +182,7 @@ def _number(field: str, value: object, convert: Conversion | None) -> tuple[floa
 
 
 def _text(value: object) -> str | None:
-    """A number is written as polars writes it, so 7.0 is "7"."""
+    """7.0 is "7", since producers differ on which of the two they write."""
     if value is None or type(value) is str:
         return value
     return np.format_float_positional(value, trim="-") if type(value) is float else msgspec.json.encode(value).decode()
@@ -219,6 +204,8 @@ def _groups(shapes: Ints) -> list[Ints]:
 
 
 def _picked(text: bytes, starts: Ints, lines: Ints) -> bytes:
+    if len(lines) == len(starts) - 1:
+        return text
     breaks = np.flatnonzero(np.diff(lines) > 1)
     firsts, lasts = lines[np.append(0, breaks + 1)], lines[np.append(breaks, -1)]
     return b"".join([text[a:b] for a, b in zip(starts[firsts].tolist(), starts[lasts + 1].tolist(), strict=True)])

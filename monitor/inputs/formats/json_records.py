@@ -6,7 +6,7 @@ import polars as pl
 
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.fields import ONLY_STREAM, POSITION, Fields, Where, shown
-from stlwatch.monitor.inputs.formats.json_columns import DATE, JsonColumns, Key, problems_of
+from stlwatch.monitor.inputs.formats.json_columns import DATE, Columns, JsonColumns, Key, problems_of
 from stlwatch.monitor.inputs.timestamps import seconds_of_each, time_advice
 
 
@@ -18,18 +18,20 @@ class RecordDecoder:
     def messages(self, values: Sequence[bytes | None], key: Key, where: Where) -> Batch:
         return self._fields.completed(self.readings(self.columns.of_messages(values, key), where))
 
-    def readings(self, frame: pl.DataFrame, where: Where) -> Batch:
-        """From a frame of `columns`. `where` takes a record's position."""
-        columns, problems = frame.to_dict(), problems_of(frame)
-        times = columns.setdefault("time", pl.Series(dtype=pl.Float64).clear(frame.height))
+    def readings(self, columns: Columns, where: Where) -> Batch:
+        """`where` takes a record's position."""
+        positions, problems = columns[POSITION].to_numpy(), problems_of(columns)
+        for name, kind in (("time", pl.Float64), ("stream", pl.String)):
+            if name not in columns:
+                columns[name] = pl.Series(dtype=kind).clear(len(positions))
+        times, streams = columns["time"], columns["stream"]
         if (dates := columns.get(DATE)) is not None:
             is_number = dates.str.contains(r"^[\d.]+$").fill_null(False)
             columns["time"] = times = times.fill_null(seconds_of_each(dates.set(is_number, None)))
             for row in (times.is_null() & dates.is_not_null()).arg_true():
                 advice = "numbers take no quotes" if is_number[row] else time_advice(dates[row])
                 problems.setdefault(row, f'"time" is {shown(dates[row])}; {advice}')
-        streams = columns.setdefault("stream", pl.Series(dtype=pl.String).clear(frame.height))
         self._has_streams |= streams.null_count() < len(streams)
         if not self._has_streams:
             columns["stream"] = streams.fill_null(ONLY_STREAM).scatter(list(problems), None)
-        return self._fields.readings(columns, columns[POSITION].to_numpy(), problems, where)
+        return self._fields.readings(columns, positions, problems, where)

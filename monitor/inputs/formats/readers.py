@@ -13,8 +13,8 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import POSITION, Where
 from stlwatch.monitor.inputs.formats import csv_text, kcat
-from stlwatch.monitor.inputs.formats.files import File, Lines
-from stlwatch.monitor.inputs.formats.json_columns import JsonColumns, parse_record, problems_of
+from stlwatch.monitor.inputs.formats.files import File, Lines, count_lines
+from stlwatch.monitor.inputs.formats.json_columns import Columns, JsonColumns, parse_record, problems_of
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.signals import Ints
 
@@ -115,20 +115,20 @@ class JsonReader:
         if self._is_dump and "stream" not in labels:
             self.labels.append("stream")
 
-    def frames(self, columns: JsonColumns) -> Iterator[tuple[pl.DataFrame, Lines]]:
+    def decoded(self, decoder: JsonColumns) -> Iterator[tuple[Columns, Lines]]:
         for lines in self._pieces:
             if self._is_dump:
                 payloads, keys, indices = kcat.unwrap(lines.text)
-                frame = columns.of_messages(payloads, keys.__getitem__)
-                yield frame.with_columns(pl.Series(POSITION, indices, pl.Int64).gather(frame[POSITION])), lines
+                columns = decoder.of_messages(payloads, keys.__getitem__)
+                yield columns | {POSITION: pl.Series(indices, dtype=pl.Int64).gather(columns[POSITION])}, lines
             else:
-                yield columns.of_lines(lines.text), lines
+                yield decoder.of_lines(lines.text, count_lines(lines.text)), lines
 
     def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
-        for frame, lines in self.frames(JsonColumns(_Texts([self.labels[at] for at in wanted]))):
-            found, blank = frame.to_dict(), pl.Series(dtype=pl.String).clear(frame.height)
+        for found, lines in self.decoded(JsonColumns(_Texts([self.labels[at] for at in wanted]))):
+            blank = pl.Series(dtype=pl.String).clear(len(found[POSITION]))
             columns = {at: found.get(self.labels[at].casefold(), blank) for at in wanted}
-            yield Cells(columns, found[POSITION].to_numpy(), problems_of(frame), lines.where, lines.share)
+            yield Cells(columns, found[POSITION].to_numpy(), problems_of(found), lines.where, lines.share)
 
 
 class _Texts:

@@ -20,8 +20,8 @@ from stlwatch.names import plain_name
 def records(reader: JsonReader, fields: Fields) -> Iterator[Piece]:
     """A sample, or lists of them, in each JSON record."""
     decoder = RecordDecoder(fields)
-    for frame, lines in reader.frames(decoder.columns):
-        yield decoder.readings(frame, lines.where), lines.share
+    for columns, lines in reader.decoded(decoder.columns):
+        yield decoder.readings(columns, lines.where), lines.share
 
 
 class Wide:

@@ -1,6 +1,7 @@
 """A record's result does not depend on its neighbours: read in bulk, it gives what it gives alone."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stlwatch.monitor.inputs.fields import Fields
+from stlwatch.monitor.inputs.formats import json_bulk
 from stlwatch.monitor.inputs.formats.json_columns import JsonColumns
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 
@@ -37,8 +39,14 @@ def neighbourhoods(draw):
     return text_of(*changed.items(), *added), neighbour
 
 
-def decoded(system, messages, skipped=0):
-    batch = RecordDecoder(Fields(system)).messages(messages, lambda _: b"key", str)
+def carefully(system, record):
+    with mock.patch.object(JsonColumns, "_read_bulk", side_effect=ValueError):
+        return decoded(system, [record])
+
+
+def decoded(system, messages, skipped=0, polars_bytes=json_bulk.POLARS_BYTES):
+    with mock.patch.object(json_bulk, "POLARS_BYTES", polars_bytes):
+        batch = RecordDecoder(Fields(system)).messages(messages, lambda _: b"key", str)
     own = [row for row in range(len(batch)) if int(batch.where(row).partition("[")[0]) == skipped]
     names = [*batch.names, None]
     return [
@@ -52,10 +60,11 @@ def decoded(system, messages, skipped=0):
 @example((text_of(*CLEAN.items(), ("Decision", '"4"')), text_of(*CLEAN.items())))
 def test_a_record_gives_the_same_alone_among_others_and_among_its_like(transmission, records):
     record, neighbour = records
-    alone = decoded(transmission, [record])
+    alone = carefully(transmission, record)
     assert alone
     np.testing.assert_equal(decoded(transmission, [neighbour] * 40 + [record, neighbour], 40), alone)
     np.testing.assert_equal(decoded(transmission, [record] * 40, 39), alone)
+    np.testing.assert_equal(decoded(transmission, [neighbour, record, record], 2, polars_bytes=0), alone)
 
 
 @pytest.mark.parametrize("value", ODD_VALUES)
@@ -64,7 +73,8 @@ def test_an_odd_value_in_any_field_gives_the_same_among_others(transmission, usu
     for name in usual:
         record = text_of(*(usual | {name: value}).items())
         crowd = [text_of(*usual.items())] * 20 + [record] * 20
-        np.testing.assert_equal(decoded(transmission, crowd, 39), decoded(transmission, [record]))
+        np.testing.assert_equal(decoded(transmission, crowd, 39), carefully(transmission, record))
+        np.testing.assert_equal(decoded(transmission, crowd, 39, polars_bytes=0), carefully(transmission, record))
 
 
 @pytest.mark.parametrize("usual", [CLEAN, LISTS], ids=["flat", "lists"])
