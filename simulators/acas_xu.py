@@ -17,6 +17,7 @@ from stlwatch.system import Fault, Model, System, check_onset
 
 RHO, THETA, PSI, V_OWN, V_INT, TAU = range(6)
 ADVISORIES = ("COC", "WL", "WR", "SL", "SR")
+ADVISORY_DESCRIPTIONS = ("clear of conflict", "weak left", "weak right", "strong left", "strong right")
 TURN_RATES = np.radians([0.0, 1.5, -1.5, 3.0, -3.0])
 TAUS = np.array([0.0, 1, 5, 10, 20, 40, 60, 80, 100])
 TAU_MIDPOINTS = (TAUS[1:] + TAUS[:-1]) / 2
@@ -84,7 +85,11 @@ def fly(states: Floats, own_turn: Floats, intruder_turn: float = 0.0) -> Floats:
     return moved
 
 
-DERIVED = (Signal("miss", "ft"), Signal("tca", "s"), Signal("sep", "ft"))
+DERIVED = (
+    Signal("miss", "ft", description="signed miss distance if both fly straight"),
+    Signal("tca", "s", description="time to the closest approach"),
+    Signal("sep", "ft", description="least separation to come if both fly straight"),
+)
 
 
 def derive(states: Floats) -> Floats:
@@ -167,14 +172,16 @@ def system() -> System:
         period=1.0,
         window=4,
         signals=(
-            Signal("rho", "ft"),
-            Signal("theta", "rad"),
-            Signal("psi", "rad"),
-            Signal("v_own", "ft/s"),
-            Signal("v_int", "ft/s"),
-            Signal("tau", "s", default=0.0),
+            Signal("rho", "ft", description="range to the intruder"),
+            Signal("theta", "rad", description="bearing of the intruder, positive to the left"),
+            Signal("psi", "rad", description="heading of the intruder, relative to our own"),
+            Signal("v_own", "ft/s", description="own speed"),
+            Signal("v_int", "ft/s", description="speed of the intruder"),
+            Signal("tau", "s", default=0.0, description="time until vertical separation is lost"),
         ),
         decisions=ADVISORIES,
+        decision_descriptions=dict(zip(ADVISORIES, ADVISORY_DESCRIPTIONS, strict=True)),
+        groups={"turn": ("WL", "WR", "SL", "SR"), "left": ("WL", "SL"), "right": ("WR", "SR")},
         model=Model(networks.advise, scores=networks.scores),
         derived=DERIVED,
         derive=derive,

@@ -116,8 +116,13 @@ def system() -> System:
         name="transmission",
         period=1.0,
         window=4,
-        signals=(Signal("rpm", "rpm"), Signal("speed", "mph"), Signal("throttle")),
+        signals=(
+            Signal("rpm", "rpm", description="engine speed"),
+            Signal("speed", "mph", description="speed of the car"),
+            Signal("throttle", description="throttle opening, from 0 to 1"),
+        ),
         decisions=("1", "2", "3", "4"),
+        decision_descriptions={"1": "first gear", "2": "second gear", "3": "third gear", "4": "fourth gear"},
         model=Model(_decide),
         simulator=simulate,
         faults={

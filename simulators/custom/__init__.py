@@ -15,7 +15,7 @@ from stlwatch.simulators.custom.predictor import Predictor
 from stlwatch.simulators.custom.simulator import SteppedSimulator, faults_of
 from stlwatch.simulators.custom.spec import ModelEntry, SystemFile
 from stlwatch.simulators.custom.user_code import UserCode
-from stlwatch.system import System
+from stlwatch.system import InputSettings, System
 
 
 def load_custom(path: Path) -> System:
@@ -29,13 +29,20 @@ def build_system(described: SystemFile, path: Path) -> System:
         name=path.stem,
         period=described.period,
         window=described.window,
-        signals=tuple(Signal(name, entry.unit, entry.default) for name, entry in described.signals.items()),
-        decisions=tuple(described.decisions),
+        signals=tuple(
+            Signal(name, entry.unit, entry.default, entry.description) for name, entry in described.signals.items()
+        ),
+        decisions=tuple(described.decision_names),
         model=None,
-        derived=tuple(Signal(name, entry.unit) for name, entry in described.derived.items()),
+        derived=tuple(
+            Signal(name, entry.unit, description=entry.description) for name, entry in described.derived.items()
+        ),
         derive=derive,
         requirements=described.requirements,
         model_ranges=described.ranges,
+        decision_descriptions={entry.name: entry.description for entry in described.decisions if entry.description},
+        groups={name: tuple(members) for name, members in described.groups.items()},
+        input=InputSettings(**described.input.model_dump()),
         file=path.resolve(),
     )
     if described.model is None:

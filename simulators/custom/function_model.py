@@ -23,7 +23,7 @@ def function_predictor(
     model_inputs = ModelInputs(
         entry, entry.inputs or only_input, described.names, described.window, derive, described.ranges
     )
-    picker = Picker(entry, described.decisions)
+    picker = Picker(entry, described.decision_names)
     run = function_runner(entry, function)
     has_scores = entry.pick != "label"
     if entry.pick is None:

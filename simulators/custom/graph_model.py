@@ -26,12 +26,12 @@ def graph_predictor(
     inputs = _input_entries(described, entry, export)
     model_inputs = ModelInputs(entry, inputs, described.names, described.window, derive, described.ranges)
     runner = Runner(export, slots_of(export, model_inputs))
-    picker = Picker(entry, described.decisions, export.classes)
+    picker = Picker(entry, described.decision_names, export.classes)
     deciding = _deciding_outputs(entry, runner.probed, picker)
     probed = _joined(runner.probed, deciding)
     # Made-up rows may give no number, so only the output's form is tried here.
     picker.decide(probed[:0])
-    highest = Picker(entry.model_copy(update={"pick": "max"}), described.decisions, export.classes)
+    highest = Picker(entry.model_copy(update={"pick": "max"}), described.decision_names, export.classes)
     if picker.takes_labels(probed):
         shares = {name: _agreement(output, probed, highest) for name, output in runner.probed.items()}
         scoring = [name for name, share in shares.items() if share >= SCORES_AGREE][:1]

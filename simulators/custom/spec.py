@@ -9,10 +9,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from stlwatch.names import plain_name
 from stlwatch.signals import LARGEST_VALUE, MAX_SIGNALS, MAX_WINDOW
+from stlwatch.system import MOST_BRIDGED_PERIODS
 
 MAX_DECISIONS = 100
 MAX_ENTRIES = 1000
 """Of examples, of faults and of requirements."""
+MAX_DESCRIPTION = 200
 RESERVED_NAMES = ("stream", "time", "decision")
 
 
@@ -58,6 +60,7 @@ Samples = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1, le=MAX_WI
 Numbers = Annotated[list[Number], BeforeValidator(_listed), Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
+Description = Annotated[str, AfterValidator(lambda text: " ".join(text.split())), Field(max_length=MAX_DESCRIPTION)]
 Layout = Annotated[Literal["last", "time,signal", "signal,time"], BeforeValidator(_word)]
 Pick = Annotated[Literal["max", "min", "label", "threshold"], BeforeValidator(_word)]
 
@@ -95,6 +98,7 @@ class Table(BaseModel):
 class Quantity(Table):
     unit: str = ""
     default: Number | None = None
+    description: Description = ""
 
     @classmethod
     def unknown_key(cls, key: str) -> str:
@@ -122,6 +126,31 @@ class DerivedEntry(Quantity):
     @classmethod
     def from_value(cls, value: object) -> object:
         return {"value": value}
+
+
+class DecisionEntry(Table):
+    name: Name
+    description: Description = ""
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        return {"name": value}
+
+
+def _decision_list(value: object) -> object:
+    """A table gives each decision's description, bare or under that key."""
+    if not isinstance(value, dict):
+        return value
+    return [{"name": name, **(own if isinstance(own, dict) else {"description": own})} for name, own in value.items()]
+
+
+class ReadingEntry(Table):
+    """The table [input]."""
+
+    columns: dict[str, Name] = {}
+    time_format: str | None = Field(default=None, min_length=1)
+    max_gap: Annotated[int, BeforeValidator(_no_truth_value), Field(ge=0, le=MOST_BRIDGED_PERIODS)] = 3
+    schema_registry: Name | None = None
 
 
 class InputEntry(Table):
@@ -192,9 +221,13 @@ class Example(Table):
 class SystemFile(Table):
     period: Number = Field(gt=0)
     window: Samples
-    decisions: list[Name] = Field(min_length=2, max_length=MAX_DECISIONS)
+    decisions: Annotated[list[DecisionEntry], BeforeValidator(_decision_list)] = Field(
+        min_length=2, max_length=MAX_DECISIONS
+    )
+    groups: dict[Name, Names] = Field(default={}, max_length=MAX_DECISIONS)
     signals: dict[str, SignalEntry] = Field(min_length=1, max_length=MAX_SIGNALS)
     derived: dict[str, DerivedEntry] = Field(default={}, max_length=MAX_SIGNALS)
+    input: ReadingEntry = ReadingEntry()
     model: ModelEntry | None = None
     simulator: SimulatorEntry | None = None
     examples: Annotated[list[Example], BeforeValidator(_listed)] = Field(default=[], max_length=MAX_ENTRIES)
@@ -205,12 +238,16 @@ class SystemFile(Table):
         return [*self.signals, *self.derived]
 
     @property
+    def decision_names(self) -> list[str]:
+        return [entry.name for entry in self.decisions]
+
+    @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         return {name: entry.range for name, entry in self.signals.items() if entry.range}
 
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:
-        for kind, names, key in (("signals", self.names, plain_name), ("decisions", self.decisions, str.casefold)):
+        for kind, names, key in (("signals", self.names, plain_name), ("decisions", self.decision_names, str.casefold)):
             seen: dict[str, str] = {}
             for name in names:
                 if key(name) in seen:
@@ -221,6 +258,21 @@ class SystemFile(Table):
                 raise ValueError(f'signals: "{name}" is empty, or starts or ends with a space')
             if name.casefold() in RESERVED_NAMES:
                 raise ValueError(f'"{name}" is a field of every sample; give the signal another name')
+        return self
+
+    @model_validator(mode="after")
+    def _groups_hold_decisions(self) -> Self:
+        names = self.decision_names
+        for group, members in self.groups.items():
+            try:
+                positions = sorted({position_of(member, names, "decision") for member in members})
+            except ValueError as error:
+                raise ValueError(f"groups.{group}: {error}") from error
+            if len(positions) < 2:
+                raise ValueError(f"groups.{group}: a group has at least two decisions")
+            if group.casefold() in map(str.casefold, names):
+                raise ValueError(f"groups.{group}: a decision has that name; rename the group")
+            self.groups[group] = [names[at] for at in positions]
         return self
 
     @model_validator(mode="after")

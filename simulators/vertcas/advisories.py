@@ -7,6 +7,17 @@ from stlwatch.errors import InputError
 
 H, V_OWN, V_INT, TAU = range(4)
 ADVISORIES = ("COC", "DNC", "DND", "DES1500", "CL1500", "SDES1500", "SCL1500", "SDES2500", "SCL2500")
+ADVISORY_DESCRIPTIONS = (
+    "clear of conflict",
+    "do not climb",
+    "do not descend",
+    "descend at 1,500 ft/min",
+    "climb at 1,500 ft/min",
+    "strengthen descent to 1,500 ft/min",
+    "strengthen climb to 1,500 ft/min",
+    "strengthen descent to 2,500 ft/min",
+    "strengthen climb to 2,500 ft/min",
+)
 GRAVITY = 32.2
 STRONGEST_RATE = 2500 / 60
 SENSES = np.array([0.0, -1, 1, -1, 1, -1, 1, -1, 1])

@@ -10,6 +10,7 @@ from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
 from stlwatch.simulators.vertcas.advisories import (
     ADVISORIES,
+    ADVISORY_DESCRIPTIONS,
     GREATEST_ACCELERATION,
     GREATEST_RATE,
     GREATEST_TAU,
@@ -30,7 +31,10 @@ FIRST_LEG = (11, 40)
 """Its least and greatest steps. Every phase is equally likely, or a long run would drift from a short one."""
 LEAST_WARNING = 6
 GREATEST_HEIGHT = 8000.0
-DERIVED = (Signal("miss", "ft"), Signal("sep", "ft"))
+DERIVED = (
+    Signal("miss", "ft", description="height of the intruder as it passes, if both keep their rates"),
+    Signal("sep", "ft", description="vertical separation as the intruder passes, if both keep their rates"),
+)
 
 
 def derive(states: Floats) -> Floats:
@@ -138,8 +142,15 @@ def system(options: str = "") -> VertCas:
         name="vertcas",
         period=1.0,
         window=4,
-        signals=(Signal("h", "ft"), Signal("v_own", "ft/s"), Signal("v_int", "ft/s"), Signal("tau", "s")),
+        signals=(
+            Signal("h", "ft", description="height of the intruder above us"),
+            Signal("v_own", "ft/s", description="own rate of climb"),
+            Signal("v_int", "ft/s", description="rate of climb of the intruder"),
+            Signal("tau", "s", description="time until horizontal separation is lost"),
+        ),
         decisions=ADVISORIES,
+        decision_descriptions=dict(zip(ADVISORIES, ADVISORY_DESCRIPTIONS, strict=True)),
+        groups={"alert": ADVISORIES[1:], "downward": ADVISORIES[1::2], "upward": ADVISORIES[2::2]},
         model=Model(networks.advise, scores=networks.scores),
         derived=DERIVED,
         derive=derive,

@@ -1,6 +1,6 @@
 """Signals, and windows over them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ class Signal:
     unit: str = ""
     default: float | None = None
     """Stands in when a sample leaves the signal out; None makes it required."""
+    description: str = field(default="", compare=False)
+    """In plain words, such as "range to the intruder". Rewording it does not make it another signal."""
 
     def quantity(self, value: float, digits: int = 4) -> str:
         """

@@ -10,6 +10,20 @@ import numpy as np
 from stlwatch.errors import InputError, ModelError
 from stlwatch.signals import Bits, Floats, Ints, Signal
 
+MOST_BRIDGED_PERIODS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class InputSettings:
+    """How records become samples, from a file and from Kafka alike. A baseline does not depend on these."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For a signal, `time`, `stream` or `decision`: the input's name for it, or a path into a nested record."""
+    time_format: str | None = None
+    max_gap: int = 3
+    """The longest gap, in periods, that is bridged by holding the last values."""
+    schema_registry: str | None = None
+
 
 @dataclass(frozen=True, slots=True)
 class Model:
@@ -85,6 +99,11 @@ class System:
     guard: Guard | None = None
     model_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Per signal, the values that the model was made for."""
+    decision_descriptions: Mapping[str, str] = field(default_factory=dict)
+    """In plain words, for those decisions that have one."""
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, decisions that a response rule may treat as one. Groups may overlap."""
+    input: InputSettings = field(default_factory=InputSettings)
     stream_noun: str = "stream"
     decision_noun: str = "decision"
     file: Path | None = None
