@@ -5,8 +5,8 @@ from typing import Literal, get_args
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.regions.contrast import Contrast
 from stlwatch.explainer.regions.novelty import Novelty
+from stlwatch.monitor.core.drift.events import DriftEvent
 
 
 # The two frequent events are not frozen, which would make them much slower to build.
@@ -19,7 +19,11 @@ class Decision:
     decision: str
     previous: str
     anchor: str | None
-    """A baseline anchor of this decision that holds."""
+    """A baseline anchor that holds, certified for this very change."""
+    chatter: bool | None = None
+    """The model's memory undid the change of one sample ago. None where that cannot be told, as with no model."""
+    after_gap: bool = False
+    """The stream's sample before this one is missing."""
     verdict: str | None = None
     """The outcome of the system's guard, if it has one."""
     out_of_range: list[str] = field(default_factory=list)
@@ -104,50 +108,6 @@ class Rejected:
     where: str
 
 
-@dataclass(frozen=True, slots=True)
-class Movement:
-    """One thing that moved, from its baseline value to its value in the drifted windows."""
-
-    subject: str
-    """A signal's name, an anchor's id, or "fleet"."""
-    measure: str
-    baseline: float
-    now: float
-    unit: str
-
-
-DriftKind = Literal["level", "dynamics", "coverage", "precision", "provisional", "rejected", "mismatch"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Drift:
-    type: Literal["drift"] = "drift"
-    id: str
-    stream: None = None
-    time: float | None
-    kind: DriftKind
-    signals: list[str]
-    anchors: list[str]
-    summary: str
-    moved: list[Movement]
-    contrast: Contrast | None = None
-    robustness: float | None = None
-    """For a provisional anchor: its rtamt monitor's verdict on the window that raised the event."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class DriftCleared:
-    type: Literal["drift_cleared"] = "drift_cleared"
-    id: str
-    stream: None = None
-    time: float | None
-    drift_id: str
-
-    @classmethod
-    def of(cls, drift_id: str, time: float | None) -> "DriftCleared":
-        return cls(id=f"cleared:{drift_id}", time=time, drift_id=drift_id)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
     """A region has had too many novel windows to be trusted."""
@@ -177,7 +137,7 @@ class Promoted:
     precision_lower: float
 
 
-Event = Decision | Explained | Uncovered | Mismatch | Violation | Rejected | Drift | DriftCleared | Suspect | Promoted
+Event = Decision | Explained | Uncovered | Mismatch | Violation | Rejected | DriftEvent | Suspect | Promoted
 EVENT_TYPES: tuple[str, ...] = tuple(kind.__dataclass_fields__["type"].default for kind in get_args(Event))
 Placed = tuple[int, Event]
 """An event with the batch row that raised it, which sets its place in the output."""

@@ -50,6 +50,8 @@ class Status(BaseModel):
     """By cause."""
     decisions: dict[str, int] = {}
     """Firings, by decision."""
+    chatter: int = 0
+    """Firings that are chatter."""
     out_of_range: dict[str, int] = {}
     """Samples outside what the model was made for, by signal."""
     guard: dict[str, int] = {}

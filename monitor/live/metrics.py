@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.events import EVENT_TYPES, Explained
 from stlwatch.monitor.core.status import Status
+from stlwatch.monitor.live.drift_metrics import drift_metrics
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
-DRIFT_STATES = ("no-drift", "uncalibrated", "drift")
 OUTCOMES = ("known", "fleet", "local", "not-needed", "missed", "too-short")
 BROADEST_ANCHORS = 64
 """Of the baseline, so many have series."""
@@ -25,6 +25,7 @@ ENGINE_COUNTS = (
     ("windows", "windows", (), "Samples that ended a full window."),
     ("covered_windows", "covered", (), "Windows inside some baseline anchor."),
     ("decisions", "decisions", ("decision",), "Decisions that fired."),
+    ("chatter", "chatter", (), "Firings in which the model's memory undid the change of one sample ago."),
     ("gaps", "gaps", (), "Times that a stream skipped a sample or more."),
     ("clock_steps", "clock_steps", (), "Times that a stream's clock went back."),
     ("out_of_range_samples", "out_of_range", ("signal",), "Samples outside what the model was made for."),
@@ -130,10 +131,7 @@ class Metrics:
                     counter.add_metric(values, count)
             yield counter
         yield GaugeMetricFamily("stlwatch_streams", "Streams remembered.", status.streams)
-        drift = GaugeMetricFamily("stlwatch_drift_state", "1 for the state that the fleet is in.", labels=["state"])
-        for state in DRIFT_STATES:
-            drift.add_metric([state], status.drift.state == state)
-        yield drift
+        yield from drift_metrics(status.drift)
         labels = ["anchor", "decision", "kind", "provisional"]
         listed = [each for at, each in enumerate(status.anchors) if at < BROADEST_ANCHORS or each.provisional]
         for name, field, text in (

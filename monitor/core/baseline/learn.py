@@ -98,11 +98,13 @@ def learn_baseline(
             f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
             f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
         )
-    search_data = SearchData(system, searched, held_out)
-    anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda done: progress(0.85 * done))
+    anchors = []
+    if system.decisions:
+        search_data = SearchData(system, searched, held_out)
+        anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda at: progress(0.85 * at))
     steps = np.flatnonzero(traffic.is_full(2) & ~traffic.held_out(length))
     before, after = traffic.values[steps - 1, :width], traffic.values[steps, :width]
-    dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], len(system.decisions))
+    dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], max(1, len(system.decisions)))
     progress(0.95)
     if regions is None:
         regions = Regions.learn(fit_tiles, held_out_tiles, np.random.default_rng(settings.seed))
@@ -136,7 +138,7 @@ def blank_baseline(system: System, recording: Recording, settings: SearchSetting
         rejected_rate=recording.rejected_rate,
         mismatch_rate=recording.mismatch_rate,
     )
-    dynamics = fit_dynamics(no_rows, no_rows, first.decisions[:0], len(system.decisions))
+    dynamics = fit_dynamics(no_rows, no_rows, first.decisions[:0], max(1, len(system.decisions)))
     # With nothing held out, the regions are uncalibrated and judge nothing.
     regions = Regions.learn(still, still[:0], np.random.default_rng(settings.seed))
     return Baseline(system, manifest, first, dynamics, regions)
@@ -151,6 +153,8 @@ def tile_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:
 
 
 def library_record(system: System, anchors: Sequence[Anchor], population: Population) -> LibraryRecord:
+    if not anchors:
+        return LibraryRecord(covered=0, precision=0, firings_explained=0, firings_contradicted=0)
     library = Library(system, anchors)
     verdicts = library.verdicts(population.windows, population.previous)
     right = library.right(verdicts, population.decisions)

@@ -17,7 +17,7 @@ LARGEST_COUNT = 1 << 60
 
 def check_traffic(system: System, traffic: Traffic) -> None:
     """With raw signals only. Like the others, it raises ValueError."""
-    size, last = len(traffic), len(system.decisions) - 1
+    size, last = len(traffic), max(0, len(system.decisions) - 1)
     _check(traffic, "values", np.float64, (max(1, size), len(system.signals)), -LARGEST_VALUE, LARGEST_VALUE)
     for name in ("decisions", "previous"):
         _check(traffic, name, np.int64, (size,), 0, last)

@@ -10,12 +10,13 @@ from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.drift.bets import no_odds
 from stlwatch.monitor.core.drift.cusum import Cusum
+from stlwatch.monitor.core.drift.events import Drift, DriftCleared, Movement
 from stlwatch.monitor.core.drift.history import History
 from stlwatch.monitor.core.drift.rates import RateCusum
 from stlwatch.monitor.core.drift.scores import anchor_scores
 from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_status
 from stlwatch.monitor.core.drift.summary import SHARE, RecentTiles, baseline_drift, provisional_drift, summarise
-from stlwatch.monitor.core.events import Drift, DriftCleared, Movement, Placed
+from stlwatch.monitor.core.events import Placed
 from stlwatch.monitor.core.observations import Moment, Tiles
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.traffic import Traffic

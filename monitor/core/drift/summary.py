@@ -12,8 +12,8 @@ from stlwatch.explainer.regions.contrast import Contrast, contrast_windows
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.cohorts import LANES
 from stlwatch.monitor.core.drift.cusum import Cusum
+from stlwatch.monitor.core.drift.events import Drift, DriftKind, Movement
 from stlwatch.monitor.core.drift.scores import BIAS, LEVEL, MEASURES
-from stlwatch.monitor.core.events import Drift, DriftKind, Movement
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Floats, Ints, Signal, Windows

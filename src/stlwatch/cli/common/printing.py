@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from stlwatch.cli.common.drift_lines import drift_details, drift_status_lines
 from stlwatch.monitor.core.event_kinds import event_words
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -86,12 +87,14 @@ def what_happened(event: Fields) -> list[str]:
     if event["type"] == "explanation":
         return explanation_lines(event)
     first = str.format_map(*event_words(event))
+    if event["type"].startswith("drift"):
+        return [first, *drift_details(event)]
     if event["type"] == "decision":
         first += f" ({event['verdict']})" if event.get("verdict") else ""
         first += f" by anchor {event['anchor']}" if event["anchor"] else " by no baseline anchor"
+        first += " (chatter)" if event.get("chatter") else ""
     details = {
         "outside the model's range": ", ".join(event.get("out_of_range", ())),
-        "contrast rule": (event.get("contrast") or {}).get("formula"),
         "anchors affected": ", ".join(event.get("anchors", ())),
     }
     can_be_explained = event.get("previous") is not None
@@ -108,16 +111,17 @@ def _count_lines(status: Fields) -> Iterator[str]:
     for title, tally in tallies.items():
         if counts := [f"{label} {count:,}" for label, count in tally.items() if count]:
             yield f"{title}: {', '.join(counts)}"
+    if status.get("chatter"):
+        share = status["chatter"] / sum(status["decisions"].values())
+        yield f"chatter: {counted(status['chatter'], 'firing')} ({share:.0%}) only undid the change one sample before"
 
 
 def status_lines(status: Fields) -> list[str]:
-    drift = status["drift"]
     covered = f"{status['covered'] / status['windows']:.1%}" if status["windows"] else "none"
+    coverage = f"; {covered} of {status['windows']:,} full windows are inside an anchor" if status["decisions"] else ""
     return [
         f"{counted(status['samples'], 'sample')} from {counted(status['streams'], 'stream')}, "
-        f"{status['rejected']:,} rejected; {covered} of {status['windows']:,} full windows are inside an anchor",
+        f"{status['rejected']:,} rejected{coverage}",
         *_count_lines(status),
-        f"status: {drift['state']}",
-        *(f"  {episode['summary']}" for episode in drift["episodes"]),
-        *(f"  {need}" for need in drift["lacking"]),
+        *drift_status_lines(status["drift"]),
     ]
