@@ -30,7 +30,7 @@ from stlwatch.monitor.core.watchers.requirements import RequirementWatcher
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher, Watcher
 from stlwatch.signals import Bools, Windows
 
-TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps")
+TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps", "chatter")
 
 
 class Engine:

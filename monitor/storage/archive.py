@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 TREE = "contents.json"
 ARRAY = "$array"
-MAX_HEADER_BYTES = 256
+MAX_HEADER_BYTES = 1024
 # zipfile raises RuntimeError for an encrypted member, and json for deep nesting. NumPy tokenizes a bad header.
 UNREADABLE = (
     zipfile.BadZipFile,

@@ -82,7 +82,7 @@ class Streams:
         """`witness` is a window that the model is known to decide."""
         self.system, self.records = system, 0
         self.model_caller = ModelCaller(system, witness)
-        self._carried = max(1, system.window - 1)
+        self._carried = max(2, system.window - 1, system.model.depth if system.model else 0)
         self.table = StreamTable(
             {
                 "clocks": np.zeros(2),

@@ -1,7 +1,7 @@
 """Accepted samples with the model's decisions, grouped by stream."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class Traffic:
     """A stream's number is how many records came before its first."""
     ages: Ints
     """Periods since the stream began, so a gap shows as a jump."""
+    held: Bools = field(default_factory=lambda: np.empty(0, bool))
+    """The sample only repeats the last values, to bridge a short gap."""
+
+    def __post_init__(self) -> None:
+        # Traffic that was stored up to release 0.3.0 has no such column.
+        if not len(self.held):
+            object.__setattr__(self, "held", np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.ages)
@@ -81,7 +88,7 @@ class Traffic:
     def halves(self, length: int) -> tuple[Population, Population]:
         """The windows to search on, and those held out. They share no sample."""
         clusters, ends = self.clusters(length), np.flatnonzero(self.is_full(length))
-        ends = ends[clusters[ends] == clusters[ends - length + 1]]
+        ends = ends[(clusters[ends] == clusters[ends - length + 1]) & ~self.held[ends]]
         whole = Population(
             Windows(self.values, ends, length), self.decisions[ends], self.previous[ends], clusters[ends]
         )
