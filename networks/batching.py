@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,13 +11,12 @@ import onnx
 from onnx import numpy_helper
 
 from stlwatch.errors import ModelError
+from stlwatch.networks.agreement import agreeing_rows
 from stlwatch.networks.onnx_file import Export, Slot
 from stlwatch.networks.runtime import BLOCK_ROWS, open_session
 
 PROBES = 37
 """A prime, so that no other axis is likely to be taken for the batch."""
-TOLERANCE = 1e-3
-"""Of a row's largest output. Kernels may add in another order for a batch, while mixed rows differ grossly."""
 LARGEST_INPUT = 1e18
 """Instruments report an overload as 9.9e37, which would overflow a float32 network into NaN."""
 BLOCK_VALUES = 1 << 18
@@ -26,8 +25,13 @@ Outputs = dict[str, np.ndarray]
 
 
 class Runner:
-    def __init__(self, export: Export, slots: Sequence[Slot]) -> None:
+    def __init__(self, export: Export, slots: Sequence[Slot], fed_back: Mapping[str, str] | None = None) -> None:
+        """`fed_back` names, for each recurrent input, the output that it gets."""
         self._export, self._slots = export, slots
+        self._names = [entry.name for entry in export.inputs]
+        self._casts = [_cast_to(entry.dtype) for entry in export.inputs]
+        self._states = {output: slots[self._names.index(name)] for name, output in (fed_back or {}).items()}
+        self._copies = max(slot.rows for slot in slots)
         self._block = max(1, min(BLOCK_ROWS, BLOCK_VALUES // sum(math.prod(slot.shape) for slot in slots)))
         self.batched = False
         probes = self._typed(self._probes())
@@ -35,15 +39,28 @@ class Runner:
             self._session = open_session(export.model.SerializeToString())
             self.probed = self._one_by_one(probes, export.outputs)
             """What it gives for some made-up rows."""
+            again = self._one_by_one(probes, export.outputs)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"onnxruntime cannot run it: {error}") from error
-        for model in self._candidates():
+        for name, slot in self._states.items():
+            if (size := self.probed[name].shape[1]) != math.prod(slot.shape) // slot.rows:
+                raise ModelError(
+                    f'its output "{name}" has {size} values a row, which do not fill a state of {slot.shape}'
+                )
+        self.random = [
+            name for name in again if name in export.random or not agreeing_rows(again[name], self.probed[name]).all()
+        ]
+        """The outputs that may differ between two runs on the same row."""
+        steady = [name for name in export.outputs if name not in self.random]
+        for choice, model in self._candidates(fed_back or {}) if steady else ():
+            self._slots = choice
             with suppress(Exception):
                 session = open_session(model.SerializeToString())
-                outputs = self._at_once(session, probes, export.outputs)
-                if all(_agree(outputs[name], self.probed[name]) for name in outputs):
+                outputs = self._at_once(session, probes, steady)
+                if all(agreeing_rows(outputs[name], self.probed[name]).all() for name in steady):
                     self._session, self.batched = session, True
-                    break
+                    return
+        self._slots = slots
 
     def __call__(self, inputs: Sequence[np.ndarray], wanted: Sequence[str]) -> Outputs:
         """`inputs` has an array of rows for each of the export's inputs."""
@@ -52,6 +69,8 @@ class Runner:
         typed = self._typed(inputs)
         if not self.batched:
             return self._one_by_one(typed, wanted)
+        if len(typed[0]) <= self._block:
+            return self._at_once(self._session, typed, wanted)
         blocks = [
             self._at_once(self._session, [rows[start : start + self._block] for rows in typed], wanted)
             for start in range(0, len(typed[0]), self._block)
@@ -59,25 +78,30 @@ class Runner:
         return {name: np.concatenate([block[name] for block in blocks]) for name in wanted}
 
     def _typed(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [_cast(rows, entry.dtype) for entry, rows in zip(self._export.inputs, inputs, strict=True)]
+        return [cast(rows) for cast, rows in zip(self._casts, inputs, strict=True)]
 
     def _at_once(self, session: Any, inputs: Sequence[np.ndarray], wanted: Sequence[str]) -> Outputs:
-        ends = zip(self._export.inputs, self._slots, inputs, strict=True)
-        outputs = session.run(wanted, {entry.name: slot.filled(rows) for entry, slot, rows in ends})
-        return {name: output.reshape(len(inputs[0]), -1) for name, output in zip(wanted, outputs, strict=True)}
+        ends = zip(self._names, self._slots, inputs, strict=True)
+        outputs = session.run(wanted, {name: slot.filled(rows) for name, slot, rows in ends})
+        return {name: self._rows(name, output, len(inputs[0])) for name, output in zip(wanted, outputs, strict=True)}
+
+    def _rows(self, name: str, output: np.ndarray, count: int) -> np.ndarray:
+        return self._states[name].emptied(output, count) if name in self._states else output.reshape(count, -1)
 
     def _one_by_one(self, inputs: Sequence[np.ndarray], wanted: Sequence[str]) -> Outputs:
         """An export for a fixed number of rows gets that many copies of each."""
-        count, copies, run = len(inputs[0]), self._slots[0].rows, self._session.run
-        names, calls = [entry.name for entry in self._export.inputs], []
+        count, run, calls = len(inputs[0]), self._session.run, []
         for slot, rows in zip(self._slots, inputs, strict=True):
             single = tuple(1 if axis == slot.batch_axis else length for axis, length in enumerate(slot.shape))
             calls.append(np.broadcast_to(rows.reshape(count, *single), (count, *slot.shape)))
         results = [
-            run(wanted, {name: call[row, ...] for name, call in zip(names, calls, strict=True)}) for row in range(count)
+            run(wanted, {name: call[row, ...] for name, call in zip(self._names, calls, strict=True)})
+            for row in range(count)
         ]
         return {
-            name: np.array(outputs).reshape(count, copies, -1)[:, 0]
+            name: np.array([self._rows(name, output, self._copies)[0] for output in outputs])
+            if name in self._states
+            else np.array(outputs).reshape(count, self._copies, -1)[:, 0]
             for name, outputs in zip(wanted, zip(*results, strict=True), strict=True)
         }
 
@@ -91,41 +115,47 @@ class Runner:
             probes.append(floats if entry.dtype.kind == "f" else rng.integers(0, 2, shape))
         return probes
 
-    def _candidates(self) -> Iterator[onnx.ModelProto]:
-        """Graphs that may take any number of rows, the least changed first."""
-        axes = {entry.name: slot.batch_axis for entry, slot in zip(self._export.inputs, self._slots, strict=True)}
-        if None in axes.values():
+    def _candidates(self, recurrent: Collection[str]) -> Iterator[tuple[Sequence[Slot], onnx.ModelProto]]:
+        """Graphs that may take any number of rows, the least changed first, and where each takes them."""
+        slots = list(self._slots)
+        if any(slot.batch_axis is None for slot in slots):
             return
-        model = copy.deepcopy(self._export.model)
-        graph = model.graph
-        graph.ClearField("value_info")
-        for entry in graph.output:
-            if entry.name in self._export.outputs:
-                entry.type.tensor_type.ClearField("shape")
-        for entry in graph.input:
-            if (axis := axes.get(entry.name)) is not None and entry.type.tensor_type.shape.dim:
-                entry.type.tensor_type.shape.dim[axis].dim_param = "stlwatch_batch"
-        yield model
-        free_constants(graph, self._slots[0].rows, {})
-        yield model
+        # Of one sample of one row, the shape does not tell whether time comes first, as in PyTorch's recurrent layers.
+        time_first = [
+            Slot(slot.shape, 1) if name not in recurrent and len(slot.shape) == 3 and slot.shape[:2] == (1, 1) else slot
+            for name, slot in zip(self._names, slots, strict=True)
+        ]
+        for choice in [slots] if time_first == slots else [slots, time_first]:
+            model = _with_free_batch(self._export, choice)
+            yield choice, model
+            free_constants(model.graph, self._copies, {})
+            yield choice, model
 
 
-def _cast(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _with_free_batch(export: Export, slots: Sequence[Slot]) -> onnx.ModelProto:
+    axes = {entry.name: slot.batch_axis for entry, slot in zip(export.inputs, slots, strict=True)}
+    model = copy.deepcopy(export.model)
+    graph = model.graph
+    graph.ClearField("value_info")
+    for entry in graph.output:
+        if entry.name in export.outputs:
+            entry.type.tensor_type.ClearField("shape")
+    for entry in graph.input:
+        if (axis := axes.get(entry.name)) is not None and entry.type.tensor_type.shape.dim:
+            entry.type.tensor_type.shape.dim[axis].dim_param = "stlwatch_batch"
+    return model
+
+
+def _cast_to(dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
     if dtype.kind == "b":
-        return np.ascontiguousarray(np.rint(rows), dtype)
+        return lambda rows: np.ascontiguousarray(np.rint(rows), dtype)
+    if dtype == np.float64:
+        return lambda rows: np.ascontiguousarray(rows, dtype)
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     low, high = max(float(limits.min), -LARGEST_INPUT), min(float(limits.max), LARGEST_INPUT)
-    held = rows if dtype == np.float64 else rows.clip(low, high)
-    return np.ascontiguousarray(held if dtype.kind == "f" else np.rint(held), dtype)
-
-
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    if found.shape != expected.shape:
-        return False
-    if expected.dtype.kind != "f":
-        return bool((found == expected).all())
-    largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=1, keepdims=True)
-    return bool(np.isclose(found, expected, rtol=0, atol=TOLERANCE * largest + 1e-6, equal_nan=True).all())
+    if dtype.kind == "f":
+        return lambda rows: np.ascontiguousarray(rows.clip(low, high), dtype)
+    return lambda rows: np.ascontiguousarray(np.rint(rows.clip(low, high)), dtype)
 
 
 def free_constants(graph: onnx.GraphProto, rows: int, computed: Mapping[str, np.ndarray]) -> None:

@@ -3,17 +3,20 @@
 import math
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from stlwatch.errors import ModelError
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
+from stlwatch.networks.onnx_graph import ancestors, random_outputs, reads, tensors
 
 Shape = tuple[int, ...]
+MAX_BYTES = (2 << 30) - (1 << 20)
+"""What protobuf can hold, less some room for the changes that batching makes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,11 @@ class Slot:
             return rows.reshape(self.shape)
         stacked = rows.reshape(len(rows), *self.shape[:axis], *self.shape[axis + 1 :])
         return np.ascontiguousarray(np.moveaxis(stacked, 0, axis)) if axis else stacked
+
+    def emptied(self, filled: np.ndarray, count: int) -> np.ndarray:
+        """The reverse of `filled`, for an output that is fed back into this slot: a row for each of `count` rows."""
+        has_axes = self.batch_axis and filled.ndim == len(self.shape)
+        return (np.moveaxis(filled, self.batch_axis or 0, 0) if has_axes else filled).reshape(count, -1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +69,15 @@ class Input:
         whole = None if None in declared[:1] else _spread(row, declared)
         return None if whole is None else Slot(whole, None)
 
+    def state_slot(self, rows: int) -> Slot | None:
+        """For a recurrent input of an export for so many `rows`. None if the file leaves the state's size open."""
+        if self.shape is None or self.shape.count(None) > 1:
+            return None
+        shape = tuple(length or rows for length in self.shape)
+        axes = [axis for axis, length in enumerate(self.shape) if length == (None if None in self.shape else rows)]
+        # PyTorch's recurrent layers keep (layer, batch, value).
+        return Slot(shape, 1 if len(shape) == 3 and 1 in axes else next(iter(axes), None))
+
 
 def _spread(row: Shape, declared: tuple[int | None, ...]) -> Shape | None:
     for lengths in ([length for length in row if length > 1], [math.prod(row)]):
@@ -79,6 +96,8 @@ class Export:
     outputs: tuple[str, ...]
     classes: tuple[str | int, ...]
     """A classifier's labels in the order of its scores, where the file tells."""
+    random: tuple[str, ...]
+    """The outputs that rest on a random draw."""
 
     @classmethod
     def of(cls, model: onnx.ModelProto) -> "Export":
@@ -88,24 +107,59 @@ class Export:
         weights = {tensor.name for tensor in graph.initializer}
         inputs = tuple(_input(entry) for entry in graph.input if entry.name not in weights)
         outputs = tuple(entry.name for entry in graph.output if entry.type.HasField("tensor_type"))
+        # Some exporters add outputs that are constants, such as a version number.
+        outputs = tuple(name for name in outputs if _reads_any(graph, name, inputs)) or outputs
         if not (inputs and outputs):
             raise ModelError("the graph has no input, or no output that is a tensor")
-        return cls(model, inputs, outputs, classes)
+        return cls(model, inputs, outputs, classes, random_outputs(model))
 
 
 def read_export(path: Path, is_nnet: bool = False) -> Export:
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+    _check_size(path, size := path.stat().st_size)
     if is_nnet:
         return Export.of(onnx.load_from_string(to_onnx(read_nnet(path))))
     try:
-        return Export.of(onnx.load(path, format="protobuf"))
-    except (DecodeError, LookupError, TypeError) as error:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        _load_weights(model, path, size)
+        return Export.of(model)
+    except (DecodeError, LookupError, TypeError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise ModelError(
             f"{path} is not an ONNX file, or is damaged; export the model with torch.onnx.export or skl2onnx"
         ) from error
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise ModelError(f"{path} keeps its weights in another file, which must lie beside it: {error}") from error
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ModelError(f"{path} takes {size / (1 << 30):.1f} GB with its weights, and the limit is 2 GB")
+
+
+def _load_weights(model: onnx.ModelProto, path: Path, size: int) -> None:
+    """onnx's own loader refuses a link, and every file of a Kubernetes volume or a model cache is one."""
+    parts = []
+    for tensor in filter(external_data_helper.uses_external_data, tensors(model.graph)):
+        stored = external_data_helper.ExternalDataInfo(tensor)
+        name, start = PurePosixPath(stored.location.replace("\\", "/")), stored.offset or 0
+        files = [folder / name for folder in (path.parent, path.resolve().parent) if (folder / name).is_file()]
+        if name.is_absolute() or ".." in name.parts or not files:
+            raise ModelError(f'{path} keeps its weights in another file, which must lie beside it: "{name}"')
+        available = files[0].stat().st_size - start
+        if not 0 <= (length := available if stored.length is None else stored.length) <= available:
+            raise ModelError(f"{files[0]} is too short for the weights of {path}; copy it again")
+        parts.append((tensor, files[0], start, length))
+    _check_size(path, size + sum(length for *_, length in parts))
+    for tensor, file, start, length in parts:
+        with file.open("rb") as weights:
+            weights.seek(start)
+            tensor.raw_data = weights.read(length)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def _reads_any(graph: onnx.GraphProto, output: str, inputs: tuple[Input, ...]) -> bool:
+    read = {output, *(name for node in ancestors(graph.node, output) for name in reads(node))}
+    return any(entry.name in read for entry in inputs)
 
 
 def _input(entry: onnx.ValueInfoProto) -> Input:

@@ -1,14 +1,19 @@
 """ACAS Xu: 45 networks that advise an unmanned aircraft how to turn, and encounters to fly them in."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from stlwatch.errors import ModelError
-from stlwatch.networks.nnet import read_nnet
+from stlwatch.networks.differentiable import Differentiable
+from stlwatch.networks.nnet import Network, read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
+from stlwatch.networks.policy import Branch
 from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.signals import Floats, Ints, Signal
@@ -39,6 +44,7 @@ class Networks:
     def __init__(self) -> None:
         self._files = acas_xu_files()
         self._sessions: dict[int, Session] = {}
+        self._differentiable = cache(lambda *key: Differentiable.of_nnet(self._favouring(*key)))
         strong_right = ADVISORIES.index("SR")
         known = np.array([[[5000.0, np.pi / 4, -np.pi / 2, 300.0, 100.0, 0.0]]])
         if self.advise(known, np.array([strong_right]))[0] != strong_right:
@@ -47,8 +53,32 @@ class Networks:
     def session(self, previous: int, tau_index: int) -> Session:
         key = previous * len(TAUS) + tau_index
         if key not in self._sessions:
-            self._sessions[key] = Session(to_onnx(read_nnet(self._files[f"{previous + 1}_{tau_index + 1}"])))
+            self._sessions[key] = Session(to_onnx(self._read(previous, tau_index)))
         return self._sessions[key]
+
+    def branches(self) -> list[Branch]:
+        newest = tuple((0, column) for column in range(TAU))
+        return [
+            Branch(
+                partial(self._favouring, previous, at),
+                newest,
+                previous,
+                {TAU: (math.nextafter(low, math.inf) if at else low, high)},
+            )
+            for at, (low, high) in enumerate(pairwise([-math.inf, *TAU_MIDPOINTS.tolist(), math.inf]))
+            for previous in range(len(ADVISORIES))
+        ]
+
+    def differentiable(self, previous: int, window: Floats) -> Differentiable:
+        return self._differentiable(previous, int(TAU_MIDPOINTS.searchsorted(window[-1, TAU])))
+
+    def _read(self, previous: int, tau_index: int) -> Network:
+        return read_nnet(self._files[f"{previous + 1}_{tau_index + 1}"])
+
+    def _favouring(self, previous: int, tau_index: int) -> Network:
+        """The network with its costs negated, so that the highest output wins."""
+        network = self._read(previous, tau_index)
+        return replace(network, output_range=-network.output_range, output_mean=-network.output_mean)
 
     def scores(self, samples: Floats, previous: Ints) -> Floats:
         """The networks give costs, so these are negated."""
@@ -182,7 +212,9 @@ def system() -> System:
         decisions=ADVISORIES,
         decision_descriptions=dict(zip(ADVISORIES, ADVISORY_DESCRIPTIONS, strict=True)),
         groups={"turn": ("WL", "WR", "SL", "SR"), "left": ("WL", "SL"), "right": ("WR", "SR")},
-        model=Model(networks.advise, scores=networks.scores),
+        model=Model(
+            networks.advise, scores=networks.scores, branches=networks.branches, differentiable=networks.differentiable
+        ),
         derived=DERIVED,
         derive=derive,
         simulator=Sky(networks),

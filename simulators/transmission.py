@@ -123,7 +123,7 @@ def system() -> System:
         ),
         decisions=("1", "2", "3", "4"),
         decision_descriptions={"1": "first gear", "2": "second gear", "3": "third gear", "4": "fourth gear"},
-        model=Model(_decide),
+        model=Model(_decide, reads=(SPEED, THROTTLE)),
         simulator=simulate,
         faults={
             "speed-kmh": Fault("speed is reported in km/h", sensors={"speed": scaled(1.609344)}),

@@ -14,7 +14,8 @@ from stlwatch.networks.backward.call import Call
 from stlwatch.networks.backward.recurrent import CELLS, recurrent
 from stlwatch.networks.backward.rules import SLOPES
 from stlwatch.networks.backward.tape import Value
-from stlwatch.networks.backward.trace import Trace, branches, reads
+from stlwatch.networks.backward.trace import Trace
+from stlwatch.networks.onnx_graph import branches, reads
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 HIDDEN = 1e30

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from stlwatch.networks.backward.trace import ancestors
+from stlwatch.networks.onnx_graph import ancestors
 
 FUSED = ("Relu", "Add")
 """onnxruntime folds these into the convolution before them, if no reshape comes between."""

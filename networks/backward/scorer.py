@@ -14,9 +14,10 @@ from stlwatch.errors import InputError, ModelError
 from stlwatch.networks.backward.planar import planar_graph
 from stlwatch.networks.backward.recurrent import CELLS
 from stlwatch.networks.backward.tape import Shape
-from stlwatch.networks.backward.trace import Trace, Tracer, ancestors
+from stlwatch.networks.backward.trace import Trace, Tracer
 from stlwatch.networks.batching import free_constants
 from stlwatch.networks.onnx_file import read_export
+from stlwatch.networks.onnx_graph import ancestors
 from stlwatch.networks.runtime import open_session
 
 FLOAT_TYPES = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}

@@ -1,32 +1,14 @@
 """One run of a model that keeps every tensor. It settles all shapes, so shape arithmetic needs no rule."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
+from onnx import ModelProto, NodeProto, numpy_helper
 
+from stlwatch.networks.onnx_graph import reads
 from stlwatch.networks.runtime import open_session
 
 SHAPE_READERS = {"Shape", "Size"}
-
-
-def branches(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def reads(node: NodeProto) -> list[str]:
-    """Its inputs, and what its branches read."""
-    return [*node.input, *(name for graph in branches(node) for inner in graph.node for name in reads(inner))]
-
-
-def ancestors(nodes: Iterable[NodeProto], *outputs: str) -> list[NodeProto]:
-    needed, kept = set(outputs), []
-    for node in reversed(list(nodes)):
-        if not needed.isdisjoint(node.output):
-            kept.append(node)
-            needed.update(filter(None, reads(node)))
-    return kept[::-1]
 
 
 @dataclass(frozen=True, slots=True)

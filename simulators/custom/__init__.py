@@ -1,4 +1,4 @@
-"""A user's own system, described in a TOML file."""
+"""A user's own system, described in a TOML file or by the same keys in Python."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stlwatch.errors import InputError, ModelError, StlwatchError
 from stlwatch.signals import Signal
+from stlwatch.simulators.custom.conditions import Conditions
 from stlwatch.simulators.custom.derived import Derivation
 from stlwatch.simulators.custom.examples import check_example
 from stlwatch.simulators.custom.files import find_file, read_description
@@ -19,47 +20,54 @@ from stlwatch.system import InputSettings, System
 
 
 def load_custom(path: Path) -> System:
-    return build_system(read_description(path), path)
+    return build_system(read_description(path), path.stem, path)
 
 
-def build_system(described: SystemFile, path: Path) -> System:
-    with _reported(InputError, f"{path}"):
+def build_system(described: SystemFile, name: str, path: Path | None = None) -> System:
+    """`path` is its TOML file. With none, the files that it names are sought from the working folder."""
+    place, folder = str(path or name), path.parent if path else Path()
+    with _reported(InputError, place):
         derive = Derivation(described) if described.derived else None
+        conditions = Conditions(described, derive) if described.has_conditions else None
     system = System(
-        name=path.stem,
+        name=name,
         period=described.period,
         window=described.window,
-        signals=tuple(
-            Signal(name, entry.unit, entry.default, entry.description) for name, entry in described.signals.items()
+        signals=(
+            *(Signal(key, entry.unit, entry.default, entry.description) for key, entry in described.signals.items()),
+            # With a default, no input needs a column for an output. The model fills it in.
+            *(Signal(key, entry.unit, 0.0, entry.description) for key, entry in described.outputs.items()),
         ),
+        output_count=len(described.outputs),
         decisions=tuple(described.decision_names),
         model=None,
-        derived=tuple(
-            Signal(name, entry.unit, description=entry.description) for name, entry in described.derived.items()
-        ),
+        derived=tuple(Signal(key, entry.unit, None, entry.description) for key, entry in described.derived.items()),
         derive=derive,
+        derived_from=derive.sources if derive else {},
         requirements=described.requirements,
         model_ranges=described.ranges,
         decision_descriptions={entry.name: entry.description for entry in described.decisions if entry.description},
-        groups={name: tuple(members) for name, members in described.groups.items()},
+        groups={group: tuple(members) for group, members in described.groups.items()},
         input=InputSettings(**described.input.model_dump()),
-        file=path.resolve(),
+        # The file itself may be a link, as in a Kubernetes volume, and the files that it names lie beside the link.
+        file=path and folder.resolve() / path.name,
+        can_reload=path is not None,
     )
     if described.model is None:
         return system
 
-    code, signals = UserCode(path.parent), list(described.signals)
-    with _reported(ModelError, f"{path}: cannot load the model"):
-        predictor = _predictor(described, described.model, path.parent, code, derive)
-    model = predictor.model(path, signals, len(system.decisions))
-    own_ranges = {name: ends for name, ends in predictor.ranges.items() if name in signals}
+    code, signals = UserCode(folder), list(described.signals)
+    with _reported(ModelError, f"{place}: cannot load the model"):
+        predictor = _predictor(described, described.model, folder, code, derive)
+    own_ranges = {key: ends for key, ends in predictor.ranges.items() if key in signals}
+    model = predictor.model(place, described, conditions)
     system = replace(system, model=model, model_ranges={**own_ranges, **system.model_ranges})
     for number, example in enumerate(described.examples, 1):
-        with _reported(ModelError, f"{path}: known example {number} fails"):
-            check_example(system, example)
+        with _reported(ModelError, f"{place}: known example {number} fails"):
+            check_example(system, model, example)
     if entry := described.simulator:
-        with _reported(ModelError, f"{path}: cannot load the simulator"):
-            simulator = SteppedSimulator(code.function(entry.python), entry.world, system, model, path)
+        with _reported(ModelError, f"{place}: cannot load the simulator"):
+            simulator = SteppedSimulator(code.function(entry.python), entry.world, system, model, place)
             system = replace(system, simulator=simulator, faults=faults_of(entry, signals))
     return system
 

@@ -15,14 +15,29 @@ from stlwatch.simulators.custom.spec import position_of
 
 MAX_CHARACTERS = 4096
 GRAMMAR = r"""
-    ?start: sum
+    ?condition: all | condition _OR all -> logical_or
+    ?all: denied | all _AND denied -> logical_and
+    ?denied: comparison | _NOT denied -> logical_not | "(" condition ")"
+    comparison: sum (ORDER sum)+
     ?sum: product | sum "+" product -> add | sum _MINUS product -> subtract
     ?product: signed | product "*" signed -> multiply | product "/" signed -> divide
     ?signed: raised | _MINUS signed -> negative | "+" signed
     ?raised: atom | atom ("**" | "^") signed -> power
     ?atom: NUMBER -> number | (NAME | QUOTED) -> name | NAME "(" sum ("," sum)* ")" -> call | "(" sum ")"
     _MINUS: "-" | "\u2212"
+    ORDER: "<=" | ">=" | "==" | "!=" | "<" | ">"
+    _OR: "or"i
+    _AND: "and"i
+    _NOT: "not"i
 """
+ORDERS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
 FUNCTIONS: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "log10", "sin", "cos", "tan", "tanh")},
     **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "hypot", "floor", "ceil", "sign")},
@@ -42,6 +57,11 @@ class Expression:
 
     def __call__(self, columns: Sequence[Floats]) -> Floats:
         return self._fold(columns.__getitem__, float, lambda operation, *operands: operation(*operands))
+
+    @property
+    def columns(self) -> list[int]:
+        """Of the signals that it reads."""
+        return [step for step in self.steps if isinstance(step, int)]
 
     def is_always_finite(self) -> bool:
         """Whatever the signals' values. It may say no to a safe expression, and never says yes to an unsafe one."""
@@ -70,20 +90,22 @@ def _span(operation: np.ufunc, *operands: Span) -> Span:
 
 
 @cache
-def _parser() -> Lark:
-    return Lark(GRAMMAR + TERMINALS, parser="lalr")
+def _parser(start: str) -> Lark:
+    return Lark(GRAMMAR + TERMINALS, parser="lalr", start=start)
 
 
-def parse_expression(text: str, names: Sequence[str]) -> Expression:
+def parse_expression(text: str, names: Sequence[str], is_condition: bool = False) -> Expression:
+    """A condition compares values, and joins comparisons with and, or and not."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS:,} characters")
     try:
-        pending: list[Any] = [_parser().parse(text)]
+        pending: list[Any] = [_parser("condition" if is_condition else "sum").parse(text)]
     except UnexpectedInput as error:
         ended = getattr(getattr(error, "token", None), "type", "") == "$END"
         at = error.pos_in_stream or 0
         place = "it ends too soon" if ended else f"cannot read {text[at : at + 12]!r} at character {at + 1}"
-        raise ValueError(f"{place}; use + - * / ^ and brackets, and put a name such as 'oil temp' in quotes") from error
+        use = "compare values, as in abs(torque) > 1" if is_condition else "use + - * / ^ and brackets"
+        raise ValueError(f"{place}; {use}, and put a name such as 'oil temp' in quotes") from error
     # Without recursion, so that no nesting is too deep.
     steps: list[Step] = []
     while pending:
@@ -95,6 +117,11 @@ def parse_expression(text: str, names: Sequence[str]) -> Expression:
 
 
 def _steps_of(node: Tree, names: Sequence[str]) -> tuple[list[Step], list[Any]]:
+    if node.data == "comparison":
+        left, order, *rest = node.children
+        if rest[1:]:
+            return [np.logical_and], [Tree("comparison", node.children[:3]), Tree("comparison", rest)]
+        return [ORDERS[str(order)]], [left, *rest]
     if node.data not in ("number", "name", "call"):
         return [getattr(np, node.data)], node.children
     word, operands = str(node.children[0]), node.children[1:]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,29 +19,37 @@ class SteppedSimulator:
     world: Mapping[str, Any]
     system: System
     model: Model
-    path: Path
+    place: str
+    """What its messages start with."""
 
     def __call__(
         self, rng: np.random.Generator, count: int, steps: int, changes: Mapping[str, Any], onset: int
     ) -> tuple[Floats, Ints]:
-        values, decisions = np.empty((count, steps, len(self.system.signals))), np.empty((count, steps), np.int64)
-        names, depth = np.array(self.system.decisions), self.model.depth
-        state, current = None, np.zeros(count, np.int64)
+        values, decisions = np.zeros((count, steps, len(self.system.signals))), np.empty((count, steps), np.int64)
+        names, depth = np.array(self.system.decisions or [""]), self.model.depth
+        state, current, memory = None, np.zeros(count, np.int64), np.zeros((count, self.model.state_size))
+        outputs = values[:, :, len(self.system.measured) :]
         for step in range(steps if count else 0):
             try:
                 state = self.step(state, names[current], rng, **{**self.world, **(changes if step >= onset else {})})
                 self._read(state, values[:, step])
             except (ModelError, ValueError) as error:
-                raise ModelError(f"{self.path}: the simulator failed at step {step}: {error}") from error
+                raise ModelError(f"{self.place}: the simulator failed at step {step}: {error}") from error
             if step + 1 >= depth:
-                current = self.model.decide(values[:, step + 1 - depth : step + 1], current)
+                windows = values[:, step + 1 - depth : step + 1]
+                current, outputs[:, step], memory = self.model.answers(windows, current, memory)
             decisions[:, step] = current
+            if self.system.outputs:
+                state = {
+                    **state,
+                    **{each.name: outputs[:, step, at].copy() for at, each in enumerate(self.system.outputs)},
+                }
         return values, decisions
 
     def _read(self, state: object, samples: Floats) -> None:
         if not isinstance(state, Mapping):
             raise ValueError(f"it returned {type(state).__name__}, not a dictionary with an array for each signal")
-        for column, signal in enumerate(self.system.signals):
+        for column, signal in enumerate(self.system.measured):
             if (given := state.get(signal.name, signal.default)) is None:
                 raise ValueError(f'it returned {quoted(state) or "no keys"}, but no "{signal.name}"')
             array = np.asarray(given)

@@ -1,20 +1,32 @@
 """The keys of a system's TOML file. docs/systems.md describes them."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from stlwatch.names import plain_name
 from stlwatch.signals import LARGEST_VALUE, MAX_SIGNALS, MAX_WINDOW
 from stlwatch.system import MOST_BRIDGED_PERIODS
 
 MAX_DECISIONS = 100
+USUAL_WINDOW = 4
 MAX_ENTRIES = 1000
 """Of examples, of faults and of requirements."""
 MAX_DESCRIPTION = 200
+MAX_STATE = 65_536
 RESERVED_NAMES = ("stream", "time", "decision")
 
 
@@ -55,11 +67,29 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _function(value: object) -> object:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError('give a function, as in "module:function"')
+    return value
+
+
+def _by_name(value: object) -> object:
+    """A list of names is short for a table of them with no units."""
+    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        return value
+    if len(set(value)) < len(value):
+        raise ValueError("a name is given twice")
+    return dict.fromkeys(value, "")
+
+
 Number = Annotated[float, BeforeValidator(_no_truth_value), AfterValidator(_within_limits)]
 Samples = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1, le=MAX_WINDOW)]
 Numbers = Annotated[list[Number], BeforeValidator(_listed), Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
+Function = Annotated[Any, AfterValidator(_function)]
+"""Its reference in a TOML file, or the function itself in Python."""
+Shape = Annotated[list[Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1)]], BeforeValidator(_listed)]
 Description = Annotated[str, AfterValidator(lambda text: " ".join(text.split())), Field(max_length=MAX_DESCRIPTION)]
 Layout = Annotated[Literal["last", "time,signal", "signal,time"], BeforeValidator(_word)]
 Pick = Annotated[Literal["max", "min", "label", "threshold"], BeforeValidator(_word)]
@@ -120,6 +150,15 @@ class SignalEntry(Quantity):
         return self
 
 
+class OutputEntry(Table):
+    unit: str = ""
+    description: Description = ""
+
+    @classmethod
+    def from_value(cls, value: object) -> object:
+        return {"unit": value}
+
+
 class DerivedEntry(Quantity):
     value: str
 
@@ -131,6 +170,7 @@ class DerivedEntry(Quantity):
 class DecisionEntry(Table):
     name: Name
     description: Description = ""
+    when: str | None = None
 
     @classmethod
     def from_value(cls, value: object) -> object:
@@ -165,7 +205,8 @@ class InputEntry(Table):
 class ModelEntry(Table):
     onnx: str | None = None
     nnet: str | None = None
-    python: str | None = None
+    python: Function = None
+    state: Any = None
     batched: bool = True
     input: Layout = "last"
     samples: Samples | None = None
@@ -178,6 +219,30 @@ class ModelEntry(Table):
     pick: Pick | None = None
     threshold: Numbers | None = None
     labels: Names | None = None
+
+    @property
+    def state_shapes(self) -> list[int] | dict[str, list[int]] | None:
+        """Of one stream's part of a Python function's state, where they are declared."""
+        return None if self.state is True else self.state
+
+    @model_validator(mode="after")
+    def _state_suits_the_source(self) -> Self:
+        if self.state is None or (self.state is True and self.python is not None):
+            return self
+        if self.python is None:
+            kind, advice = dict[Name, Name], 'name the output that feeds each input, as in state = { h_in = "h_out" }'
+        else:
+            kind = dict[Name, Shape] if isinstance(self.state, dict) else Shape  # type: ignore[assignment]
+            advice = "give the shape of one stream's state, as in state = 8, [2, 8] or { h = 8, c = 8 }"
+        try:
+            self.state = TypeAdapter(kind).validate_python(self.state)
+        except ValidationError as error:
+            raise ValueError(f"state: {advice}") from error
+        if self.python is not None:
+            shapes = self.state.values() if isinstance(self.state, dict) else [self.state]
+            if sum(map(math.prod, shapes)) > MAX_STATE:
+                raise ValueError(f"state: a stream's state has at most {MAX_STATE:,} numbers")
+        return self
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -208,24 +273,32 @@ class FaultEntry(Table):
 
 
 class SimulatorEntry(Table):
-    python: str
+    python: Function
     world: dict[str, Any] = {}
     faults: dict[str, FaultEntry] = Field(default={}, max_length=MAX_ENTRIES)
 
 
 class Example(Table):
     signals: dict[str, Numbers]
-    decision: Name
+    decision: Name | None = None
+    outputs: dict[str, Number] = {}
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if self.decision is None and not self.outputs:
+            raise ValueError("give the decision, or the outputs, that the model is known to give")
+        return self
 
 
 class SystemFile(Table):
     period: Number = Field(gt=0)
-    window: Samples
+    window: Samples = USUAL_WINDOW
     decisions: Annotated[list[DecisionEntry], BeforeValidator(_decision_list)] = Field(
-        min_length=2, max_length=MAX_DECISIONS
+        default=[], max_length=MAX_DECISIONS
     )
     groups: dict[Name, Names] = Field(default={}, max_length=MAX_DECISIONS)
-    signals: dict[str, SignalEntry] = Field(min_length=1, max_length=MAX_SIGNALS)
+    signals: Annotated[dict[str, SignalEntry], BeforeValidator(_by_name)] = Field(min_length=1, max_length=MAX_SIGNALS)
+    outputs: Annotated[dict[str, OutputEntry], BeforeValidator(_by_name)] = {}
     derived: dict[str, DerivedEntry] = Field(default={}, max_length=MAX_SIGNALS)
     input: ReadingEntry = ReadingEntry()
     model: ModelEntry | None = None
@@ -235,11 +308,20 @@ class SystemFile(Table):
 
     @property
     def names(self) -> list[str]:
-        return [*self.signals, *self.derived]
+        return [*self.signals, *self.outputs, *self.derived]
 
     @property
     def decision_names(self) -> list[str]:
         return [entry.name for entry in self.decisions]
+
+    @property
+    def has_conditions(self) -> bool:
+        return any(entry.when is not None for entry in self.decisions)
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether a decision is picked from the model's output, by its scores, its label or thresholds."""
+        return bool(self.decisions) and not self.has_conditions
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -277,13 +359,30 @@ class SystemFile(Table):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if (count := len(self.decisions)) == 1:
+            raise ValueError("decisions: give at least two, or none")
+        if len(self.signals) + len(self.outputs) > MAX_SIGNALS:
+            raise ValueError(f"signals and outputs are at most {MAX_SIGNALS} together")
+        if self.has_conditions and not self.outputs:
+            raise ValueError("decisions: when is a condition on the model's outputs; name them in [outputs]")
+        if self.has_conditions and sum(entry.when is None for entry in self.decisions) != 1:
+            raise ValueError("decisions: give when for all but one, which is taken where no other holds")
         if (model := self.model) is None:
-            if self.simulator or self.examples:
-                raise ValueError("a simulator and known examples need a [model] to take the decisions")
+            if self.simulator or self.examples or self.outputs:
+                raise ValueError("outputs, a simulator and known examples need a [model]")
             return self
-        count = len(self.decisions)
+        if "window" not in self.model_fields_set:
+            self.window = max(self.window, model.samples or 0)
         if (model.samples or 0) > self.window:
             raise ValueError(f"model.samples is more than the window of {self.window}; raise the window")
+        if not (count or self.outputs):
+            raise ValueError("say what the model gives: its decisions, or its continuous outputs with their units")
+        if not self.is_picked and (model.pick or model.labels):
+            raise ValueError("model: pick, threshold and labels need decisions, and ones that have no when")
+        if self.is_picked and self.outputs and model.pick is None:
+            raise ValueError("say how the outputs give the decisions: with model.threshold, model.pick, or when")
+        if model.threshold and len(self.outputs) > 1:
+            raise ValueError("model.threshold cuts a single output; with several, give the decisions a when")
         if model.threshold and len(model.threshold) != count - 1:
             raise ValueError(f"model.threshold: give {count - 1}, one between each two of the {count} decisions")
         if model.labels and not len(model.labels) == len(set(model.labels)) == count:

@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -29,8 +29,11 @@ class UserCode:
         self._added_paths: list[str] = []
         self._modules: dict[str, ModuleType] = {}
 
-    def function(self, reference: str) -> Callable[..., Any]:
-        """`reference` is "module:function" or "path/file.py:function". What it raises becomes a ModelError."""
+    def function(self, reference: str | Callable[..., Any]) -> Callable[..., Any]:
+        """From "module:function", "file.py:function" or the function itself. What it raises becomes a ModelError."""
+        if callable(reference):
+            what = getattr(reference, "__name__", type(reference).__name__)
+            return _like(reference, partial(_reporting, what, _is_no_library, reference))
         source, _, name = (part.strip() for part in reference.rpartition(":"))
         if not (source and re.fullmatch(r"[\w.]+", name)):
             raise ValueError(f'"{reference}" must have the form "module:function" or "file.py:function"')
@@ -45,7 +48,7 @@ class UserCode:
             raise ValueError(f'{source} has no function "{name}"') from error
         if not callable(target):
             raise ValueError(f'"{name}" in {source} is not a function')
-        return lambda *arguments, **keywords: self._run(reference, target, *arguments, **keywords)
+        return _like(target, partial(self._run, reference, target))
 
     def _import(self, folder: Path, module: str) -> ModuleType:
         importlib.invalidate_caches()
@@ -67,18 +70,10 @@ class UserCode:
             UserCode._active = self
             sys.modules.update(self._modules)
             self._extend_path()
-        try:
-            return function(*arguments, **keywords)
-        except (Exception, SystemExit) as error:
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if self._is_own(frame.filename)]
-            place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-            raise ModelError(f"{what} raised {type(error).__name__}{place}: {error}") from error
+        return _reporting(what, self._is_own, function, *arguments, **keywords)
 
     def _is_own(self, filename: str) -> bool:
-        path = Path(filename)
-        return (
-            filename != __file__ and "site-packages" not in path.parts and any(map(path.is_relative_to, self._packages))
-        )
+        return _is_no_library(filename) and any(map(Path(filename).is_relative_to, self._packages))
 
     def _extend_path(self) -> None:
         """At the end, so that the user's files cannot shadow a library."""
@@ -99,3 +94,24 @@ class UserCode:
         self._modules = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
         sys.path[:] = [entry for entry in sys.path if entry not in self._added_paths]
         self._added_paths = []
+
+
+def _like(function: Callable[..., Any], wrapper: Any) -> Callable[..., Any]:
+    """The wrapper, with the function's signature, which tells whether it takes a state."""
+    wrapper.__wrapped__ = function
+    return wrapper
+
+
+def _is_no_library(filename: str) -> bool:
+    return filename != __file__ and "site-packages" not in Path(filename).parts
+
+
+def _reporting(
+    what: str, is_own: Callable[[str], bool], function: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own(frame.filename)]
+        place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        raise ModelError(f"{what} raised {type(error).__name__}{place}: {error}") from error

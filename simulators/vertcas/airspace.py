@@ -124,7 +124,7 @@ class Airspace:
         return states, advisories
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class VertCas(System):
     check: SafeableCheck = field(default_factory=SafeableCheck)
 
@@ -151,7 +151,9 @@ def system(options: str = "") -> VertCas:
         decisions=ADVISORIES,
         decision_descriptions=dict(zip(ADVISORIES, ADVISORY_DESCRIPTIONS, strict=True)),
         groups={"alert": ADVISORIES[1:], "downward": ADVISORIES[1::2], "upward": ADVISORIES[2::2]},
-        model=Model(networks.advise, scores=networks.scores),
+        model=Model(
+            networks.advise, scores=networks.scores, branches=networks.branches, differentiable=networks.differentiable
+        ),
         derived=DERIVED,
         derive=derive,
         simulator=Airspace(networks),

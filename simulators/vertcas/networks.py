@@ -1,13 +1,15 @@
 """The nine VertCAS networks: one for each previous advisory. The highest score is issued."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from stlwatch.errors import ModelError
+from stlwatch.networks.differentiable import Differentiable
 from stlwatch.networks.nnet import Network, read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
+from stlwatch.networks.policy import Branch
 from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import vertcas_files
 from stlwatch.signals import Floats, Ints
@@ -25,6 +27,14 @@ class Networks:
         self._files = vertcas_files()
         self.network = cache(self._read)
         self._session = cache(lambda previous: Session(to_onnx(self.network(previous))))
+        self._differentiable = cache(lambda previous: Differentiable.of_nnet(self.network(previous)))
+
+    def branches(self) -> list[Branch]:
+        newest = tuple((0, column) for column in range(TAU + 1))
+        return [Branch(partial(self.network, previous), newest, previous) for previous in range(len(ADVISORIES))]
+
+    def differentiable(self, previous: int, _: Floats) -> Differentiable:
+        return self._differentiable(previous)
 
     def check(self) -> None:
         scores = self.scores(np.array([[PUBLISHED_STATE]]), np.array([0]))[0]

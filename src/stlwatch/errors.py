@@ -11,6 +11,10 @@ class InputError(StlwatchError, ValueError):
     """An option, file or array cannot be used."""
 
 
+class NoNetworkError(InputError):
+    """A system's model is not in a form that can be verified."""
+
+
 class ModelError(StlwatchError):
     """A decision model cannot be loaded, or gave an answer that is not a decision."""
 

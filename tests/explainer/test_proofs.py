@@ -14,7 +14,6 @@ from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.proofs import Prover
 from stlwatch.signals import Windows
 from stlwatch.simulators.catalog import load_system
-from stlwatch.simulators.policies import NoNetworkError, branches_of
 
 # The second score is the higher where the first input exceeds the second, both clipped to 10 either side of 0.
 GREATER = network_of([[[1, -1], [-1, 1]], [[0, 1], [1, 0]]], [[0, 0], [0, 0]], clamp=10.0)
@@ -41,7 +40,7 @@ def own(tmp_path_factory):
 
 
 def prove(system, rule, decision, **options):
-    prover = Prover(system, branches_of(system), system.window, **options)
+    prover = Prover(system, system.branches(), system.window, **options)
     return prover.prove(parse_formula(rule), system.decisions.index(decision))
 
 
@@ -89,7 +88,7 @@ def tangled(tmp_path_factory):
     keys = 'input = "signal,time"\nsamples = 2\nsignals = ["y", "x"]\nmean = [1, -1]\nscale = [0.5, -2]\npick = "min"'
     system = system_of(tmp_path_factory.mktemp("tangled"), replace(network, input_mean=np.full(4, 0.3)), keys)
     windows = system.with_derived(rng.uniform(-8, 8, (20_000, 3, 2)))
-    return system, Prover(system, branches_of(system), 3), windows, system.decide(windows, np.zeros(20_000, int))
+    return system, Prover(system, system.branches(), 3), windows, system.decide(windows, np.zeros(20_000, int))
 
 
 @given(st.lists(terms, min_size=1, max_size=6), st.integers(0, 1))
@@ -109,14 +108,6 @@ def test_recorded_traffic_is_preferred_but_only_if_the_model_still_disagrees(own
     traffic = Population(Windows.of(windows), np.array([0, 0]), np.array([0, 0]), np.array([0, 1]))
     example = prove(own, "x > 2", "high", traffic=[traffic]).counter_example
     assert (example.source, example.window) == ("traffic", [{"x": 3, "y": 4, "gap": -1}])
-
-
-def test_a_model_that_is_not_its_network_alone_gets_no_proof(own, tmp_path):
-    with pytest.raises(NoNetworkError, match="pick"):
-        branches_of(system_of(tmp_path, keys='pick = "threshold"\nthreshold = 3'))
-    flipped = replace(own.model, decide=lambda windows, previous: 1 - own.decide(windows, previous))
-    with pytest.raises(NoNetworkError, match="does not decide by"):
-        branches_of(replace(own, model=flipped))
 
 
 def verified(cli, system, rule, decision, *options):

@@ -4,7 +4,6 @@ import pytest
 from helpers.support import ROOT
 from stlwatch.monitor.query.attribution import methods_for
 from stlwatch.simulators.catalog import load_system
-from stlwatch.simulators.differentiable import network_of
 
 GOLDEN = ROOT / "tests" / "golden" / "attribution"
 RECORD = np.load(GOLDEN / "captum.npz")
@@ -32,7 +31,7 @@ def test_a_systems_gradient_follows_its_choice_order_and_scaling_of_signals(tmp_
     feed = [f'input = "{order}"', 'signals = ["r", "p"]', "mean = [100, -3]", "scale = [20, 0.5]"]
     system = system_of(tmp_path, model, windows.shape[1], *feed)
     raw = np.stack([windows[0, :, 1] * 0.5 - 3, windows[0, :, 0], windows[0, :, 0] * 20 + 100], axis=1)
-    network, decision = network_of(system, 0, raw), scores[0].argmax()
+    network, decision = system.differentiable(0, raw), scores[0].argmax()
     np.testing.assert_allclose(network.scores(raw[None])[0], scores[0], atol=1e-5)
 
     # Captum's gradient is of one score, which is a lead plus its rival's.
@@ -55,5 +54,5 @@ def test_vertcas_is_differentiated_in_the_network_of_its_previous_advisory(data)
     data("vertcas/VertCAS_pra04_v4_45HU_200.nnet")
     system, windows = load_system("vertcas"), np.array([[[300.0, 5, -10, 20]], [[-900, 0, 0, 2]]])
     scores = system.model.scores(windows, np.array([3, 3]))
-    flows = network_of(system, 3, windows[0]).of_lead(0, 3)(windows[:1], np.ones((1, 1)), windows[1:])
+    flows = system.differentiable(3, windows[0]).of_lead(0, 3)(windows[:1], np.ones((1, 1)), windows[1:])
     assert (flows * (windows[0] - windows[1])).sum() == pytest.approx(np.subtract(*scores[:, 0] - scores[:, 3]), 1e-3)

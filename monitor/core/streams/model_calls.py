@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
+from stlwatch.monitor.core.streams.model_answers import Answered
 from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.signals import Floats, Ints, Windows
 from stlwatch.system import System
 
@@ -18,26 +20,67 @@ MODEL_INPUT_CELLS = 1 << 18
 LEAST_MODEL_INPUT_WINDOWS = 64
 
 
-def decide_runs(
-    system: System, traffic: Traffic, firsts: Ints, counts: Ints, model_caller: ModelCaller
-) -> dict[int, str]:
-    """Fills in `traffic.decisions` for runs of rows. The row before each run holds the decision so far.
+class StreamModel:
+    """A system's model on its streams. Any state is a column of their table, so it is stored and moved with them."""
 
-    Returns the rows to reject because the model failed on them, with the reasons.
-    """
+    def __init__(self, system: System, table: StreamTable, witness: Floats | None = None) -> None:
+        """`witness` is a window that the model is known to decide."""
+        self._system, self._table, self._caller = system, table, ModelCaller(system, witness)
+        self._column = ""
+        if system.model and system.model.has_state:
+            self._column = f"model-state-{system.model.state_key}"
+            table.add_column(self._column, np.zeros(system.model.state_size))
+
+    def run(self, traffic: Traffic, slots: Ints, firsts: Ints, counts: Ints) -> dict[int, str]:
+        """Fills in the decisions and outputs of each stream's run of rows. The row before holds the decision so far.
+
+        Returns the rows to reject because the model failed on them, with the reasons. If there are any, no state has
+        moved on, and it must be run again without them.
+        """
+        if not self._column:
+            return decide_runs(self._system, traffic, firsts, counts, self._caller)
+        states = self._table[self._column][slots]
+        rows, answered = _rows_of(firsts, counts), Answered(self._system, traffic, self._caller)
+        answered.in_turn(firsts, counts, states)
+        _follow(traffic.decisions, rows, answered.decisions[None, rows])
+        if not answered.failed:
+            self._table[self._column][slots] = states
+        return _first_failures(self._system, answered.failed)
+
+    def finish(self) -> None:
+        """At a recording's end. Raises the model's error if it has decided nothing."""
+        self._caller.finish()
+
+
+def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, caller: ModelCaller) -> dict[int, str]:
+    """For a model without state."""
     if system.model is not None and system.model.uses_previous:
         _decide_in_turn(system, traffic, firsts, counts)
         return {}
     rows = _rows_of(firsts, counts)
-    table, failed, last = np.full((1, len(rows)), STANDS), {}, -system.depth
-    for chosen, windows in _readable(system, traffic, rows):
-        table[0, chosen], reasons = model_caller.decide(windows)
-        for at, reason in reasons.items():
-            # A rejected row leaves a gap, so the model is never given the windows that hold it.
-            if (row := int(rows[chosen[at]])) >= last + system.depth:
-                failed[row], last = reason, row
+    if system.output_count:
+        answered = Answered(system, traffic, caller)
+        for start in range(0, len(rows), size := _block_size(system, traffic)):
+            answered.at_once(rows[start : start + size])
+        table, failed = answered.decisions[None, rows], answered.failed
+    else:
+        table, failed = np.full((1, len(rows)), STANDS), {}
+        for chosen, windows in _readable(system, traffic, rows):
+            answers, reasons = caller.answer(windows, np.empty((len(windows), 0)))
+            table[0, chosen] = answers.decisions
+            failed |= {int(rows[chosen[at]]): reason for at, reason in reasons.items()}
     _follow(traffic.decisions, rows, table)
-    return failed
+    return _first_failures(system, failed)
+
+
+def _first_failures(system: System, failed: dict[int, str]) -> dict[int, str]:
+    """A rejected row leaves a gap, so the model will not be given the later windows that hold it."""
+    assert system.model
+    kept, last = {}, -system.model.depth
+    for row in sorted(failed):
+        if row >= last + system.model.depth:
+            kept[row], last = failed[row], row
+    return kept
 
 
 def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
@@ -49,7 +92,9 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
         step = int(counts[0 if brief else WIDE - 1])
         for offset, active in enumerate(np.searchsorted(-counts, -np.arange(step)).tolist()):
             rows = firsts[:active] + offset
-            decisions[rows] = system.decide(traffic.values.take(rows, axis=0)[:, None], decisions[rows - 1])
+            previous = decisions[rows - 1]
+            decided = system.decide(traffic.values.take(rows, axis=0)[:, None], previous)
+            decisions[rows] = np.where(traffic.held[rows], previous, decided)
         if brief:
             return
     rows = _rows_of(firsts + step, np.maximum(0, counts - step))
@@ -67,12 +112,15 @@ def _rows_of(firsts: Ints, counts: Ints) -> Ints:
 
 
 def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """In blocks: the positions in `rows` that have all the samples that the model reads, and those samples."""
-    readable = np.flatnonzero(traffic.is_full(system.depth)[rows])
-    size = max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
-    for start in range(0, len(readable), size):
+    """In blocks: the positions in `rows` that take a decision, and the samples that the model reads there."""
+    readable = np.flatnonzero((traffic.is_full(system.depth) & ~traffic.held)[rows])
+    for start in range(0, len(readable), size := _block_size(system, traffic)):
         chosen = readable[start : start + size]
         yield chosen, Windows(traffic.values, rows[chosen], system.depth).stacked()
+
+
+def _block_size(system: System, traffic: Traffic) -> int:
+    return max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
 
 
 @njit(cache=True)

@@ -1,10 +1,12 @@
 """Tells a sample that a user's model fails on, which is rejected, from a model that fails on all, which must stop."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from stlwatch.errors import ModelError
-from stlwatch.signals import Floats, Ints
-from stlwatch.system import System
+from stlwatch.signals import Floats
+from stlwatch.system import Answers, System
 
 STANDS = -1
 """In place of a decision: the one before goes on."""
@@ -19,52 +21,56 @@ class ModelCaller:
 
     def __init__(self, system: System, witness: Floats | None = None) -> None:
         """`witness` is a window that the model is known to decide. With none, the first that it decides is one."""
-        self._system, self._witness = system, witness
+        self._system = system
+        self._witness: tuple[Floats, Floats] | None = None
+        if system.model and witness is not None:
+            self._witness = witness[None, -system.model.depth :], np.zeros((1, system.model.state_size))
         self._first_failure: ModelError | None = None
         self._failures = 0
 
-    def decide(self, windows: Floats) -> tuple[Ints, dict[int, str]]:
-        """Each window's decision, or STANDS; and, by position, why the model failed."""
-        decisions, reasons = np.full(len(windows), STANDS), dict[int, str]()
-        self._fill(windows, np.arange(len(windows)), decisions, reasons)
+    def answer(self, windows: Floats, state: Floats) -> tuple[Answers, dict[int, str]]:
+        """Also gives, by position, why the model failed. Such a window gets STANDS, and zeros for the rest."""
+        reasons: dict[int, str] = {}
+        answers = self._answers(windows, state, 0, reasons)
         if reasons:
             self._check_still_works()
-        return decisions, reasons
+        return answers, reasons
 
     def finish(self) -> None:
         """At a recording's end."""
         if self._first_failure and self._witness is None:
             raise self._first_failure
 
-    def _fill(self, windows: Floats, chosen: Ints, decisions: Ints, reasons: dict[int, str]) -> None:
-        own = windows[chosen[0] : chosen[-1] + 1]
+    def _answers(self, windows: Floats, state: Floats, start: int, reasons: dict[int, str]) -> Answers:
         try:
-            decisions[chosen] = self._call(own)
+            answers = self._call(windows, state)
         except ModelError as error:
-            if len(chosen) == 1:
+            if len(windows) == 1:
                 if not reasons:
                     self._check_still_works()
-                reasons[int(chosen[0])] = " ".join(str(error).split())[:REASON_CHARACTERS]
+                reasons[start] = " ".join(str(error).split())[:REASON_CHARACTERS]
                 self._count(error)
-                return
-            known = len(reasons)
-            for part in np.array_split(chosen, min(PARTS, len(chosen))):
-                self._fill(windows, part, decisions, reasons)
+                return Answers(np.array([STANDS]), np.zeros((1, self._system.output_count)), np.zeros_like(state))
+            known, cuts = len(reasons), np.linspace(0, len(windows), min(PARTS, len(windows)) + 1).round().astype(int)
+            parts = [self._answers(windows[a:b], state[a:b], start + a, reasons) for a, b in pairwise(cuts.tolist())]
+            # If no sample is to blame, then either the fault has passed or the model cannot take batches.
             if len(reasons) == known:
-                # No sample is to blame. Unless the fault has passed, the model cannot take batches.
-                self._call(own)
-        else:
-            if self._witness is None:
-                self._witness = own[0].copy()
+                return self._call(windows, state)
+            return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+        if self._witness is None:
+            self._witness = windows[:1].copy(), state[:1].copy()
+        return answers
 
     def _check_still_works(self) -> None:
         if self._witness is not None:
-            self._call(self._witness[None])
+            self._call(*self._witness)
 
     def _count(self, error: ModelError) -> None:
         self._first_failure, self._failures = self._first_failure or error, self._failures + 1
         if self._failures >= MOST_FAILURES_AT_START:
             self.finish()
 
-    def _call(self, windows: Floats) -> Ints:
-        return self._system.decide(windows, np.zeros(len(windows), np.int64))
+    def _call(self, windows: Floats, state: Floats) -> Answers:
+        assert self._system.model
+        raw = windows[:, :, : len(self._system.signals)]
+        return self._system.model.answers(raw, np.zeros(len(windows), np.int64), state)

@@ -35,7 +35,7 @@ class MismatchWatcher(Watcher):
         said = np.full(len(traffic), NOT_REPORTED)
         said[arrivals.places] = reported
         differs = (said != traffic.decisions) & (said != NOT_REPORTED)
-        readable = traffic.is_full(system.depth)
+        readable = traffic.is_full(system.model.depth)
         if system.model.uses_previous:
             runs = (arrivals.slots, arrivals.firsts, arrivals.lasts)
             doubts = _doubts(*runs, traffic.ages, said, differs, self._table[DOUBT])

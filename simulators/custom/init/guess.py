@@ -13,7 +13,7 @@ import numpy as np
 from stlwatch.networks.batching import Outputs, Runner
 from stlwatch.networks.onnx_file import read_export
 from stlwatch.signals import Floats
-from stlwatch.simulators.custom.function_model import function_runner
+from stlwatch.simulators.custom.function_model import FunctionCaller
 from stlwatch.simulators.custom.graph_model import slots_of
 from stlwatch.simulators.custom.init.readings import Reading, readings
 from stlwatch.simulators.custom.init.sample import Sample
@@ -113,5 +113,5 @@ class _Trials:
             runner = Runner(export, slots_of(export, self._feeds(shape)))
             return lambda inputs: runner(inputs, export.outputs)
         assert self._function
-        run = function_runner(ModelEntry.model_validate(self._source | shape), self._function)
+        run = FunctionCaller(ModelEntry.model_validate(self._source | shape), self._function).run
         return lambda inputs: {"": run(inputs)}

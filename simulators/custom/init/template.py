@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import tomlkit
 
 from stlwatch.simulators.custom.init.sample import Sample
-from stlwatch.simulators.custom.init.wirings import USUAL_WINDOW, Keys
+from stlwatch.simulators.custom.init.wirings import Keys
+from stlwatch.simulators.custom.spec import USUAL_WINDOW
 
 COMMENTS = {
     "period": "seconds between samples",

@@ -9,9 +9,8 @@ from stlwatch.networks.onnx_file import Export, Input
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW
 from stlwatch.simulators.custom.graph_model import signal_named_by
 from stlwatch.simulators.custom.model_inputs import ModelInput
-from stlwatch.simulators.custom.spec import quoted
+from stlwatch.simulators.custom.spec import USUAL_WINDOW, quoted
 
-USUAL_WINDOW = 4
 MOST_ORDERS = 120
 Keys = dict[str, Any]
 """Of the [model] table."""

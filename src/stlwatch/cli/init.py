@@ -91,5 +91,5 @@ def _with_model(model: str, sample: "Sample", out: Path, notes: list[str]) -> st
     signals = list(dict.fromkeys(name for entry in entries for name in entry["signals"]))
     notes += guess_notes(guess, sample)
     draft = starting_text(sample, guess.decisions, keys, signals, notes)
-    notes.append(trial_note(build_system(parse_description(draft, out), out), sample))
+    notes.append(trial_note(build_system(parse_description(draft, out), out.stem, out), sample))
     return starting_text(sample, guess.decisions, keys, signals, notes)

@@ -7,7 +7,7 @@ from typing import Any
 
 from stlwatch.cli.common import options
 from stlwatch.cli.common.printing import counted, progress_bar, say, say_json
-from stlwatch.errors import InputError
+from stlwatch.errors import InputError, NoNetworkError
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.system import System
@@ -29,9 +29,9 @@ def prove_rules(
     """The one rule if there is one, else the baseline's anchors."""
     from stlwatch.explainer.proofs import Proof, Prover
     from stlwatch.networks.verifier import DEFAULT_BUDGET
-    from stlwatch.simulators.policies import NoNetworkError, branches_of
 
-    names = system.decisions
+    if not (names := system.decisions):
+        raise InputError(f"{system.name} takes no decisions, so there is no rule to prove")
     wanted = None if decision is None else _decision_named(decision, names)
     scopes: list[str | None] = [_decision_named(name, names) for name in previous]
     extra = parse_formula("true" if within is None else within).terms
@@ -48,7 +48,7 @@ def prove_rules(
         ]
     traffic = baseline.traffic.halves(system.window) if baseline else ()
     try:
-        prover, obstacle = Prover(system, branches_of(system), system.window, traffic), ""
+        prover, obstacle = Prover(system, system.branches(), system.window, traffic), ""
     except NoNetworkError as error:
         prover, obstacle = None, str(error)
 
