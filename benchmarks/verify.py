@@ -88,7 +88,7 @@ def runtime_check(trace):
 
     def rate(baseline):
         engine = Engine(baseline)
-        batches = (batch for batch, _ in read_trace(trace, baseline.system, {}))
+        batches = (batch for batch, _ in read_trace(trace, baseline.system))
         return STREAMS * 60 / cpu_timed(lambda: sum(len(engine.feed(batch).events) for batch in batches))[0]
 
     header("Fleet", "Samples a CPU second, without the check", "With it", "Ratio")

@@ -1,86 +1,52 @@
-"""A recording in memory: a dict of columns, or a polars or pandas data frame."""
+"""A recording in memory: a polars or pandas data frame, a dict of columns, or an array of (sample, signal)."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
-from stlwatch.monitor.inputs.fields import ONLY_STREAM
-from stlwatch.monitor.inputs.pace import period_of, rises
-from stlwatch.names import decision_name
-from stlwatch.signals import Floats, Ints
+from stlwatch.monitor.inputs.fields import TIME_NAMES, first_named
+from stlwatch.names import plain_name
 from stlwatch.system import System
 
 
-class Frame:
-    """With no `time`, rows are a period apart. With no `stream`, they are one stream."""
+def frame_of(data: Any, signals: list[str]) -> pl.DataFrame:
+    """`signals` name an array's columns."""
+    if isinstance(data, pl.DataFrame):
+        return data
+    if hasattr(data, "reset_index") and (any(data.index.names) or data.index.dtype.kind in "mM"):
+        # pandas keeps the time in its index as often as in a column.
+        is_time = data.index.dtype.kind in "mM" and "time" not in data
+        data = (data.rename_axis("time") if is_time else data).reset_index(allow_duplicates=True)
+    try:
+        if not hasattr(data, "keys"):
+            if (array := np.asarray(data, float)).shape[1:] != (len(signals),):
+                raise ValueError(f"its shape is {array.shape}, not (sample, signal) with {', '.join(signals)}")
+            data = dict(zip(signals, array.T, strict=True))
+        return pl.DataFrame({str(label): _series(data[label]) for label in data})
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        problem = str(error).splitlines()[0]
+        raise InputError(
+            f"give a path, a data frame, equally long columns or an array as a recording: {problem}"
+        ) from error
 
-    def __init__(self, columns: Any, renamed: Mapping[str, str]) -> None:
-        if not (hasattr(columns, "keys") or isinstance(columns, pl.DataFrame)):
-            raise InputError(f"the trace is a {type(columns).__name__}; give a path, a dict of columns or a data frame")
-        labels = columns.columns if isinstance(columns, pl.DataFrame) else columns.keys()
-        self._columns = {str(label): np.atleast_1d(columns[label]) for label in labels}
-        if absent := [label for label in renamed.values() if label not in self._columns]:
-            raise self._no_column(absent[0])
-        self._columns |= {name: self._columns[label] for name, label in renamed.items()}
-        shapes = {column.shape for column in self._columns.values()}
-        if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
-            raise InputError("the trace's columns must be flat, and equally long")
-        self._count = shape[0]
-        self._streams: Ints
-        self._names, self._streams = self._coded("stream") or ([ONLY_STREAM], np.zeros(self._count, np.int64))
-        self._said: Ints
-        self.decisions, self._said = self._coded("decision") or ([], np.full(self._count, NOT_REPORTED))
 
-    def period(self) -> float:
-        steps = np.empty(0) if self._find("time") is None else rises(self._streams, self._numbers("time"))
-        return period_of(steps) if len(steps) else 1.0
+def row_times(frame: pl.DataFrame, system: System) -> pl.Expr | None:
+    """For a frame with no time, whose streams' rows are a period apart. Here `t` and `seconds` may be anything."""
+    named = {plain_name(field): plain_name(name) for field, name in system.input.columns.items()}
+    if "time" in named or first_named(TIME_NAMES[:-2], frame.columns):
+        return None
+    times, stream = pl.int_range(pl.len()) * system.period, first_named([named.get("stream", "stream")], frame.columns)
+    return (times.over(pl.nth(frame.columns.index(stream))) if stream else times).alias("time")
 
-    def batch(self, system: System) -> Batch:
-        if system.decisions and not (system.has_model or self.decisions):
-            raise InputError('the trace has no "decision" column')
-        times: Floats = (
-            np.arange(self._count, dtype=float) * system.period if self._find("time") is None else self._numbers("time")
-        )
-        values = np.empty((self._count, len(system.signals)))
-        for at, signal in enumerate(system.signals):
-            absent = signal.default is not None and self._find(signal.name) is None
-            values[:, at] = signal.default if absent else self._numbers(signal.name)
-        index = {name.casefold(): at for at, name in enumerate(system.decisions)}
-        reported = np.array([*(index.get(name.casefold(), NOT_REPORTED) for name in self.decisions), NOT_REPORTED])
-        problems = dict.fromkeys(np.flatnonzero(self._streams == NO_STREAM).tolist(), 'no value for "stream"')
-        return Batch(self._names, self._streams, times, values, reported[self._said], "row {}".format, problems)
 
-    def _find(self, name: str) -> np.ndarray | None:
-        alike = (column for label, column in self._columns.items() if label.casefold() == name.casefold())
-        return self._columns[name] if name in self._columns else next(alike, None)
-
-    def _no_column(self, name: str) -> InputError:
-        return InputError(f'the trace has no column "{name}"; it has {", ".join(self._columns)}')
-
-    def _numbers(self, name: str) -> Floats:
-        if (column := self._find(name)) is None:
-            raise self._no_column(name)
-        if column.dtype.kind in "mM":
-            return (column - np.zeros((), column.dtype)) / np.timedelta64(1, "s")
-        try:
-            return np.array(column, float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f'the column "{name}" must hold numbers: {error}') from error
-
-    def _coded(self, name: str) -> tuple[list[str], Ints] | None:
-        """The distinct values as text, and each row's position among them, or -1."""
-        if (column := self._find(name)) is None:
-            return None
-        values = column.tolist() if column.dtype.kind == "O" else column
-        # pandas marks a missing text with NaN, and a missing whole number turns its column into floats.
-        texts = pl.Series(values, strict=False).cast(pl.String).replace("NaN", None)
-        if column.dtype.kind == "f":
-            texts = texts.replace({text: decision_name(text) for text in texts.drop_nulls().unique()})
-        names = texts.drop_nulls().unique(maintain_order=True)
-        return names.to_list(), texts.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy(
-            writable=True
-        )
+def _series(column: Any) -> pl.Series:
+    if (values := np.atleast_1d(column)).ndim != 1:
+        raise ValueError("a column is not flat")
+    if values.dtype.kind in "mM":
+        return pl.Series(values.astype(f"{values.dtype.kind}8[us]"))
+    if values.dtype.kind != "O":
+        return pl.Series(values)
+    missing = column.isna() if hasattr(column, "isna") else values != values
+    return pl.Series(np.ma.array(values, mask=missing).tolist(), strict=False)

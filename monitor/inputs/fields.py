@@ -12,7 +12,7 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
 from stlwatch.monitor.inputs.timestamps import scale_epochs
-from stlwatch.monitor.inputs.units import Conversion, conversion, split_unit
+from stlwatch.monitor.inputs.units import Conversion, Days, conversion, split_unit
 from stlwatch.names import decision_name, plain_name
 from stlwatch.signals import Floats, Ints
 from stlwatch.system import System
@@ -21,7 +21,7 @@ ONLY_STREAM = "main"
 LONGEST_STREAM_NAME = 256
 # A frame's own columns. No signal can have these names, since a name is stripped of spaces.
 POSITION, PROBLEM = " position", " problem"
-TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "time_s", "seconds", "t")
+TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "time_s", "_time", "seconds", "t")
 """The first of these that a trace has is its time."""
 TIME_FORMAT = re.compile(r"(?i)utc|gmt|local|iso|hh|yy|epoch|unix")
 Columns = Mapping[str, Any]
@@ -40,9 +40,20 @@ def first_named(options: Iterable[str], labels: Sequence[str]) -> str | None:
     return next((by_name[option] for option in options if option in by_name), None)
 
 
+def reading(system: System, columns: Mapping[str, str] | None, time_format: str | None) -> System:
+    """The system, with these in place of what its own input settings say about them."""
+    given, own = columns or {}, system.input
+    kept = {field: name for field, name in own.columns.items() if plain_name(field) not in map(plain_name, given)}
+    return replace(system, input=replace(own, columns={**kept, **given}, time_format=time_format or own.time_format))
+
+
 class Fields:
-    def __init__(self, system: System, renamed: Mapping[str, str] | None = None) -> None:
-        """`renamed` gives, for some fields, the name that they have in the input, and perhaps their unit there."""
+    def __init__(
+        self, system: System, renamed: Mapping[str, str] | None = None, first_units: dict[str, str] | None = None
+    ) -> None:
+        """`renamed` stands in for the system's own columns. In `first_units`, each signal that has no unit keeps the
+        first that a recording states, so that a later one is converted to it."""
+        self._first_units = first_units
         self.system = system
         self.signals = [signal.name for signal in system.signals]
         self.numbers = ["time", *self.signals]
@@ -52,10 +63,11 @@ class Fields:
         self.all = ["stream", *self.numbers, "decision"]
         self.renamed: dict[str, str] = {}
         by_name = {plain_name(name): name for name in self.all} | {name: name for name in self.all}
-        for given, source in (renamed or {}).items():
+        for given, source in (system.input.columns if renamed is None else renamed).items():
             if (field := by_name.get(given) or by_name.get(plain_name(given))) is None:
                 raise InputError(f'--column names "{given}"; {system.name} has {", ".join(self.all)}')
-            self.renamed[field] = source
+            if self.renamed.setdefault(field, source) != source:
+                raise InputError(f'--column gives "{field}" twice; keep one')
         self.sources = {name: name for name in self.all} | self.renamed
         self._units = {"time": "s"} | {signal.name: signal.unit for signal in system.signals}
         self._states_units = any(signal.unit for signal in system.signals)
@@ -102,26 +114,26 @@ class Fields:
         """From the unit in --column, or else `unit`, or else the label's, to the system's."""
         if field not in self._units:
             return None
-        # Brackets that belong to the signal's own name state nothing.
-        given, labelled = (
-            "" if plain_name(text) == plain_name(field) else split_unit(text)[1]
-            for text in (self.sources[field], label)
-        )
+        # Brackets that belong to the signal's own name state nothing, nor do those of the name that --column gives.
+        names = {plain_name(field), plain_name(split_unit(label)[0])}
+        given = "" if plain_name(self.sources[field]) in names else split_unit(self.sources[field])[1]
+        labelled = "" if plain_name(label) == plain_name(field) else split_unit(label)[1]
         stated = unit or labelled if plain_name(self.sources[field]) == plain_name(label) else given or unit or labelled
-        wanted = self._units[field]
-        if not wanted and not (self._states_units and stated == "%"):
-            return None
-        if field == "time" and TIME_FORMAT.search(stated):
-            return None
         try:
-            found = conversion(stated, wanted or "1")
+            return self.from_unit(field, stated)
         except InputError as error:
             raise InputError(
-                f'"{label}": {error}; say which unit its numbers have, as in --column "{field}={label} [{wanted}]"'
+                f'"{label}": {error}; write the unit that its numbers have in --column "{field}={label} [UNIT]"'
             ) from error
-        if found:
-            self.converted[field] = f"{field} from {stated} to {wanted or 'a fraction'}"
-        return found
+
+    def from_unit(self, field: str, stated: str) -> Conversion | None:
+        wanted = self._units[field] or ("1" if self._states_units and stated == "%" else "")
+        if stated and not wanted and self._first_units is not None:
+            wanted = self._first_units.setdefault(field, stated)
+        if not wanted or (field == "time" and TIME_FORMAT.search(stated)) or not (found := conversion(stated, wanted)):
+            return None
+        self.converted[field] = f"{field} from {stated} to {'a fraction' if wanted == '1' else wanted}"
+        return Days(found.factor) if field == "time" and found.factor == 86400 else found
 
     def lacking(self, found: Mapping[str, str]) -> list[str]:
         """Required fields, and those that the user named, which are not among `found`."""

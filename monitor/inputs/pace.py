@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlwatch.errors import InputError
 from stlwatch.signals import Floats, Ints
 
 OPENING_ROWS = 65_536
@@ -36,21 +35,8 @@ def usual_step(steps: Floats) -> float:
     return float(np.median(steps))
 
 
-def period_of(steps: Floats) -> float:
-    """Rounded, and from a mean, since a single step between two dates carries their rounding."""
-    usual = usual_step(steps)
-    if is_regular(steps):
-        return float(f"{steps[np.abs(steps / usual - 1) < 0.01].mean():.5g}")
-    return float(f"{steps[steps < 2.5 * usual].mean():.2g}")
-
-
 def refuse_spreadsheet_dates(times: Floats, step: float, period: float, place: str) -> None:
-    """Days since 1900 would pass for seconds, and a whole recording for one sample."""
-    if len(times) and 30_000 < times.min() < times.max() < 70_000 and step < period / 5000:
-        raise InputError(
-            f'{place}: "time" is {times[0]:.15g}, which looks like a spreadsheet\'s count of days; save it as a date '
-            'and time, or give --column "time=NAME [day]"'
-        )
+    """The reader has done this."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,13 +12,14 @@ from stlwatch.explainer.regions.ranges import Column
 from stlwatch.explainer.regions.table import MAXIMISE, MINIMISE, Table
 from stlwatch.monitor.inputs.fields import POSITION, shown
 from stlwatch.monitor.inputs.formats import csv_text
-from stlwatch.monitor.inputs.formats.files import opened
+from stlwatch.monitor.inputs.formats.files import File, opened
 from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers
 from stlwatch.names import plain_name
 
 MARKS = "$<>!?"
 DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}
 LARGEST_BYTES = 1 << 30
+SUBTOTAL, TOTAL = r"(?i)^(sub-?|grand )total\b|^zwischensumme", r"(?i)^totals?\b|\btotal$"
 MOSTLY_NUMBERS = 0.9
 """An unmarked column with more numbers than this is numeric, and its other cells are mistakes."""
 
@@ -38,7 +39,7 @@ def read_table(
     cells = cells.with_columns(pl.col(POSITION) + index + 2)
     if (line := cells.filter(pl.col(csv_text.OVERFLOW).is_not_null())[POSITION].first()) is not None:
         raise InputError(f"{path}:{line!r}: more cells than the header's {len(header)}; is a separator unquoted?")
-    cells = _without_notes(cells, header, path)
+    cells = _without_summaries(_without_notes(cells, header, path), path)
     if cells.height < 2:
         raise InputError(f"{path} has {cells.height} rows below its header; it needs at least 2")
 
@@ -64,6 +65,7 @@ def read_table(
 def _text(path: Path) -> bytes:
     text = bytearray()
     with opened(path) as file:
+        assert isinstance(file, File)
         for lines in file.lines():
             text += lines.text
             if len(text) > LARGEST_BYTES:
@@ -82,15 +84,35 @@ def _without_notes(cells: pl.DataFrame, header: list[str], path: Path) -> pl.Dat
     inside = pl.col(POSITION).is_between(*lines.gather([0, -1])) if len(lines) else pl.lit(False)
     is_data = pl.any_horizontal(each.str.to_lowercase().is_in(MISSING)) & inside
     is_data |= pl.any_horizontal(each == "?")
-    is_data |= (
-        inside & (pl.sum_horizontal(each.is_not_null()) > 1) & ~pl.all_horizontal(each.is_in(header).fill_null(True))
-    )
+    # A header in another order stays, and is refused as a row whose goals are no numbers.
+    again = [pl.nth(at).str.to_lowercase().fill_null("") == name.lower() for at, name in enumerate(header)]
+    is_data |= inside & (pl.sum_horizontal(each.is_not_null()) > 1) & ~pl.all_horizontal(again)
     kept = numbered | cells.select(is_data.fill_null(False)).to_series()
-    if notes := cells[POSITION].filter(~kept).to_list():
-        listed = ", ".join(map(str, notes[:10])) + (f" and {len(notes) - 10:,} more" if len(notes) > 10 else "")
-        message = f"{path}: left out line{'s' * (len(notes) > 1)} {listed}, with no number in any cell"
-        warnings.warn(SkippedRowsWarning(message), stacklevel=2)
-    return cells.filter(kept)
+    return _without(cells, ~kept, path, "with no number in any cell")
+
+
+def _without_summaries(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """A last row may be named Total or Mean, or just hold the sums. Subtotals lie among the rows, with empty cells."""
+    table = cells.drop(POSITION, csv_text.OVERFLOW)
+    has_gaps = table.select(pl.any_horizontal(pl.all().is_null())).to_series()
+    found = pl.repeat(False, len(table), eager=True)
+    for column in table:
+        found |= (column.str.contains(SUBTOTAL) | (column.str.contains(TOTAL) & has_gaps)).fill_null(False)
+        found.scatter(csv_text.summary_rows(column), True)
+    if len(rows := (~found).arg_true()) > 4:
+        numbers = [to_numbers(column.gather(rows), "," if "," in (column[rows[-1]] or "") else ".") for column in table]
+        sums = [np.isclose(each[-1], float(each[:-1].sum()), 1e-3, 0) for each in numbers if each[-1]]
+        found[rows[-1]] = bool(sums) and 2 * sum(sums) > len(sums)
+    return _without(cells, found, path, "as a summary of other rows")
+
+
+def _without(cells: pl.DataFrame, rows: pl.Series, path: Path, reason: str) -> pl.DataFrame:
+    if lines := cells[POSITION].filter(rows).to_list():
+        listed = ", ".join(map(str, lines[:10])) + (f" and {len(lines) - 10:,} more" if len(lines) > 10 else "")
+        warnings.warn(
+            SkippedRowsWarning(f"{path}: left out line{'s' * (len(lines) > 1)} {listed}, {reason}"), stacklevel=2
+        )
+    return cells.filter(~rows)
 
 
 def _marks(header: list[str], path: Path, named: dict[str, Sequence[str]]) -> dict[str, str]:

@@ -76,7 +76,7 @@ class Folder:
         return score(baseline, run.search, rule, decision, previous)
 
     def close(self) -> None:
-        if "_journal" in vars(self):
+        if "_event_store" in vars(self):
             self._event_store.close()
 
     @cached_property

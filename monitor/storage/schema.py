@@ -10,6 +10,8 @@ FORMAT = 3
 SAME_TABLES_SINCE = 2
 """Format 3 differs from 2 only in its checkpoint, which has a format of its own."""
 FILE = "stlwatch.db"
+UNFINISHED = "unfinished"
+"""A file that a replay keeps in its folder until it has reached its end."""
 BLOCK = 2048
 """Events are summarised in blocks of this many, so that a query can skip most blocks."""
 
@@ -52,9 +54,19 @@ _TO_CURRENT = {
 }
 
 
+def refuse_unfinished(folder: Path) -> None:
+    if (folder / UNFINISHED).exists():
+        raise InputError(
+            f"{folder} is unfinished: the replay that writes it was interrupted, or is still running; "
+            "wait for it, or remove the folder and replay again"
+        )
+
+
 def connect(folder: Path, writing: bool) -> sqlite3.Connection:
     """Only a writer upgrades the file. A reader of older tables gets an upgraded copy."""
     path = folder / FILE
+    if not writing:
+        refuse_unfinished(folder)
     if not writing and not path.is_file():
         raise InputError(f"{folder} is not a state folder; give the one that serve or replay got as --state")
     try:
@@ -62,6 +74,11 @@ def connect(folder: Path, writing: bool) -> sqlite3.Connection:
         found = db.execute("PRAGMA user_version").fetchone()[0]
         if found == FORMAT or (SAME_TABLES_SINCE <= found < FORMAT and not writing):
             return db
+        # A new folder gets its tables before its baseline, so only a writer may rightly find none.
+        if found == 0 and (not writing or any(folder.glob("baseline-*.stlw"))):
+            raise InputError(
+                f"{folder} is unfinished or damaged: {FILE} is empty; restore it from a copy, or use a new folder"
+            )
         if found not in _TO_CURRENT:
             raise InputError(f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade stlwatch")
         if writing:

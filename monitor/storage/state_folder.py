@@ -15,6 +15,7 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.storage import schema
 from stlwatch.monitor.storage.baseline_files import (
     fingerprint,
     load_baseline,
@@ -38,12 +39,15 @@ class StateFolder:
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(folder)
+        schema.refuse_unfinished(folder)
+        if not may_resume:
+            if (folder / schema.FILE).exists():
+                raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
+            (folder / schema.UNFINISHED).touch()
         self.engine, self.event_store = engine, EventStore(folder, writing=True)
         self.given_baseline = keep_baseline(folder, baseline_file)
         self.run = Run(system=engine.system.source, baseline=self.given_baseline, engine=engine.settings, search=search)
         self._drifted: deque[Traffic] = deque()
-        if not may_resume and self.event_store.checkpoint():
-            raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
         self._saved_episode = self._pending_episode = self._episode()
 
     @property
@@ -78,6 +82,11 @@ class StateFolder:
 
     def save(self) -> None:
         self.event_store.save(self.capture(), Retention())
+
+    def finish(self) -> None:
+        """A run that cannot be resumed has reached its end, so its folder may be read."""
+        self.save()
+        (self.event_store.folder / schema.UNFINISHED).unlink()
 
     def keep_drifted(self, batch: EventBatch) -> None:
         """Keeps the samples that a new baseline would be learned from."""

@@ -166,7 +166,7 @@ def test_users_text_stays_text(cli, tmp_path):
     [
         ("replay boat a.jsonl", "no system is named"),
         ("replay transmission absent.csv", "absent.csv: No such file"),
-        ("replay transmission .", "Is a directory"),
+        ("replay transmission .", "has no records"),
         ("replay transmission empty.jsonl", "no records"),
         ("replay transmission junk.jsonl", "junk.jsonl:1: not valid JSON"),
         ("replay transmission a.jsonl --explain some", "--explain"),

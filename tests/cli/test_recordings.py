@@ -92,7 +92,7 @@ def test_with_no_model_a_decision_that_is_logged_on_change_is_learned_from(trans
     logged = np.where(np.diff(gears, prepend=0), gears.astype(str), "")
     rows = [f"{at},900,{speed},0.5,{gear}" for at, (speed, gear) in enumerate(zip(speeds, logged, strict=True))]
     (tmp_path / "t.csv").write_text("\n".join(["time,rpm,speed,throttle,decision", *rows]))
-    source = TraceInput(tmp_path / "t.csv", replace(transmission, model=None, simulator=None), None)
+    source = TraceInput([tmp_path / "t.csv"], replace(transmission, model=None, simulator=None))
     with source.own_baseline({"budget": 1}) as (baseline, _):
         assert (baseline.traffic.decisions + 1).tolist() == gears.tolist()
 

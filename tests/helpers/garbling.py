@@ -34,7 +34,8 @@ from stlwatch.monitor.core.requirements.offline import check_batches
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
-from stlwatch.monitor.inputs.read import read_trace, trace_columns, trace_period
+from stlwatch.monitor.inputs.inspect import trace_signals
+from stlwatch.monitor.inputs.read import read_trace, trace_period
 from stlwatch.monitor.storage import archive
 from stlwatch.monitor.storage.baseline_files import load_baseline, save_baseline
 from stlwatch.networks.nnet import read_nnet
@@ -154,9 +155,9 @@ def parsers(folder):
 
     def trace():
         errors = []
-        for read in (trace_columns, trace_period, lambda path: list(read_trace(path, pump))):
+        for read in (trace_signals, trace_period, lambda path, system: list(read_trace(path, system))):
             try:
-                read(file)
+                read(file, pump)
             except StlwatchError as error:
                 errors.append(error)
         if errors:

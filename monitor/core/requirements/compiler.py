@@ -30,6 +30,7 @@ from stlwatch.system import System
 
 MAX_REACH = 100_000
 """Samples back and ahead, in all."""
+MAX_INNER_EDGES = 3
 DECISION, TIME = -1, -2
 """Among a requirement's inputs, in place of a signal's column."""
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
@@ -37,6 +38,8 @@ SPELLINGS = {"\u2212": "-", "\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "=":
 ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 UNARY = {"abs": np.abs, "sqrt": np.sqrt}
 FOLDS = {"min": np.minimum, "max": np.maximum}
+EDGES = ("rise", "fall")
+FUNCTIONS = "abs(x), sqrt(x), min(x, y, ...), max(x, y, ...), rise(condition) and fall(condition)"
 MARGINS: dict[str, Callable[[Floats, Floats], Floats]] = {
     ">": np.subtract,
     ">=": np.subtract,
@@ -126,6 +129,9 @@ class _Reader:
                 return Join((self._compare(*parts[:3]), self._compare(*parts[2:])), every=True)
             case "name":
                 return Condition((self._number(tree),), strict=True)
+            case "call" if self._function(tree) in EDGES:
+                now, before = self.condition(parts[1]), Shift((self.condition(parts[1]),), back=1, ahead=0)
+                return Join((now, Not((before,))) if parts[0].lower() == "rise" else (Not((now,)), before), every=True)
         raise self._error(tree, "this is a number, and a condition must come here; compare it, as in x + y > 0")
 
     def _number(self, tree: Tree) -> Node:
@@ -149,14 +155,24 @@ class _Reader:
             case "sum" | "product":
                 functions = [ARITHMETIC[SPELLINGS.get(sign, sign)] for sign in parts[1::2]]
                 return Calculation(tuple(map(self._number, parts[::2])), partial(_fold, functions))
-            case "call":
-                name, count = parts[0].lower(), len(parts) - 1
-                if name in UNARY and count == 1:
-                    return Calculation((self._number(parts[1]),), UNARY[name])
-                if name in FOLDS and count > 1:
-                    return Calculation(tuple(map(self._number, parts[1:])), partial(_fold, [FOLDS[name]] * (count - 1)))
-                raise self._error(tree, "the functions are abs(x), sqrt(x), min(x, y, ...) and max(x, y, ...)")
+            case "call" if self._function(tree) not in EDGES:
+                name, operands = parts[0].lower(), tuple(map(self._number, parts[1:]))
+                if name in UNARY:
+                    return Calculation(operands, UNARY[name])
+                return Calculation(operands, partial(_fold, [FOLDS[name]] * (len(operands) - 1)))
         raise self._error(tree, "this is a condition, and a number must come here")
+
+    def _function(self, call: Any) -> str:
+        name, count = call.children[0].lower(), len(call.children) - 1
+        if name not in (*UNARY, *FOLDS, *EDGES):
+            raise self._error(call, f'there is no function "{call.children[0]}"; the functions are {FUNCTIONS}')
+        if (count > 1) != (name in FOLDS):
+            raise self._error(call, f"the functions are {FUNCTIONS}")
+        # An edge reads its condition twice, so each one within another doubles the work.
+        inner = [tree for tree in call.find_data("call") if tree is not call and tree.children[0].lower() in EDGES]
+        if name in EDGES and len(inner) > MAX_INNER_EDGES:
+            raise self._error(call, f"{name} has over {MAX_INNER_EDGES} more of rise and fall in it; split the formula")
+        return name
 
     def _compare(self, left: Tree, token: Token, right: Tree) -> Node:
         relation = SPELLINGS.get(token, str(token))
@@ -220,7 +236,21 @@ class _Reader:
             raise self._error(number, f"the bound is {samples:,.7g} samples, and the limit is {MAX_REACH:,}")
         if unit is None and not samples.is_integer():
             raise self._error(number, f"a bare bound counts samples; for seconds, write {number}s")
-        return round(samples, 6)
+        # A period such as 1/60 s is written to a few digits, which must not cost a bound its last sample.
+        if abs(samples - round(samples)) <= min(0.05, 1e-4 * round(samples)):
+            return round(samples)
+        if samples < 1:
+            raise self._error(number, f"{number}{unit} is shorter than the period, {self._short_bound_cause()}")
+        return samples
+
+    def _short_bound_cause(self) -> str:
+        period = self._system.period
+        if period < 5:
+            return f"{period:g} s, so it reaches no other sample; write 0 or a longer bound, or give a shorter period"
+        return (
+            f"{period:g} s; the times may not be in seconds. If so, state their unit (ms, us or ns), as in "
+            '--column "time=NAME [UNIT]"'
+        )
 
     def _reading(self, column: int) -> Node:
         if column not in self.inputs:

@@ -5,25 +5,40 @@ import re
 import numpy as np
 import polars as pl
 
+from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import shown
 from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers, with_comma
-from stlwatch.monitor.inputs.timestamps import SLASHED, seconds_of_each, slashed_order, time_advice
-from stlwatch.monitor.inputs.units import Conversion
+from stlwatch.monitor.inputs.timestamps import EITHER_ORDER, day_order, seconds_of_each, time_advice
+from stlwatch.monitor.inputs.units import Conversion, readings
 from stlwatch.signals import Floats
 
 MARK_EVIDENCE = 5000
+WITH_UNIT = r"^([-+\u2212]?[\d.,]*\d(?:[eE][-+]?\d+)?)\s*([^\d\s.,:/+-].*)?$"
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def texts(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String)
+    """A data frame marks a missing name with NaN, and then has 2.0 for the name 2."""
+    return (
+        cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0") if cells.dtype.is_float() else cells.cast(pl.String)
+    )
+
+
+def cell_units(cells: pl.Series) -> tuple[pl.Series, dict[str, np.ndarray]]:
+    """The cells without their units, and the rows of each unit, if the first is written as in "61.5 °C"."""
+    first = cells.drop_nulls().head(1).str.extract(WITH_UNIT, 2).first() if cells.dtype == pl.String else None
+    if first is None or not any(readings(str(first))):
+        return cells, {}
+    units = cells.str.extract(WITH_UNIT, 2).fill_null("").to_frame("unit").with_row_index()
+    groups = units.group_by("unit", maintain_order=True).agg("index").iter_rows()
+    return cells.str.replace(WITH_UNIT, "$1"), {unit: np.array(rows) for unit, rows in groups}
 
 
 class Numbers:
     """Reads the numbers of one table, whose decimal mark is settled by the first piece that has a comma in one."""
 
-    def __init__(self, place: str) -> None:
-        self._place, self._mark = place, ""
+    def __init__(self, place: str, time_format: str | None = None) -> None:
+        self._place, self._time_format, self._mark = place, time_format, ""
         self._date_order: str | None = None
         self._opening: list[pl.Series] = []
 
@@ -53,18 +68,21 @@ class Numbers:
         if cells.dtype in (pl.Duration, pl.Time):
             return cells.cast(pl.Duration("ns")).dt.total_nanoseconds().to_numpy() / 1e9
         first = str(cells.drop_nulls().first())
-        if re.match(SLASHED, first):
-            self._date_order = self._date_order or slashed_order(texts(cells))
-            cells = texts(cells).str.replace(SLASHED, self._date_order or "$0")
-        if cells.dtype == pl.String and ":" in first:
-            numbers = seconds_of_each(cells).to_numpy(writable=True)
+        form = self._time_format
+        if not form and re.match(EITHER_ORDER, first):
+            self._date_order = self._date_order or day_order(texts(cells))
+            if not self._date_order:
+                raise InputError(f'{self._place}: "time" is {shown(first)}; {time_advice(first)}')
+            cells = texts(cells).str.replace(EITHER_ORDER, self._date_order)
+        if form or (cells.dtype == pl.String and ":" in first):
+            numbers = seconds_of_each(texts(cells), form).to_numpy(writable=True)
             rows = np.flatnonzero(np.isnan(numbers) & cells.is_not_null().to_numpy())
         else:
             numbers, rows = self._read(cells, convert)
             if len(rows):
                 numbers[rows] = seconds_of_each(texts(cells.gather(rows))).to_numpy()
         for row in rows[np.isnan(numbers[rows])].tolist():
-            problems.setdefault(row, f'"time" is {shown(cells[row])}; {time_advice(str(cells[row]))}')
+            problems.setdefault(row, f'"time" is {shown(cells[row])}; {time_advice(str(cells[row]), form)}')
         return numbers
 
     def _read(self, cells: pl.Series, convert: Conversion | None) -> tuple[Floats, np.ndarray]:

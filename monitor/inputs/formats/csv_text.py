@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ import polars as pl
 
 from stlwatch.monitor.inputs.fields import POSITION
 from stlwatch.monitor.inputs.formats.files import count_lines
+from stlwatch.monitor.inputs.formats.numbers import MISSING
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 100
@@ -20,6 +22,12 @@ NO_HEADER = (
     "separated by commas, semicolons or tabs"
 )
 OVERFLOW = " overflow"
+VALUE = r"^[-+\u2212]?[.,]?\d|\d:\d"
+"""A cell with a number or a time, which no header has."""
+SUMMARY = (
+    r"(?i)^((grand |sub-?)?totals?|summe|gesamt|overall|sum|mean|average|avg|median|min(imum)?|max(imum)?|count|"
+    r"std|sd|st(andard|d)?[ ._]*dev(iation)?|\d\d%)[ .:]*(\(.*\))?$"
+)
 
 
 def cell_column(index: int) -> str:
@@ -61,6 +69,23 @@ def likeliest_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
     filled = [sum(map(bool, names[1:width])) for _, names in rows]
     index, names = rows[filled.index(max(filled))]
     return index, separator, names
+
+
+def folded(line: str, separator: str) -> tuple[str, ...]:
+    """A line's cells, such that two spellings of one header are equal."""
+    return tuple(cell.strip(' "\ufeff').casefold() for cell in line.rstrip(f" {separator}").split(separator))
+
+
+def is_header(cells: tuple[str, ...]) -> bool:
+    return sum(cell not in ("", *MISSING) for cell in cells) > 1 and not any(re.search(VALUE, cell) for cell in cells)
+
+
+def summary_rows(names: pl.Series) -> list[int]:
+    """The last rows, if each has a name of its own such as Total or Mean."""
+    tail = names.tail(12)
+    is_summary = (tail.str.contains(SUMMARY) & tail.is_unique()).fill_null(False).reverse().cum_min()
+    rows = [len(names) - 1 - back for back in is_summary.arg_true()]
+    return [row for row in reversed(rows) if (names == names[row]).sum() == 1]
 
 
 def read_cells(text: bytes, separator: str, width: int, wanted: Iterable[int] | None = None) -> pl.DataFrame:

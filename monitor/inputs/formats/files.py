@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.formats.pipes import open_pipe, will_read_twice
@@ -36,13 +37,24 @@ class Lines:
         return f"{self.place}:{self.first + index}"
 
 
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A recording in memory, which is read as a file is."""
+
+    place: str
+    frame: pl.DataFrame
+
+
+Source = Path | Table
+
+
 def count_lines(text: bytes) -> int:
     """Several times quicker than bytes.count, and the engine's thread runs meanwhile."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def name_of(path: Path) -> str:
-    return "stdin" if str(path) == "-" else str(path)
+def name_of(path: Source) -> str:
+    return path.place if isinstance(path, Table) else "stdin" if str(path) == "-" else str(path)
 
 
 def format_suffix(path: Path) -> str:
@@ -113,10 +125,10 @@ class File:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[File]:
+def opened(path: Source) -> Iterator[File | Table]:
     """`-` is standard input."""
     try:
         with ExitStack() as stack:
-            yield File(path, stack)
+            yield path if isinstance(path, Table) else File(path, stack)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{name_of(path)}: the gzip data is cut short or damaged ({error})") from error

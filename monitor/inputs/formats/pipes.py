@@ -61,9 +61,9 @@ def _pipe(path: Path) -> _Pipe | None:
     return _pipes[key]
 
 
-def will_read_twice(path: Path) -> None:
+def will_read_twice(path: object) -> None:
     """All of a pipe is then copied to a temporary file as it is read."""
-    if pipe := _pipe(path):
+    if isinstance(path, Path) and (pipe := _pipe(path)):
         pipe.most_kept = float("inf")
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import POSITION, Where
 from stlwatch.monitor.inputs.formats import csv_text, kcat
-from stlwatch.monitor.inputs.formats.files import File, Lines, count_lines
+from stlwatch.monitor.inputs.formats.files import File, Lines, Table, count_lines
 from stlwatch.monitor.inputs.formats.json_columns import Columns, JsonColumns, parse_record, problems_of
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.signals import Ints
@@ -54,6 +54,7 @@ class CsvReader:
         index, self._separator, self.labels = header
         self.place = opening.where(index)
         index += 1 + self._read_notes(texts[index + 1 :])
+        self._preamble = {csv_text.folded(line, self._separator) for line in texts[:index]}
         self._pieces = chain([Lines(b"\n".join(lines[index:]), file.place, index + 1, opening.share)], pieces)
 
     def _read_notes(self, lines: list[str]) -> int:
@@ -82,10 +83,35 @@ class CsvReader:
         width = len(self.labels)
         too_many = f"more cells than the header's {width}; is a separator or a decimal comma unquoted?"
         for lines in self._pieces:
-            frame = csv_text.read_cells(lines.text, self._separator, width, wanted)
+            frame = self._of_this_layout(csv_text.read_cells(lines.text, self._separator, width, wanted), lines)
             problems = dict.fromkeys(frame[csv_text.OVERFLOW].is_not_null().arg_true().to_list(), too_many)
+            problems |= dict.fromkeys(csv_text.summary_rows(frame[:, 0]), "a summary row, not a sample")
             columns = {at: frame[csv_text.cell_column(at)] for at in wanted}
             yield Cells(columns, frame[POSITION].to_numpy(), problems, lines.where, lines.share)
+
+    def _of_this_layout(self, frame: pl.DataFrame, lines: Lines) -> pl.DataFrame:
+        """Without the rows that repeat the header. Rows under another header would be misread, so that is refused."""
+        wordy, last = frame, frame[csv_text.cell_column(len(self.labels) - 1)]
+        for name in frame.columns[:-2]:
+            wordy = wordy.filter(~pl.col(name).str.contains(csv_text.VALUE).fill_null(False))
+        filled = last.count()
+        shortens = 2 <= filled <= len(last) - 2 and not last[:filled].has_nulls()
+        texts = lines.text.decode(errors="replace").split("\n") if len(wordy) or shortens else []
+        advice = "put each layout in a file of its own, and give all the files"
+        if shortens and all(
+            texts[frame[POSITION][at]].count(self._separator) < len(self.labels) - 1 for at in (filled, -1)
+        ):
+            raise InputError(f"{lines.where(frame[POSITION][filled])}: from here on, rows have fewer cells; {advice}")
+        # Words below the last sample are a footer, whose rows are rejected one by one.
+        end = frame[POSITION].filter(~frame[POSITION].is_in(wordy[POSITION].implode())).last() or 0
+        repeats = []
+        for index in wordy[POSITION]:
+            cells = csv_text.folded(texts[index], self._separator)
+            if cells in self._preamble or texts[index].startswith("#"):
+                repeats.append(index)
+            elif csv_text.is_header(cells) and (lines.share < 1 or index < end):
+                raise InputError(f"{lines.where(index)}: another header begins here; {advice}")
+        return frame.filter(~pl.col(POSITION).is_in(repeats)) if repeats else frame
 
 
 def _with_commas(lines: Lines) -> Lines:
@@ -102,6 +128,7 @@ class JsonReader:
         opening = next(pieces, Lines(b"", file.place, 1, 1.0))
         self._pieces = chain([opening], pieces)
         self._is_dump = kcat.is_dump(opening.text)
+        self.has_clock_times = bool(re.search(rb'"\d\d?:\d\d', file.opening))
         labels: dict[str, str] = {}
         for index, line in enumerate(kcat.unwrap(opening.text)[0] if self._is_dump else io.BytesIO(opening.text)):
             with suppress(InputError):
@@ -174,10 +201,21 @@ class ParquetReader:
         return InputError(f"{self.place}: cannot read it as Parquet: {str(error).splitlines()[0]}")
 
 
-Reader = CsvReader | JsonReader | ParquetReader
+class TableReader:
+    def __init__(self, table: Table) -> None:
+        self.place, self.labels, self._frame = table.place, table.frame.columns, table.frame
+
+    def cells(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        columns = {at: self._frame.to_series(at) for at in wanted}
+        yield Cells(columns, np.arange(len(self._frame)), {}, lambda row: f"{self.place}: row {row}", 1.0)
 
 
-def reader_of(file: File, suffices: Suffices) -> Reader:
+Reader = CsvReader | JsonReader | ParquetReader | TableReader
+
+
+def reader_of(file: File | Table, suffices: Suffices) -> Reader:
+    if isinstance(file, Table):
+        return TableReader(file)
     if file.opening.startswith(b"PAR1"):
         return ParquetReader(file)
     if re.match(rb"\s*\[\s*\{", file.opening):

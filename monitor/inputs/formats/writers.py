@@ -1,11 +1,11 @@
 """A simulated fleet as records."""
 
 import gzip
-import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
@@ -24,20 +24,15 @@ def fleet_frame(system: System, fleet: Fleet, with_decisions: bool) -> pl.DataFr
     return pl.DataFrame(columns)
 
 
-def write_frame(frame: pl.DataFrame, path: Path) -> None:
-    """As the file's name says, and JSON Lines if it says nothing. `-` is standard output."""
+def write_frame(frame: pl.DataFrame, path: Path, file: IO[bytes]) -> None:
+    """As the file's name says, and JSON Lines if it says nothing."""
     writers: dict[str, Callable[[Any], object]] = {
         ".csv": frame.write_csv,
         ".tsv": partial(frame.write_csv, separator="\t"),
         ".parquet": frame.write_parquet,
     }
-    if str(path) == "-":
-        # Written by polars, a closed pipe would be an error, not a quiet end.
-        for part in frame.iter_slices(MESSAGES_AT_ONCE):
-            sys.stdout.write(part.write_ndjson())
-        return
-    with gzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
-        writers.get(format_suffix(path), frame.write_ndjson)(file)
+    with gzip.open(file, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else nullcontext(file) as packed:
+        writers.get(format_suffix(path), frame.write_ndjson)(packed)
 
 
 def messages(frame: pl.DataFrame) -> Iterator[list[tuple[bytes, bytes]]]:

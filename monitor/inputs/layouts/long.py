@@ -12,13 +12,14 @@ from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, peeked, tak
 from stlwatch.monitor.inputs.fields import Fields, first_named, shown
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.readers import Cells, Reader
+from stlwatch.monitor.inputs.layouts.wide import dated_cells
 from stlwatch.monitor.inputs.pace import OPENING_ROWS, steps_within
 from stlwatch.signals import LARGEST_VALUE
 
 ROLES = {
     "name": ("signal", "signal_name", "pid", "variable", "parameter", "channel", "metric",
-             "name", "tag", "sensor", "field", "key"),
-    "value": ("value", "reading", "val"),
+             "name", "tag", "sensor", "field", "_field", "key"),
+    "value": ("value", "reading", "val", "_value"),
     "unit": ("unit", "units"),
 }  # fmt: skip
 MOST_SORTED = 50_000_000
@@ -46,12 +47,15 @@ class Long:
     def __init__(self, reader: Reader, fields: Fields, roles: Mapping[str, str], notes: list[str]) -> None:
         self._reader, self._fields, self._notes = reader, fields, notes
         self._at = {role: reader.labels.index(label) for role, label in roles.items()}
-        self._numbers = Numbers(reader.place)
+        self._numbers = Numbers(reader.place, fields.system.input.time_format)
         self._names: dict[str, str] = {}
         self._found: dict[str, str] = {}
 
     def readings(self) -> Iterator[Piece]:
-        narrow = ((self._narrow(cells), cells.share) for cells in self._reader.cells(list(self._at.values())))
+        narrow = (
+            (self._narrow(cells), cells.share)
+            for cells in dated_cells(self._reader, list(self._at.values()), [self._at["time"]])
+        )
         opening, pieces = peeked(narrow, OPENING_ROWS)
         if opening and self._needs_sorting(opening):
             pieces = self._sorted(pieces)

@@ -1,66 +1,87 @@
 """From a table with a column per signal to readings: batches with NaN wherever a row has no value for a signal."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.batches import Piece, joined, taken
 from stlwatch.monitor.inputs.fields import Fields
-from stlwatch.monitor.inputs.formats.columns import Numbers, texts
-from stlwatch.monitor.inputs.formats.files import File
+from stlwatch.monitor.inputs.formats.columns import Numbers, cell_units, texts
+from stlwatch.monitor.inputs.formats.files import File, Table
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.formats.readers import Cells, JsonReader, Reader, reader_of
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.names import plain_name
 
+DATE_NAME = re.compile(r"(?i)date|datum|fecha|\b(day|tag|data|jour)\b")
 
-def records(reader: JsonReader, fields: Fields) -> Iterator[Piece]:
+
+def records(reader: JsonReader, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
     """A sample, or lists of them, in each JSON record."""
+    if reader.has_clock_times and any(DATE_NAME.search(label) for label in reader.labels if label != found["time"]):
+        yield from wide(reader, fields, found)
+        return
     decoder = RecordDecoder(fields)
     for columns, lines in reader.decoded(decoder.columns):
         yield decoder.readings(columns, lines.where), lines.share
 
 
-class Wide:
-    """A column for each field."""
-
-    def __init__(self, reader: Reader, fields: Fields, indices: dict[str, int]) -> None:
-        self._fields, self._indices = fields, indices
-        self._conversions = {field: fields.conversion(field, reader.labels[at]) for field, at in indices.items()}
-
-    def readings(self, cells: Cells, numbers: Numbers) -> Batch:
-        columns, problems = dict[str, Any](), dict(cells.problems)
-        for field, at in self._indices.items():
-            column, convert = cells.columns[at], self._conversions[field]
-            if field == "time":
-                columns[field] = numbers.times(column, problems, convert)
-            elif field in self._fields.numbers:
-                columns[field] = values = numbers.values(column, field, problems, convert)
-                if field in self._fields.defaults:
-                    # A failed sensor must not pass for a signal that was left out.
-                    for row in np.flatnonzero(np.isnan(values) & column.is_not_null().to_numpy()).tolist():
-                        problems.setdefault(row, f'"{field}" is {column[row]}, not a number')
-            else:
-                columns[field] = texts(column)
-        return self._fields.readings(columns, cells.positions, problems, cells.where)
+def dated_cells(reader: Reader, wanted: Sequence[int], times: Sequence[int]) -> Iterator[Cells]:
+    """A time of day is joined to its date, where that has a column of its own."""
+    dates = [at for at, label in enumerate(reader.labels) if at not in wanted and DATE_NAME.search(label)]
+    for cells in reader.cells([*wanted, *dates]):
+        for time, date in product(times, dates):
+            clock, day = (str(cells.columns[at].drop_nulls().first()) for at in (time, date))
+            if re.match(r"\d\d?:\d\d", clock) and re.fullmatch(r"\w+\W+\w+\W+\d+|\d{8}|.* 00:00:00", day):
+                days = texts(cells.columns[date]).str.replace(r" 00:00:00[.0]*$", "").forward_fill()
+                clocks = cells.columns[time]
+                clocks = clocks.dt.to_string("%H:%M:%S%.f") if clocks.dtype == pl.Time else texts(clocks)
+                cells.columns[time] = days + " " + clocks
+        yield cells
 
 
-def _looked_at(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) -> Iterator[tuple[Cells, Numbers]]:
-    numbers = Numbers(reader.place)
+def _readings(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) -> Iterator[tuple[Cells, list[Batch]]]:
+    """A batch for each group of columns, which gives each field's index among the labels."""
+    numbers = Numbers(reader.place, fields.system.input.time_format)
     numeric = [at for indices in groups for field, at in indices.items() if field in fields.numbers]
-    for cells in reader.cells([at for indices in groups for at in indices.values()]):
-        numbers.look([cells.columns[at] for at in numeric])
-        yield cells, numbers
+
+    def batch_of(indices: dict[str, int]) -> Batch:
+        columns, problems = dict[str, Any](), dict(cells.problems)
+        for field, at in indices.items():
+            if field not in fields.numbers:
+                columns[field] = texts(cells.columns[at])
+                continue
+            (column, rows_by_unit), convert = split[at], fields.conversion(field, reader.labels[at])
+            read = numbers.times if field == "time" else partial(numbers.values, name=field)
+            columns[field] = values = read(column, problems=problems, convert=None if rows_by_unit else convert)
+            for unit, rows in rows_by_unit.items():
+                try:
+                    values[rows] = ((fields.from_unit(field, unit) if unit else convert) or np.asarray)(values[rows])
+                except InputError as error:
+                    problems = dict.fromkeys(rows.tolist(), f'"{field}": {error}') | problems
+            if field in fields.defaults:
+                # A failed sensor must not pass for a signal that was left out.
+                for row in np.flatnonzero(np.isnan(values) & column.is_not_null().to_numpy()).tolist():
+                    problems.setdefault(row, f'"{field}" is {column[row]}, not a number')
+        return fields.readings(columns, cells.positions, problems, cells.where)
+
+    wanted = [at for indices in groups for at in indices.values()]
+    for cells in dated_cells(reader, wanted, [indices["time"] for indices in groups]):
+        split = {at: cell_units(cells.columns[at]) for at in numeric}
+        numbers.look([column for column, _ in split.values()])
+        yield cells, [batch_of(indices) for indices in groups]
 
 
 def wide(reader: Reader, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
     indices = {field: reader.labels.index(found[field]) for field in fields.all if field in found}
-    layout = Wide(reader, fields, indices)
-    for cells, numbers in _looked_at(reader, fields, [indices]):
-        yield layout.readings(cells, numbers), cells.share
+    return ((batch, cells.share) for cells, (batch,) in _readings(reader, fields, [indices]))
 
 
 def time_columns(labels: Sequence[str]) -> list[int]:
@@ -83,12 +104,10 @@ def simulink(reader: Reader, fields: Fields, found: dict[str, str]) -> Iterator[
             own = max((time for time in times if time < at), default=times[0])
             by_time.setdefault(own, {"time": own})[field] = at
     groups = [by_time[own] for own in sorted(by_time)]
-    layouts = [Wide(reader, fields, indices) for indices in groups]
     waiting: list[list[Batch]] = [[] for _ in groups]
-    for cells, numbers in _looked_at(reader, fields, groups):
+    for cells, read in _readings(reader, fields, groups):
         reached = np.inf
-        for indices, layout, batches in zip(groups, layouts, waiting, strict=True):
-            batch = layout.readings(cells, numbers)
+        for indices, batch, batches in zip(groups, read, waiting, strict=True):
             # A shorter group ends in empty cells.
             used = np.any([cells.columns[at].is_not_null().to_numpy() for at in indices.values()], axis=0)
             batches.append(taken(batch, np.flatnonzero(used)))
@@ -106,7 +125,7 @@ def simulink(reader: Reader, fields: Fields, found: dict[str, str]) -> Iterator[
 
 
 def matched_reader(
-    file: File, fields: Fields, suffices: Callable[[list[str], dict[str, str]], bool]
+    file: File | Table, fields: Fields, suffices: Callable[[list[str], dict[str, str]], bool]
 ) -> tuple[Reader, dict[str, str]]:
     """With each field's label. `suffices` tells the header, from a line's labels and the fields among them."""
 

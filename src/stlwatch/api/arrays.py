@@ -1,5 +1,6 @@
 """Arrays as users hand them over, in memory or as .npy files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.attribution.settings import NAMED_REFERENCES
+from stlwatch.monitor.storage.atomic import replacing
 
 
 def numbers(given: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -24,6 +26,32 @@ def numbers(given: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> NDArr
         place = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
         raise InputError(f"{name}{place} is not a finite number; drop or fill that window")
     return array
+
+
+def column_names(data: object) -> list[str] | None:
+    """A data frame's. None for an array, and for a frame whose columns are only numbered."""
+    names = list(getattr(data, "columns", ()))
+    return [str(name) for name in names] if any(isinstance(name, str) for name in names) else None
+
+
+def signals_of(data: object, signals: Any) -> Any:
+    """A frame's columns name the signals, unless others are given. Units may be given for some, in any order."""
+    names = column_names(data)
+    if names and isinstance(signals, Mapping) and signals.keys() <= set(names):
+        return {name: signals.get(name, "") for name in names}
+    return names if signals is None or (names and set(signals) == set(names)) else signals
+
+
+def in_order(given: Any, names: list[str] | None) -> Any:
+    """A dict, a series or a frame as an array whose signals are in the order of `names`. An array stays as it is."""
+    labels = list(given.keys() if hasattr(given, "keys") else getattr(given, "columns", ()))
+    if not names or not any(isinstance(label, str) for label in labels):
+        return given
+    by_name = {str(label): label for label in labels}
+    if lacking := [name for name in names if name not in by_name]:
+        raise InputError(f'there is no value for "{lacking[0]}"; the data has {", ".join(names)}')
+    values = np.stack([np.asarray(given[by_name[name]]) for name in names], axis=-1)
+    return values[0] if values.shape[:-1] == (1,) else values
 
 
 def read_array(path: Path) -> NDArray[Any]:
@@ -49,5 +77,5 @@ def read_reference(text: str) -> str | NDArray[Any]:
 def write_array(path: Path | None, values: ArrayLike) -> None:
     if path:
         # Given a name, numpy would add .npy to it.
-        with path.open("wb") as file:
+        with replacing(path) as file:
             np.save(file, np.ascontiguousarray(values))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from stlwatch.api.arrays import numbers
+from stlwatch.api.arrays import column_names, in_order, numbers
 from stlwatch.errors import InputError, ModelError, first_problem
 from stlwatch.explainer.attribution import attributor
 from stlwatch.explainer.attribution.attributor import Attribution, Setting
@@ -57,6 +57,7 @@ class Attributor:
         self._model = model if callable(model) else Graph.read(Path(model), negated=pick == "min")
         self._sign = -1 if pick == "min" else 1
         self._signals, self._categorical = (_names(signals) or None), _names(categorical)
+        self._columns: list[str] | None = None
         self._reference, self._order, self._data = reference, layout, None
         self._data = None if data is None else self._batch(data, "data")
         self._settings: dict[tuple[int, ...], Setting] = {}
@@ -138,7 +139,12 @@ class Attributor:
     def _batch(self, given: ArrayLike, name: str) -> Cells:
         """A copy with the batch first. One window alone is taken too, where its shape shows that it is one."""
         graph = self._model if isinstance(self._model, Graph) else None
-        array = numbers(given, name, graph.dtype if graph else np.float64)
+        if names := column_names(given):
+            # The first data frame names the signals, and later ones may have them in another order.
+            self._columns = self._columns or names
+            self._signals = self._signals or names
+        ordered = in_order(given, self._columns)
+        array = numbers(np.atleast_2d(ordered) if names else ordered, name, graph.dtype if graph else np.float64)
         rank = len(graph.sizes) if graph else 0 if self._data is None else self._data.ndim
         if array.ndim == rank - 1:
             array = array[None]

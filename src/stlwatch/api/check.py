@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, get_args
 
 import polars as pl
@@ -14,14 +13,22 @@ from stlwatch.monitor.core.requirements.compiler import Requirement, names_in
 from stlwatch.monitor.core.requirements.offline import check_batches
 from stlwatch.monitor.core.requirements.parser import Syntax
 from stlwatch.monitor.core.settings import Evaluator
-from stlwatch.monitor.inputs.dataframes import Frame
-from stlwatch.monitor.inputs.formats.files import name_of
+from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.inspect import recorded_decisions
-from stlwatch.monitor.inputs.read import Findings, read_trace, trace_period
-from stlwatch.names import decision_name
+from stlwatch.monitor.inputs.read import trace_period
+from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.signals import MAX_SIGNALS, Signal
 from stlwatch.simulators.catalog import load_system
 from stlwatch.system import System
+
+MOST_DECISIONS = 1000
+NO_ROWS = {
+    "stream": pl.String,
+    "time": pl.Float64,
+    "robustness": pl.Float64,
+    "holds": pl.Boolean,
+    "rejected": pl.String,
+}
 
 
 def check(
@@ -29,11 +36,12 @@ def check(
     trace: Any,
     period: float | None = None,
     *,
-    system: str | os.PathLike[str] | None = None,
+    system: System | str | os.PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
+    time_format: str | None = None,
     engine: Evaluator = "batched",
 ) -> pl.DataFrame:
-    """A formula's verdict on each sample of a trace: a path, a dict of columns, or a polars or pandas frame.
+    """A formula's verdict on each sample of a recording, or of a list of them: paths, data frames or dicts of columns.
 
     The result has `stream`, `time`, `robustness`, `holds` (both null when unknown) and `rejected`, the reason why
     a record could not be used. `system` adds its derived signals and its model's decisions.
@@ -41,7 +49,8 @@ def check(
     >>> check("eventually[0,1](x > 2)", {"x": [0, 1, 5]})["robustness"].to_list()
     [-1.0, 3.0, None]
     """
-    return pl.concat(Check(formula, trace, period, system, columns or {}, engine))
+    pieces = list(Check(formula, trace, period, system, columns or {}, time_format, engine))
+    return pl.concat(pieces) if pieces else pl.DataFrame(schema=NO_ROWS)
 
 
 class Check:
@@ -52,49 +61,44 @@ class Check:
         formula: str,
         trace: Any,
         period: float | None,
-        system: str | os.PathLike[str] | None,
+        system: System | str | os.PathLike[str] | None,
         columns: Mapping[str, str],
+        time_format: str | None,
         engine: Evaluator,
     ) -> None:
         if engine not in get_args(Evaluator):
             raise InputError(f'the engine is "{engine}"; choose batched or rtamt')
         if period is not None and not 0 < period < math.inf:
             raise InputError(f"the period is {period}; give the seconds between samples")
-        self.findings, self._engine, self._columns = Findings(), engine, columns
-        signals, self._labels = names_in(Syntax(formula))
-        self._trace = source = Path(trace) if isinstance(trace, str | os.PathLike) else Frame(trace, columns)
-        if system is not None:
-            loaded = load_system(os.fspath(system))
-            self.system = loaded if self._labels is not None else replace(loaded, model=None, decisions=())
-            self.system = replace(self.system, period=period or loaded.period)
-        elif isinstance(source, Frame):
-            self.system = self._own_system(signals, period or source.period(), lambda _: source.decisions)
+        self._recordings, self._engine, self._unseen = Recordings(trace), engine, list[str]()
+        signals, labels = names_in(Syntax(formula))
+        if system is None:
+            if len(signals) > MAX_SIGNALS:
+                raise InputError(f"the formula reads {len(signals)} signals, and the limit is {MAX_SIGNALS}")
+            # It has just what the formula reads, so that the trace's other columns cannot spoil a sample.
+            own = reading(System("the formula", 1.0, 1, tuple(map(Signal, signals)), (), None), columns, time_format)
+            own = own if labels is None else self._with_decisions(own, labels)
+            period = period or trace_period(next(self._recordings.sources(own)), own)
         else:
-            period = period or trace_period(source, columns)
-            self.system = self._own_system(signals, period, lambda own: recorded_decisions(source, own, columns))
+            own = reading(
+                system if isinstance(system, System) else load_system(os.fspath(system)), columns, time_format
+            )
+            own = own if labels is not None else replace(own, model=None, decisions=())
+        self.system = replace(own, period=period or own.period)
         self.requirement = Requirement.of(formula, self.system)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        if isinstance(self._trace, Frame):
-            yield from check_batches(self.requirement, self.system, [self._trace.batch(self.system)], self._engine)
-            return
-        batches = (batch for batch, _ in read_trace(self._trace, self.system, self._columns, self.findings))
-        pieces = check_batches(self.requirement, self.system, batches, self._engine)
-        if (first := next(pieces, None)) is None:
-            raise InputError("; ".join([f"{name_of(self._trace)} gives no sample", *self.findings.notes]))
-        yield first
-        yield from pieces
+        batches = (batch for batch, _ in self._recordings.pieces(self.system))
+        return check_batches(self.requirement, self.system, batches, self._engine)
 
-    def _own_system(self, signals: list[str], period: float, recorded: Callable[[System], list[str]]) -> System:
-        """It has just what the formula reads, so that the trace's other columns cannot spoil a sample."""
-        if len(signals) > MAX_SIGNALS:
-            raise InputError(f"the formula reads {len(signals)} signals, and the limit is {MAX_SIGNALS}")
-        system = System("the formula", period, 1, tuple(map(Signal, signals)), (), None)
-        if self._labels is None:
-            return system
-        names = {decision_name(name).casefold(): name for name in recorded(system)}
-        if not names:
+    @property
+    def notes(self) -> list[str]:
+        """What was done to the recordings. It is whole once they have been read."""
+        return [*(f'no sample has the decision "{label}"' for label in self._unseen), *self._recordings.findings.notes]
+
+    def _with_decisions(self, system: System, labels: list[str]) -> System:
+        recorded = recorded_decisions(self._recordings.sources(system), system, MOST_DECISIONS)
+        if not (names := [name.casefold() for name in recorded]):
             raise InputError('the formula reads the decision, and the trace has no "decision" recorded')
-        unseen = [label for label in dict.fromkeys(self._labels) if label.casefold() not in names]
-        self.findings.notes += [f'no sample has the decision "{label}"' for label in unseen]
-        return replace(system, decisions=(*names, *unseen))
+        self._unseen = [label for label in dict.fromkeys(labels) if label.casefold() not in names]
+        return replace(system, decisions=(*names, *self._unseen))

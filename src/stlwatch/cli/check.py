@@ -1,7 +1,6 @@
 """stlwatch check"""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
@@ -24,10 +23,11 @@ FAILED = 3
 
 def check(
     formula: Annotated[str, Argument(help='Such as "speed > 120 implies eventually[0,5s](speed < 100)".')],
-    trace: Annotated[Path, Argument(help="A recording, as for replay; - is standard input.")],
+    traces: options.Traces,
     period: Annotated[float | None, Option(help="Seconds between samples. [the trace's own]")] = None,
     system: Annotated[str | None, Option(help="Use this system's units, derived signals and decisions.")] = None,
     column: options.Columns = None,
+    time_format: options.TimeFormat = None,
     engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the formula.")] = "batched",
     exit_code: Annotated[bool, Option("--exit-code", help="Exit with 3 if a sample fails, or none is known.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON per sample.")] = False,
@@ -35,7 +35,8 @@ def check(
     """Check your own STL requirement on a recording."""
     from stlwatch.api.check import Check
 
-    run = Check(formula, trace, period, system, options.pairs(column, "--column"), cast("Evaluator", engine))
+    columns = options.pairs(column, "--column")
+    run = Check(formula, traces, period, system, columns, time_format, cast("Evaluator", engine))
     summary = _Summary()
     for piece in run:
         summary.add(piece)
@@ -45,7 +46,7 @@ def check(
             )
     if summary.rejected == summary.samples:
         raise InputError(f"no record could be used; the first is {summary.rejections[0]}")
-    notes = [f"trace: {note}" for note in run.findings.notes] + summary.rejection_lines()
+    notes = [f"trace: {note}" for note in run.notes] + summary.rejection_lines()
     if not summary.holding + summary.failing:
         needed = counted(run.requirement.root.span, "sample")
         notes.append(f"no verdict is known; each needs {needed} in a row, {run.system.period:g} s apart")

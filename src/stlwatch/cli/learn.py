@@ -17,8 +17,14 @@ if TYPE_CHECKING:
 def learn(
     system: options.SystemName,
     out: Annotated[Path, Option(help="The baseline file to write.")],
-    trace: Annotated[Path | None, Option("--from", help="A healthy recording. Without one, it simulates.")] = None,
+    more: Annotated[
+        list[Path] | None, Argument(metavar="[TRACE]...", help="As --from, so that a shell's glob may follow it.")
+    ] = None,
+    traces: Annotated[
+        list[Path] | None, Option("--from", help="A healthy recording, a folder or a glob. With none, it simulates.")
+    ] = None,
     column: options.Columns = None,
+    time_format: options.TimeFormat = None,
     streams: Annotated[int | None, Option(help="Streams to simulate. [4000]")] = None,
     steps: Annotated[int | None, Option(help="Samples in each. [60]")] = None,
     noise: Annotated[float | None, Option(help="Sensor noise to simulate. [0]")] = None,
@@ -40,17 +46,20 @@ def learn(
     settings = SearchSettings.model_validate(
         options.given(precision=precision, risk=risk, terms=terms, budget=budget, seed=seed)
     )
-    fleet, loaded = options.given(streams=streams, steps=steps, noise=noise), load_system(system)
-    options.check_output(out, trace, loaded.file)
-    if trace is None and loaded.simulator is None:
+    fleet, loaded = (
+        options.given(streams=streams, steps=steps, noise=noise),
+        options.with_input(load_system(system), column, time_format),
+    )
+    source = TraceInput([*(traces or ()), *(more or ())], loaded) if traces or more else None
+    options.check_output(out, *(source.recordings.paths if source else ()), loaded.file)
+    if source is None and loaded.simulator is None:
         raise InputError(f"{loaded.name} has no simulator; give a healthy recording with --from TRACE")
-    if trace is None:
+    if source is None:
         plan = BASELINE_FLEET.model_dump() | fleet | {"seed": BASELINE_FLEET.seed + settings.seed}
         recording = record_simulation(loaded, BASELINE_FLEET.model_validate(plan))
     elif fleet:
         raise InputError(f"--{next(iter(fleet))} is for a simulated fleet, so it cannot go with --from")
     else:
-        source = TraceInput(trace, loaded, column)
         recording = source.recorded()
         say(*(f"trace: {note}" for note in source.findings.notes))
     with progress_bar(f"Learning a baseline of {loaded.name}") as progress:

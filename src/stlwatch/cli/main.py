@@ -5,10 +5,12 @@ import io
 import os
 import sqlite3
 import sys
-from typing import Annotated, NoReturn
+from collections import Counter
+from typing import Annotated, Any, NoReturn
 
 import typer
 from pydantic import ValidationError
+from typer.core import TyperCommand, TyperOption
 
 from stlwatch.cli.accept import accept
 from stlwatch.cli.attribute import attribute, rank
@@ -27,6 +29,18 @@ from stlwatch.cli.status import status
 from stlwatch.cli.verify import verify
 from stlwatch.errors import StlwatchError, first_problem
 
+
+class Command(TyperCommand):
+    """Left to itself, the parser keeps the last of a repeated option and drops the others without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(f"{option.opts[0]} is given {count} times, and takes one value.")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     help="Explain a model's decisions in temporal logic, and flag drift.",
     add_completion=False,
@@ -37,7 +51,7 @@ COMMANDS = (
     explain, score, accept, rules, verify, attribute, rank,
 )  # fmt: skip
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from stlwatch.cli.common import options
 from stlwatch.cli.common.printing import event_lines, say, say_json, status_lines
@@ -22,7 +22,7 @@ SHOWN = {"drift": 20, "drift_cleared": 20, "explanation": 3, "rejected": 5, "mis
 
 def replay(
     system: options.SystemName,
-    trace: Annotated[Path, Argument(help="JSON Lines, CSV or Parquet, gzipped or not; - is standard input.")],
+    traces: options.Traces,
     baseline: options.BaselineFile = None,
     events: Annotated[Path | None, Option(help="Write every event here, as JSON Lines; - is standard output.")] = None,
     report: Annotated[Path | None, Option(help="Write the dashboard's pages here, as one HTML file.")] = None,
@@ -30,6 +30,7 @@ def replay(
     explain: Annotated[str, Option(metavar="all|none|N", help="At most this many searches.")] = "100",
     engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the anchors.")] = "batched",
     column: options.Columns = None,
+    time_format: options.TimeFormat = None,
     workers: Annotated[int, Option(min=1, max=64, help="Processes that search.")] = 1,
     false_alarm_every: options.FalseAlarmEvery = None,
     precision: options.Precision = None,
@@ -51,15 +52,15 @@ def replay(
     most_searches = _search_limit(explain)
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
     options.search_settings(options.SearchSettings(), search)
-    loaded = load_system(system)
+    loaded = options.with_input(load_system(system), column, time_format)
     is_own = baseline is None and loaded.file is not None
     engine_settings = EngineSettings.model_validate(
         options.given(engine=engine, false_alarm_every=false_alarm_every, baseline_is_own=is_own)
     )
     outputs = Outputs(events, report, state)
-    outputs.check(trace, baseline, loaded.file)
+    recording, summary = TraceInput(traces, loaded), Summary()
+    outputs.check(*recording.recordings.paths, baseline, loaded.file)
 
-    recording, summary = TraceInput(trace, loaded, column), Summary()
     with ExitStack() as stack:
         own = stack.enter_context(recording.own_baseline(search)) if is_own else None
         pieces = recording.pieces()
@@ -69,7 +70,14 @@ def replay(
             options.search_settings(approved.manifest.settings, search),
         )
         options.settle_memory()
-        sinks = stack.enter_context(outputs.sinks(running, baseline_file, settings, trace.name))
+        sinks = stack.enter_context(
+            outputs.sinks(
+                running,
+                baseline_file,
+                settings,
+                ", ".join(path.name for path in traces[:3]) + ", ..." * (len(traces) > 3),
+            )
+        )
         searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
         allowed = most_searches if approved.manifest.samples else 0
         for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):

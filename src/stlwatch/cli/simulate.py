@@ -1,6 +1,7 @@
 """stlwatch simulate"""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +38,8 @@ def simulate(
     compression: connection.Compression = None,
 ) -> None:
     """Simulate a fleet, healthy or not, into a file or onto Kafka."""
-    from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages, write_frame
+    from stlwatch.monitor.inputs.formats.writers import MESSAGES_AT_ONCE, fleet_frame, messages, write_frame
+    from stlwatch.monitor.storage.atomic import replacing
     from stlwatch.simulators.catalog import load_system
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -63,10 +65,14 @@ def simulate(
         fault_from_step=fault_from_step,
         start=start,
     )
-    if out is not None:
-        if str(out) != "-":
-            check_output(out, loaded.file)
-        write_frame(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions), out)
+    if str(out) == "-":
+        # Written by polars, a closed pipe would be an error, not a quiet end.
+        for part in fleet_frame(loaded, simulate_fleet(loaded, plan), decisions).iter_slices(MESSAGES_AT_ONCE):
+            sys.stdout.write(part.write_ndjson())
+    elif out is not None:
+        check_output(out, loaded.file)
+        with replacing(out) as file:
+            write_frame(fleet_frame(loaded, simulate_fleet(loaded, plan), decisions), out, file)
     else:
         import asyncio
 

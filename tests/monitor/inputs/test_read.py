@@ -11,10 +11,11 @@ import polars as pl
 import pytest
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.inputs.fields import Fields
+from stlwatch.monitor.inputs.fields import Fields, reading
 from stlwatch.monitor.inputs.formats import files
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
-from stlwatch.monitor.inputs.read import read_trace, trace_columns, trace_period
+from stlwatch.monitor.inputs.inspect import NO_SYSTEM, trace_signals
+from stlwatch.monitor.inputs.read import read_trace, trace_period
 from stlwatch.signals import Signal
 
 NAMES = ["stream", "time", "rpm", "speed", "throttle"]
@@ -38,9 +39,10 @@ def contents(batch):
 def read(request, tmp_path, transmission, monkeypatch):
     monkeypatch.setattr(files, "PIECE_BYTES", request.param)
 
-    def read_text(text, name="trace", **renamed):
+    def read_text(text, name="trace", time_format=None, **renamed):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        parts = [contents(batch) for batch, _ in read_trace(tmp_path / name, transmission, renamed)]
+        pieces = read_trace(tmp_path / name, reading(transmission, renamed, time_format))
+        parts = [contents(batch) for batch, _ in pieces]
         return [row for rows, _ in parts for row in rows], {k: v for _, problems in parts for k, v in problems.items()}
 
     return read_text
@@ -109,8 +111,8 @@ def test_parquet_and_renamed_columns_give_the_same_samples(read):
 def test_a_pipe_can_be_looked_at_and_then_read(transmission, monkeypatch):
     for data in (CSV.encode(), gzip.compress(JSONL.encode()), parquet(ROWS)):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
-        assert [column.name for column in trace_columns(Path("-"))] == NAMES
-        assert trace_period(Path("-")) == 1
+        assert [signal.name for signal in trace_signals(Path("-"), NO_SYSTEM)] == NAMES[2:]
+        assert trace_period(Path("-"), transmission) == 1
         assert [contents(batch) for batch, _ in read_trace(Path("-"), transmission)] == [(ROWS, {})]
 
 
@@ -178,7 +180,8 @@ def test_a_date_that_can_be_read_one_way_only_is_read(read, date):
 
 
 def test_a_date_that_can_be_read_two_ways_is_not(read):
-    assert "day or the month" in read("time,rpm,speed,throttle\n01/02/2027 08:15:00,1,2,3")[1]["2"]
+    with pytest.raises(InputError, match="day or the month"):
+        read("time,rpm,speed,throttle\n01/02/2027 08:15:00,1,2,3")
     days = "time,rpm,speed,throttle\n" + "".join(f"{46402 + at / 86400},1,2,3\n" for at in range(9))
     with pytest.raises(InputError, match="count of days"):
         read(days)
@@ -210,9 +213,10 @@ def test_an_oversized_line_is_refused(read, monkeypatch):
 
 def test_a_real_drive_shows_its_columns_and_its_period(data):
     path = data("traces/obd2_clock_step.csv")
-    columns = [(column.name, column.unit) for column in trace_columns(path)]
-    assert columns[:2] == [("time", "s"), ("Engine Coolant Temperature", "°C")] and len(columns) == 11
-    assert trace_period(path) == pytest.approx(1239 / 14510, abs=0.005)
+    signals = trace_signals(path, NO_SYSTEM)
+    assert signals[0] == Signal("Engine Coolant Temperature", "°C")
+    assert len(signals) == 10
+    assert trace_period(path, replace(NO_SYSTEM, signals=tuple(signals))) == pytest.approx(1239 / 14510, abs=0.005)
 
 
 SEEDS = [
@@ -234,9 +238,9 @@ def test_a_damaged_trace_gives_samples_or_a_message(tmp_path, transmission):
         for at in rng.integers(len(seed), size=rng.integers(1, 4)):
             seed = seed[:at] + rng.choice(pieces) + seed[at + rng.choice([0, 1, 5, 999], p=[0.4, 0.3, 0.2, 0.1]) :]
         path.write_text(seed)
-        for look in (trace_columns, trace_period):
+        for look in (trace_signals, trace_period):
             with suppress(InputError):
-                look(path)
+                look(path, transmission)
         with suppress(InputError):
             for batch, _ in read_trace(path, tracked if "lat" in seed else transmission):
                 assert all(batch.where(row) and reason for row, reason in batch.problems.items())

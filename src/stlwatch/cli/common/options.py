@@ -25,6 +25,15 @@ Columns = Annotated[
     list[str] | None,
     Option(metavar="FIELD=NAME", help="The input's name for a signal, time, stream or decision; [unit] may follow."),
 ]
+TimeFormat = Annotated[
+    str | None, Option(metavar="FORMAT", help="How the input's dates are written, such as '%d/%m/%Y %H:%M:%S'.")
+]
+Traces = Annotated[
+    list[Path],
+    Argument(
+        metavar="TRACE...", help="JSON Lines, CSV or Parquet files, folders of them, or globs; - is standard input."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 StateFolder = Annotated[Path | None, Option(help="A state folder, as given to serve or replay.")]
 FalseAlarmEvery = Annotated[
@@ -48,11 +57,21 @@ def search_settings(base: SearchSettings, options: dict[str, object]) -> SearchS
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
-    split = [text.partition("=") for text in texts or ()]
-    for name, equals, value in split:
-        if not (name.strip() and value.strip()):
-            raise InputError(f'{option} "{name}{equals}{value}" must have the form NAME=VALUE')
-    return {name.strip(): value.strip() for name, _, value in split}
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise InputError(f'{option} "{text}" must have the form NAME=VALUE')
+        if found.setdefault(name, value) != value:
+            raise InputError(f'{option} gives "{name}" twice, as "{found[name]}" and as "{value}"; keep one')
+    return found
+
+
+def with_input(system: "System", columns: list[str] | None, time_format: str | None) -> "System":
+    """--column and --time-format take the place of what the system's [input] table says."""
+    from stlwatch.monitor.inputs.fields import reading
+
+    return reading(system, pairs(columns, "--column"), time_format)
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
@@ -61,7 +80,9 @@ def check_output(path: Path, *inputs: Path | None) -> None:
         raise InputError(
             f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist")
         )
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    # A file is replaced by a new one, which takes the right to write in its folder.
+    needed = [path] * path.exists() + [path.resolve().parent] * (path.is_file() or not path.exists())
+    if not all(os.access(each, os.W_OK) for each in needed):
         raise InputError(f"cannot write {path}: permission denied")
     if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input, and would be overwritten; choose another name")

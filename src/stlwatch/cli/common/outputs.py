@@ -15,6 +15,7 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.event_batch import EventBatch, Sink
 from stlwatch.monitor.inputs.batches import Piece
 from stlwatch.monitor.storage import schema
+from stlwatch.monitor.storage.atomic import replacing
 from stlwatch.monitor.storage.state_folder import StateFolder
 
 if TYPE_CHECKING:
@@ -53,14 +54,14 @@ class Outputs:
 
     @contextmanager
     def sinks(self, engine: Engine, baseline_file: Path, settings: SearchSettings, source: str) -> Iterator[list[Sink]]:
-        """The state's checkpoint is saved only if the replay reaches its end."""
+        """Only if the replay reaches its end is the events' file replaced, and the state folder finished."""
         sinks: list[Sink] = [JsonLinesSink(sys.stdout.buffer)] if self.takes_stdout else []
         with ExitStack() as stack:
             if self._state:
                 state = StateFolder(self._state, engine, baseline_file, settings, may_resume=False)
                 sinks.append(stack.enter_context(closing(state)))
             if self._events:
-                sinks.append(JsonLinesSink(stack.enter_context(self._events.open("wb"))))
+                sinks.append(JsonLinesSink(stack.enter_context(replacing(self._events))))
             if self._report:
                 from stlwatch.monitor.web.report import OfflineReport
 
@@ -68,7 +69,7 @@ class Outputs:
                 sinks.append(self._offline)
             yield sinks
             if self._state:
-                state.save()
+                state.finish()
 
     def watch(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
         return self._offline.watch(pieces) if self._offline else pieces
@@ -79,7 +80,7 @@ class Outputs:
 
 
 def _check_new_folder(folder: Path) -> None:
-    # A run that was cut short has no checkpoint, but its events would mix with the new ones.
+    schema.refuse_unfinished(folder)
     if (folder / schema.FILE).exists():
         raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())

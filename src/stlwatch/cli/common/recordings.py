@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 from stlwatch.cli.common import options
@@ -12,29 +11,24 @@ from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.baseline.learn import Recording, TooShortError, blank_baseline, learn_baseline, record
-from stlwatch.monitor.inputs.formats.files import name_of
 from stlwatch.monitor.inputs.formats.pipes import will_read_twice
-from stlwatch.monitor.inputs.read import Findings, Piece, read_trace
+from stlwatch.monitor.inputs.read import Findings, Piece
+from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.monitor.storage.baseline_files import save_baseline
 from stlwatch.system import System
 
 
 class TraceInput:
-    def __init__(self, path: Path, system: System, columns: list[str] | None) -> None:
-        self._path, self._system, self._columns = path, system, options.pairs(columns, "--column")
-        self.findings = Findings()
+    def __init__(self, paths: list[Path], system: System) -> None:
+        self.recordings, self._system = Recordings(paths), system
         self._origin: list[str] = []
 
     def pieces(self) -> Iterator[Piece]:
-        """The first is read now, so that a bad file fails before a baseline is learned or a file replaced."""
-        self.findings = Findings()
-        pieces = read_trace(self._path, self._system, self._columns, self.findings)
-        if (first := next(pieces, None)) is None:
-            notes = self.findings.notes
-            raise InputError(
-                f"{name_of(self._path)} " + (f"gives no sample: {'; '.join(notes)}" if notes else "has no records")
-            )
-        return chain(iter([first]), pieces)
+        return self.recordings.pieces(self._system)
+
+    @property
+    def findings(self) -> Findings:
+        return self.recordings.findings
 
     def recorded(self) -> Recording:
         recording = record(self._system, (batch for batch, _ in self.pieces()))
@@ -45,7 +39,8 @@ class TraceInput:
     @contextmanager
     def own_baseline(self, search: dict[str, object]) -> Iterator[tuple[Baseline, Path]]:
         """Learned from the trace itself, in a file that lasts as long as the context."""
-        will_read_twice(self._path)
+        for path in self.recordings.paths:
+            will_read_twice(path)
         recording = self.recorded()
         settings = options.search_settings(SearchSettings(), {k: v for k, v in search.items() if k != "margin"})
         try:

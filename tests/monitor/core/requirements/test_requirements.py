@@ -173,7 +173,7 @@ def test_a_requirement_can_read_the_decision():
         ("once[0,1.5] rpm > 1", ">>> 1.5", "write 1.5s"),
         ("once[1,2s] rpm > 1", ">>> [1,2s]", "both bounds"),
         ("once[0,2m] rpm > 1", ">>> m]", "units of time"),
-        ("once[0.2s,0.4s] rpm > 1", ">>> [0.2s", "no sample"),
+        ("once[1.2s,1.4s] rpm > 1", ">>> [1.2s", "no sample"),
         ("always(rpm > 1)", ">>> always", "needs no always"),
         ("rpm > 1 until speed > 2", ">>> until", "give it bounds"),
         ("rpm + 1", ">>> rpm + 1", "compare it"),

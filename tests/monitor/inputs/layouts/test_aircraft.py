@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stlwatch.errors import InputError
+from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.simulators import encounters
@@ -15,7 +16,7 @@ OPENSKY = "time,icao24,lat,lon,velocity,heading,vertrate,onground,baroaltitude"
 def streams(path, system, **renamed):
     """Per stream, rows of time and signals."""
     found = {}
-    for batch, _ in read_trace(path, system, renamed):
+    for batch, _ in read_trace(path, reading(system, renamed, None)):
         assert not batch.problems
         for stream, time, values in zip(batch.streams, batch.times, batch.values, strict=True):
             found.setdefault(batch.names[stream], []).append((time, *values))
