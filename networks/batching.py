@@ -126,10 +126,11 @@ class Runner:
             for name, slot in zip(self._names, slots, strict=True)
         ]
         for choice in [slots] if time_first == slots else [slots, time_first]:
-            model = _with_free_batch(self._export, choice)
-            yield choice, model
-            free_constants(model.graph, self._copies, {})
-            yield choice, model
+            yield choice, _with_free_batch(self._export, choice)
+            for is_time_first in (False, True):
+                model = _with_free_batch(self._export, choice)
+                free_constants(model.graph, self._copies, {}, is_time_first)
+                yield choice, model
 
 
 def _with_free_batch(export: Export, slots: Sequence[Slot]) -> onnx.ModelProto:
@@ -158,10 +159,13 @@ def _cast_to(dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rows: np.ascontiguousarray(np.rint(rows.clip(low, high)), dtype)
 
 
-def free_constants(graph: onnx.GraphProto, rows: int, computed: Mapping[str, np.ndarray]) -> None:
+def free_constants(
+    graph: onnx.GraphProto, rows: int, computed: Mapping[str, np.ndarray], is_time_first: bool = False
+) -> None:
     """Tracing writes the example's number of rows into reshapes, and into the zero states of recurrent layers.
 
-    `computed` are tensors that the graph works out, but not from its inputs' values.
+    `computed` are tensors that the graph works out, but not from its inputs' values. If a shape starts with that
+    number twice, `is_time_first` takes the second for the rows.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
@@ -174,7 +178,8 @@ def free_constants(graph: onnx.GraphProto, rows: int, computed: Mapping[str, np.
         if node.op_type == "Reshape" and (lengths := value(node.input[-1])) is not None and rows in lengths:
             shape = lengths.copy()
             # 0 copies the operand's length on that axis, and only one length may be left to infer.
-            shape[lengths.tolist().index(rows)] = 0 if -1 in lengths else -1
+            axis = 1 if is_time_first and lengths[:2].tolist() == [rows, rows] else lengths.tolist().index(rows)
+            shape[axis] = 0 if -1 in lengths else -1
             node.input[-1] = f"stlwatch_shape_{number}"
             node.ClearField("attribute")
             graph.initializer.append(numpy_helper.from_array(shape, node.input[-1]))

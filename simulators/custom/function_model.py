@@ -1,8 +1,7 @@
 """A Python function as a system's model."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,8 @@ def function_predictor(
     caller = FunctionCaller(entry, function, list(described.outputs))
     recurrence = caller.recurrence(blocks)
     run = recurrence.from_start if recurrence else caller.run
-    probed = probe_function(run, blocks)
+    if not (probed := probe_function(run, blocks)) and entry.batched and not recurrence:
+        caller.check_takes_batches(blocks[0])
     if described.outputs and probed:
         check_width(probed[0], list(described.outputs))
     if not described.is_picked:
@@ -39,6 +39,20 @@ def function_predictor(
         picker.check(np.concatenate(probed), whole=probed[-1] if model_inputs.keeps_whole_numbers else None)
     has_scores = not (picker.takes_labels(probed[0]) if probed else entry.pick == "label")
     return Predictor(model_inputs, picker, run, run if has_scores else None, recurrence)
+
+
+def takes_state(function: Callable[..., Any], keywords: Collection[str] = ()) -> bool:
+    """Whether it needs one argument more than the rows, which come as these `keywords` if there are any."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    needed = [
+        each.name
+        for each in parameters
+        if each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
+    return bool(needed) and needed[0] not in keywords if keywords else len(needed) == 2
 
 
 class FunctionCaller:
@@ -53,15 +67,26 @@ class FunctionCaller:
         try:
             return self._rows(self._call(inputs), len(inputs[0]))
         except ModelError as error:
-            with suppress(ModelError, ValueError):
-                self._row(self._call([rows[0] for rows in inputs]))
-                error = ModelError(f"{error}; {ONE_ROW_ADVICE}")
-            raise error
+            if self._takes_one_row(inputs):
+                raise ModelError(f"{error}; {ONE_ROW_ADVICE}") from error
+            raise
+
+    def check_takes_batches(self, inputs: list[Floats]) -> None:
+        """For a function that fails on all made-up rows. If it takes each of these alone, they are not at fault."""
+        with quietly():
+            if all(self._takes_one_row([rows[at:] for rows in inputs]) for at in range(len(inputs[0]))):
+                self.run(inputs)
+
+    def _takes_one_row(self, inputs: list[Floats]) -> bool:
+        try:
+            return len(self._row(self._call([rows[0] for rows in inputs]))) > 0
+        except (ModelError, ValueError):
+            return False
 
     def recurrence(self, blocks: list[list[Floats]]) -> Recurrence | None:
         """If it takes a state. That is zeros at first where its shape is declared, and else None."""
         shapes, batched = self._entry.state_shapes, self._entry.batched
-        if shapes is None and not (self._entry.state is True or self._takes_state()):
+        if shapes is None and not (self._entry.state is True or takes_state(self._function, self._entry.inputs)):
             return None
         layout = self._found_layout(blocks) if shapes is None else StateLayout.declared(shapes)
 
@@ -86,19 +111,6 @@ class FunctionCaller:
             return np.concatenate(outputs)[back], np.concatenate(states)[back]
 
         return Recurrence(advance, layout.size, repr((layout.keys, layout.shapes)))
-
-    def _takes_state(self) -> bool:
-        """Whether it needs one argument more than the model's inputs."""
-        try:
-            parameters = inspect.signature(self._function).parameters.values()
-        except (TypeError, ValueError):
-            return False
-        needed = [
-            each.name
-            for each in parameters
-            if each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
-        return bool(needed) and needed[0] not in self._entry.inputs if self._entry.inputs else len(needed) == 2
 
     def _found_layout(self, blocks: list[list[Floats]]) -> StateLayout:
         failure = None

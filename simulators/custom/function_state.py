@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stlwatch.signals import Floats
+from stlwatch.simulators.custom.function_probes import ShapeError
 
 FORM = "a state is an array of numbers with a row for each stream, or a tuple or dictionary of such arrays"
 
@@ -49,7 +50,7 @@ class StateLayout:
         arrays = self._arrays(state)
         for array, shape in zip(arrays, self.shapes, strict=True):
             if array.shape != (*rows, *shape):
-                raise ValueError(f"it returned a state of shape {array.shape}, not {(*rows, *shape)}; {FORM}")
+                raise ShapeError(f"it returned a state of shape {array.shape}, not {(*rows, *shape)}; {FORM}")
         flat = [array.reshape(*rows, -1) for array in arrays]
         return np.concatenate([np.ones((*rows, 1)), *flat], axis=-1, dtype=np.float64)
 
@@ -70,7 +71,7 @@ class StateLayout:
             arrays = [np.asarray(state[key] if self.container else state) for key in self.keys]
             is_whole = not self.container or len(state) == len(self.keys)
         except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"it returned a state of another form than at first, or not of arrays; {FORM}") from error
+            raise ShapeError(f"it returned a state of another form than at first, or not of arrays; {FORM}") from error
         if not (is_whole and arrays and all(each.dtype.kind in "fiub" for each in arrays)):
-            raise ValueError(f"it returned a state that is {state!r:.60}; {FORM}, of the same form on every call")
+            raise ShapeError(f"it returned a state that is {state!r:.60}; {FORM}, of the same form on every call")
         return arrays

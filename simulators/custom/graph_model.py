@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from stlwatch.networks.batching import Outputs, Runner
+from stlwatch.networks.batching import Runner
 from stlwatch.networks.nnet import Network, read_nnet
 from stlwatch.networks.onnx_file import Export, Input, Slot, read_export
 from stlwatch.networks.onnx_graph import output_limits
 from stlwatch.signals import Floats
 from stlwatch.simulators.custom.derived import Derivation
 from stlwatch.simulators.custom.graph_network import GraphNetwork
-from stlwatch.simulators.custom.graph_state import fed_back_outputs, graph_recurrence, likely_state, state_slot
+from stlwatch.simulators.custom.graph_state import fed_back_outputs, graph_recurrence, joined, likely_state, state_slot
 from stlwatch.simulators.custom.model_inputs import ModelInput, ModelInputs
 from stlwatch.simulators.custom.model_outputs import Picker, check_width
 from stlwatch.simulators.custom.predictor import Predictor
@@ -32,17 +32,17 @@ def graph_predictor(described: SystemFile, entry: ModelEntry, file: Path, derive
     picker = Picker(entry, described.decision_names, export.classes) if described.is_picked else None
     deciding = _deciding_outputs(described, entry, runner, picker, fed_back)
     if described.outputs:
-        check_width(_joined(runner.probed, deciding), list(described.outputs))
+        check_width(joined(runner.probed, deciding), list(described.outputs))
     scoring = _scoring_outputs(entry, export, runner, picker, deciding) if picker else []
     ranges = _header_ranges(nnet, model_inputs) if nnet else {}
     if fed_back:
-        recurrence = graph_recurrence(export, runner, fed_back, deciding, lambda outputs: _joined(outputs, deciding))
+        recurrence = graph_recurrence(export, runner, fed_back, deciding)
         return Predictor(model_inputs, picker, recurrence.from_start, None, recurrence)
 
     def run(inputs: list[Floats]) -> np.ndarray:
-        return _joined(runner(inputs, deciding), deciding)
+        return joined(runner(inputs, deciding), deciding)
 
-    run_scores = (lambda inputs: _joined(runner(inputs, scoring), scoring)) if scoring else None
+    run_scores = (lambda inputs: joined(runner(inputs, scoring), scoring)) if scoring else None
     if picker is None:
         return Predictor(model_inputs, None, run, None, ranges=ranges)
     network = GraphNetwork(export, nnet, slots[0], deciding, model_inputs, picker, run, run_scores)
@@ -141,7 +141,7 @@ def _scoring_outputs(
     entry: ModelEntry, export: Export, runner: Runner, picker: Picker, deciding: list[str]
 ) -> list[str]:
     """Those that give a score for each decision, if any do. Raises ValueError if the deciding ones miss the pick."""
-    probed = _joined(runner.probed, deciding)
+    probed = joined(runner.probed, deciding)
     picker.check(probed)
     highest = Picker(entry.model_copy(update={"pick": "max"}), picker.decisions, export.classes)
     steady = {name: output for name, output in runner.probed.items() if name not in runner.random}
@@ -165,10 +165,6 @@ def _agreement(scores: np.ndarray, labels: np.ndarray, highest: Picker) -> float
         return float((highest.decide(np.nan_to_num(scores)) == highest.label_decisions(labels[:, 0])).mean())
     except ValueError:
         return np.nan
-
-
-def _joined(outputs: Outputs, names: list[str]) -> np.ndarray:
-    return outputs[names[0]] if len(names) == 1 else np.concatenate([outputs[name] for name in names], axis=1)
 
 
 def _header_ranges(network: Network, model_inputs: ModelInputs) -> dict[str, tuple[float, float]]:

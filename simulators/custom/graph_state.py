@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -56,13 +56,11 @@ def state_slot(entry: Input, rows: int) -> Slot:
     raise ValueError(f"its state {entry} has no fixed size; export it with only the batch axis free")
 
 
-def graph_recurrence(
-    export: Export,
-    runner: Runner,
-    fed_back: Mapping[str, str],
-    deciding: list[str],
-    output_of: Callable[[Outputs], np.ndarray],
-) -> Recurrence:
+def joined(outputs: Outputs, names: list[str]) -> np.ndarray:
+    return outputs[names[0]] if len(names) == 1 else np.concatenate([outputs[name] for name in names], axis=1)
+
+
+def graph_recurrence(export: Export, runner: Runner, fed_back: Mapping[str, str], deciding: list[str]) -> Recurrence:
     sizes = [runner.probed[output].shape[1] for output in fed_back.values()]
     parts = dict(zip(fed_back, (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))), strict=True))
     order, wanted = (
@@ -73,7 +71,9 @@ def graph_recurrence(
     def advance(inputs: list[Floats], state: Floats) -> tuple[np.ndarray, Floats]:
         signals = iter(inputs)
         outputs = runner([next(signals) if part is None else state[:, part] for part in order], wanted)
-        return output_of(outputs), np.concatenate([outputs[name] for name in fed_back.values()], 1, dtype=np.float64)
+        return joined(outputs, deciding), np.concatenate(
+            [outputs[name] for name in fed_back.values()], 1, dtype=np.float64
+        )
 
     weights = hashlib.sha256(export.model.graph.SerializeToString(deterministic=True)).hexdigest()
     return Recurrence(advance, sum(sizes), f"{weights} {fed_back}")

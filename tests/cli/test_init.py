@@ -71,7 +71,8 @@ def test_a_trace_alone_gives_a_system_with_no_model(cli, name):
     printed, file = started(cli, log(HOT, stream="pump id", name=name))
     assert file["signals"] == {"pressure": "bar", "flow": "L/min", "heat": ""}
     assert file["decisions"] == ["run", "trip"] and "model" not in file
-    assert "--column 'stream=pump id'" in printed
+    assert file["input"] == {"columns": {"stream": "pump id"}}
+    assert "from 300 streams, 0 rejected" in cli(*shlex.split(printed.partition("next: stlwatch ")[2]), "--explain", 0)
 
 
 @pytest.mark.parametrize(
@@ -147,11 +148,50 @@ def test_a_python_functions_layout_is_found_by_trying(cli, function):
     assert "recorded decision on 100.0%" in started(cli, "rule.py:f", log(HOT))[0]
 
 
+@pytest.mark.parametrize("model", [TORCH / "gru_state.script.onnx", TORCH / "lstm_state.dynamo.onnx"])
+def test_a_recurrent_export_gets_its_state_and_agrees_with_a_log_of_pytorchs_decisions(cli, model):
+    expected = json.loads((TORCH / "expected_recurrent.json").read_text())
+    samples, recorded = np.array(expected["samples"]), np.argmax(expected[model.name.partition(".")[0]], axis=1)
+    streams, steps = np.indices(samples.shape[:2]).reshape(2, -1)
+    columns = {"stream": streams, "time": steps, "p": samples[..., 0].ravel(), "q": samples[..., 1].ravel()}
+    pl.DataFrame(columns | {"decision": recorded}).write_csv("log.csv")
+    printed, file = started(cli, model, "log.csv")
+    assert file["model"]["state"]["h_in"] == "h_out"
+    assert "recorded decision on 100.0%" in printed
+
+
+def test_a_function_with_state_is_run_over_each_stream_in_turn(cli):
+    Path("rule.py").write_text(
+        "def f(most, x):\n    most = x if most is None else most.clip(x)\n    return most, most[:, 2] > 70"
+    )
+    latched = np.maximum.accumulate(HEAT.reshape(STREAMS, STEPS), axis=1).ravel() > 70
+    assert "recorded decision on 100.0%" in started(cli, "rule.py:f", log(np.where(latched, "trip", "run")))[0]
+
+
+def test_signals_alone_make_a_system_without_the_columns_that_label_or_count(cli):
+    columns = {"time": np.arange(len(HEAT)), "heat": HEAT, "open": (FLOW > 30) * 1, "anomaly": (HEAT > 70) * 1.0}
+    pl.DataFrame(columns | {"seq": np.arange(len(HEAT)) + 7}).write_csv("log.csv")
+    printed, file = started(cli, "log.csv")
+    assert file == {"period": 1, "window": 4, "signals": {"heat": "", "open": ""}}
+    assert 'measures nothing: "anomaly"' in printed
+    assert 'always drift: "seq"' in printed
+
+
+def test_the_form_of_dates_goes_into_the_file_and_decisions_come_from_every_trace(cli):
+    for name, decision in (("a.csv", "run"), ("b.csv", "trip")):
+        Path(name).write_text(
+            "time,x,decision\n" + "".join(f"02/01/2024 10:00:0{at},{at},{decision}\n" for at in range(5))
+        )
+    _, file = started(cli, "?.csv", "--time-format", "%d/%m/%Y %H:%M:%S")
+    assert file["input"] == {"time_format": "%d/%m/%Y %H:%M:%S"}
+    assert file["decisions"] == ["run", "trip"]
+
+
 def test_mistakes_are_named_and_no_file_is_lost(cli):
     log()
     shutil.copy("log.csv", "junk.onnx")
     for arguments, message in [
-        (["log.csv"], "--column decision=NAME"),
+        (["log.csv", "--pick", "max"], "needs a model"),
         (["log.csv", "--column", "decision=heat"], "over 100 values"),
         ([linear(np.ones((7, 2))), "log.csv"], '"x" of shape (1, 7)'),
         (["junk.onnx", "log.csv"], "not an ONNX file"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stlwatch.signals import Floats, Ints
 from stlwatch.simulators.custom.init.guess import GOOD_MATCH, Guess
 from stlwatch.simulators.custom.init.sample import Sample
 from stlwatch.simulators.custom.spec import quoted
@@ -27,6 +28,11 @@ def guess_notes(guess: Guess, sample: Sample) -> list[str]:
         for entry in keys.get("inputs", {"": keys}).values()
     ]
     notes = [f"Guessed: the model reads {'; and '.join(reads)}; {PICK_WORDS[keys['pick']].format(**keys)}."]
+    if "state" in keys:
+        fed_back = " and ".join(f'"{name}" gets "{output}"' for name, output in keys["state"].items())
+        notes.append(f"Guessed: it is recurrent. {fed_back} of the stream's previous sample.")
+    if guess.random_outputs:
+        notes.append(f'Its output {quoted(guess.random_outputs)} is random, so the steady "{keys["output"]}" is read.')
     if "mean" in keys:
         notes.append("Guessed: it takes scaled inputs. mean and scale are the trace's; put in those of its training.")
     if guess.match < GOOD_MATCH or not sample.can_confirm:
@@ -41,10 +47,21 @@ def guess_notes(guess: Guess, sample: Sample) -> list[str]:
 
 def trial_note(system: System, sample: Sample) -> str:
     """From the system that the written file gives."""
-    windows, recorded = sample.windows(system.depth, balanced=False)
+    model = system.model
+    assert model
+    windows, recorded = sample.in_order(model.depth) if model.has_state else sample.windows(model.depth, False)
     names = [signal.name for signal in sample.signals]
     own = windows[:, :, [names.index(signal.name) for signal in system.signals]]
-    decided = np.array(system.decisions)[system.decide(own, np.zeros(len(own), np.int64))]
+
+    def advance(rows: Ints, state: Floats) -> tuple[Ints, Floats]:
+        decisions, _, after = model.answers(own[rows], np.zeros(len(rows), np.int64), state)
+        return decisions, after
+
+    if model.has_state:
+        positions = sample.in_turn(model.depth, advance, model.state_size)
+    else:
+        positions = system.decide(own, np.zeros(len(own), np.int64))
+    decided = np.array(system.decisions)[positions]
     shares = [f'"{name}" on {np.mean(decided == name):.1%}' for name in system.decisions if name in decided]
     note = f"On {len(own):,} windows of the trace it decides {', '.join(shares)}"
     if (known := recorded >= 0).any():

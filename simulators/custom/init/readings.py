@@ -20,24 +20,28 @@ class Reading:
     """The share of each recorded decision that it gives too, on average; 0 if none is recorded."""
 
 
-def readings(output: np.ndarray, classes: Sequence[object], recorded: Ints, names: Sequence[str]) -> Iterator[Reading]:
+def readings(
+    output: np.ndarray, classes: Sequence[object], recorded: Ints, names: Sequence[str], pick: str | None
+) -> Iterator[Reading]:
     """The plainest first. `recorded` indexes `names`."""
     width, column = output.shape[1], output[:, 0]
-    if is_label(output) or (width == 1 and (column == np.rint(column)).all() and 2 < len(set(column)) < 20):
+    is_whole = is_label(output) or (width == 1 and (column == np.rint(column)).all())
+    if is_whole and (pick == "label" if pick else is_label(output) or 2 < len(set(column)) < 20):
         labels = _labels(column.tolist(), classes)
         if len(labels) <= MAX_DECISIONS:
             keys = [label_key(label) for label in labels]
             given = np.array([keys.index(label_key(label)) for label in column.tolist()])
             yield _named({"pick": "label"}, labels, given, recorded, names)
-    elif width == 1:
+    elif width == 1 and pick in (None, "threshold") and output.dtype.kind in "fiub":
         for cuts in _thresholds(column, recorded):
             bands = [str(band) for band in range(len(cuts) + 1)]
             keys_ = {"pick": "threshold", "threshold": cuts if cuts[1:] else cuts[0]}
             yield _named(keys_, bands, np.searchsorted(cuts, column), recorded, names)
-    elif width <= MAX_DECISIONS and not classes and output.dtype.kind in "fiub":
+    elif 1 < width <= MAX_DECISIONS and not classes and output.dtype.kind in "fiub":
         positions = [str(position) for position in range(width)]
-        yield _named({"pick": "max"}, positions, output.argmax(axis=1), recorded, names)
-        yield _named({"pick": "min"}, positions, output.argmin(axis=1), recorded, names)
+        for own, given in (("max", output.argmax(axis=1)), ("min", output.argmin(axis=1))):
+            if pick in (None, own):
+                yield _named({"pick": own}, positions, given, recorded, names)
 
 
 def _labels(seen: list[object], classes: Sequence[object]) -> list[str]:

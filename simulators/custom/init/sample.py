@@ -1,5 +1,6 @@
 """What a trace offers to guess from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from stlwatch.signals import Floats, Ints, Signal, Windows
 
 BALANCED_WINDOWS = 1000
+ORDERED_WINDOWS = 2000
 MOST_VALUES = 1 << 20
 ENOUGH_ROWS = 20
 """Of a decision. Among many wirings, one may match fewer by chance."""
@@ -50,3 +52,25 @@ class Sample:
             groups = [ends[self.recorded[ends] == kind] for kind in np.unique(self.recorded[ends])]
             ends = np.concatenate([group[: max(1, min(most, BALANCED_WINDOWS) // len(groups))] for group in groups])
         return Windows(self.values, ends[:most], length).stacked(), self.recorded[ends[:most]]
+
+    def in_order(self, length: int) -> tuple[Floats, Ints]:
+        """The first full windows and their recorded decisions, for a model with state."""
+        ends = self._first_ends(length)
+        return Windows(self.values, ends, length).stacked(), self.recorded[ends]
+
+    def in_turn(
+        self, length: int, advance: Callable[[Ints, Floats], tuple[np.ndarray, Floats]], size: int
+    ) -> np.ndarray:
+        """Runs such a model over those windows. `advance` takes their positions, and states of that `size`."""
+        steps = self.ages[self._first_ends(length)] - (length - 1)
+        rows, state, outputs, done = np.flatnonzero(steps == 0), np.zeros((np.count_nonzero(steps == 0), size)), [], []
+        while len(rows):
+            output, state = advance(rows, state)
+            outputs.append(output)
+            done.append(rows)
+            goes_on = np.append(steps, 0)[rows + 1] > 0
+            rows, state = rows[goes_on] + 1, state[goes_on]
+        return np.concatenate(outputs)[np.concatenate(done).argsort()]
+
+    def _first_ends(self, length: int) -> Ints:
+        return np.flatnonzero(self.ages >= length - 1)[:ORDERED_WINDOWS]

@@ -11,9 +11,10 @@ from stlwatch.simulators.custom.spec import USUAL_WINDOW
 
 COMMENTS = {
     "period": "seconds between samples",
-    "window": "samples that an explanation may read",
+    "window": "samples that are judged together",
     "decisions": "a stream starts from the first",
     "input": '"last" is one sample; "time,signal" and "signal,time" are windows',
+    "state": "each input gets that output of the previous call",
     "samples": "how many the model reads",
     "mean": "the model gets (x - mean) / scale",
     "pick": '"max" or "min" of the scores, "label" or "threshold"',
@@ -21,10 +22,13 @@ COMMENTS = {
 }
 
 
-def starting_text(sample: Sample, decisions: list[str], model: Keys, signals: list[str], notes: Sequence[str]) -> str:
-    """`signals` are the ones that the system has, in order. `model` is empty if there is none."""
+def starting_text(
+    sample: Sample, decisions: list[str], model: Keys, signals: list[str], reading: Keys, notes: Sequence[str]
+) -> str:
+    """`signals` are the system's, in order. `model` and `reading` are the tables [model] and [input], or empty."""
     units = {signal.name: signal.unit for signal in sample.signals}
-    head = {"period": sample.period, "window": max(USUAL_WINDOW, model.get("samples", 1)), "decisions": decisions}
+    head: Keys = {"period": sample.period, "window": max(USUAL_WINDOW, model.get("samples", 1))}
+    head |= {"decisions": decisions} if decisions else {}
     lines = ["# A starting file from `stlwatch init`; docs/systems.md describes every key.", "#"]
     for note in notes:
         printable = "".join(character if character.isprintable() else " " for character in note)
@@ -32,6 +36,8 @@ def starting_text(sample: Sample, decisions: list[str], model: Keys, signals: li
     lines += ["", *_lines(head), "", "[signals]  # each with its unit" + ", in the model's order" * bool(model)]
     lines += [_line(name, units[name]) for name in signals]
     lines += [f"# {_line(name, unit)}" for name, unit in units.items() if name not in signals]
+    if reading:
+        lines += ["", "[input]  # how the trace is read", *_lines(reading)]
     if model:
         keys = {key: value for key, value in model.items() if key not in ("signals", "inputs")}
         lines += ["", "[model]", *_lines(keys)]
@@ -40,10 +46,20 @@ def starting_text(sample: Sample, decisions: list[str], model: Keys, signals: li
             lines += [f"# {_line(*pair)}" for pair in sample.standardised(signals).items()]
         if "inputs" in model:
             lines += ["", "[model.inputs]", *(_line(*pair) for pair in model["inputs"].items())]
+        if model["pick"] == "threshold":
+            lines += ["", "# Name the value itself, with its unit, and requirements and drift will see it."]
+            lines += ["# [outputs]", '# output = ""']
         example = {"signals": dict.fromkeys(signals, 0), "decision": decisions[0]}
         lines += ["", "# A case that you know, from the training code. It is checked at every start.", "# [[examples]]"]
         lines += [f"# {_line(*pair)}" for pair in example.items()]
-    return "\n".join(lines) + "\n"
+    lines += ["", "# What should hold at every sample; docs/requirements.md has the language.", "# [requirements]"]
+    return "\n".join([*lines, f"# {_line('within_limit', _limit(sample, signals[0]))}", ""])
+
+
+def _limit(sample: Sample, signal: str) -> str:
+    """An example of a requirement."""
+    highest = sample.values[:, [each.name for each in sample.signals].index(signal)].max()
+    return f"{signal if signal.isidentifier() else repr(signal)} < {highest + abs(highest) / 4 or 1:.2g}"
 
 
 def _lines(table: Keys) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, combinations, islice, permutations
 from typing import Any
 
-from stlwatch.networks.onnx_file import Export, Input
+from stlwatch.networks.onnx_file import Input
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW
 from stlwatch.simulators.custom.graph_model import signal_named_by
 from stlwatch.simulators.custom.model_inputs import ModelInput
@@ -16,13 +16,13 @@ Keys = dict[str, Any]
 """Of the [model] table."""
 
 
-def shapes(export: Export | None, signals: list[str]) -> list[Keys]:
-    """Each has the trace's first signals. A Python function, which is no export, declares no shape."""
-    if export is None:
+def shapes(inputs: tuple[Input, ...] | None, signals: list[str]) -> list[Keys]:
+    """Each has the trace's first signals. A Python function declares no inputs."""
+    if inputs is None:
         return [_keys(signals[:MAX_SIGNALS], layout, USUAL_WINDOW) for layout in ("last", "time,signal", "signal,time")]
-    if len(export.inputs) > 1:
-        return [_several_inputs(export.inputs, signals)]
-    (entry,) = export.inputs
+    if len(inputs) > 1:
+        return [_several_inputs(inputs, signals)]
+    (entry,) = inputs
     if not (fits := list(_fits(entry, len(signals)))):
         raise ValueError(f"the model takes {entry}, which the trace's signals cannot fill: {quoted(signals)}")
     return [_keys(signals[: len(feed.columns)], feed.layout, feed.samples) for feed in fits]
