@@ -61,7 +61,7 @@ class Library:
         return np.where(scoped < 0, first_rule(right), scoped)
 
     def count(self, verdicts: Bits, decisions: Ints) -> None:
-        by_decision = count_rules(verdicts, decisions, len(self.system.decisions))[:, : len(self)]
+        by_decision = count_rules(verdicts, decisions, len(self._of_decision))[:, : len(self)]
         hits = by_decision[self._decisions, np.arange(len(self))]
         self.tallies[:, : len(self)] += [by_decision.sum(axis=0) - hits, hits]
 
@@ -70,4 +70,4 @@ class Library:
         self.screen = screen_of(self.anchors, system.all_signals, system.decisions, system.window)
         self._decisions = np.array([system.decisions.index(anchor.decision) for anchor in self.anchors], np.int64)
         self._scoped = pack(np.array([anchor.previous is not None for anchor in self.anchors], bool))
-        self._of_decision = pack(self._decisions == np.arange(len(system.decisions))[:, None])
+        self._of_decision = pack(self._decisions == np.arange(max(1, len(system.decisions)))[:, None])
