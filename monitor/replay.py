@@ -38,8 +38,7 @@ def replay(
 ) -> Iterator[EventBatch]:
     """Each piece comes with the share of the recording read so far, which paces the searches. None is all."""
     searched: Counter[str] = Counter()
-    for batch, share in pieces if most_searches == 0 else _finer(pieces):
-        result = engine.feed(batch)
+    for result, share in _fed(engine, pieces if most_searches == 0 else _finer(pieces)):
         if most_searches is None:
             chosen = result.firings.uncited()
         else:
@@ -47,6 +46,13 @@ def replay(
         firings = [result.firings[index] for index in chosen]
         answers = [engine.answer(*pair) for pair in zip(firings, search(firings), strict=True)]
         yield replace(result, events=[*result.events, *answers])
+
+
+def _fed(engine: Engine, pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[EventBatch, float]]:
+    for batch, share in pieces:
+        yield engine.feed(batch), share
+    if engine.streams.waiting():
+        yield engine.flush(), 1.0
 
 
 def _finer(pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[Batch, float]]:

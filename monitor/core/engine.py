@@ -1,7 +1,7 @@
 """The engine: batches in, events out. It never searches; it reports firings, and answers come back in."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import itemgetter
 
 import numpy as np
@@ -12,14 +12,14 @@ from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.drift.detector import DriftWatcher
 from stlwatch.monitor.core.event_batch import EventBatch
-from stlwatch.monitor.core.events import CAUSES, Event, Explained
+from stlwatch.monitor.core.events import CAUSES, DATA_PROBLEMS, Event, Explained
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.requirements.online import VERDICTS
 from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.snapshots import EngineSnapshot
 from stlwatch.monitor.core.status import Status, live_anchors
 from stlwatch.monitor.core.step import Step
-from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.streams.streams import Arrivals, Streams
 from stlwatch.monitor.core.watchers.anchor_candidates import CandidateWatcher
 from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL
 from stlwatch.monitor.core.watchers.anchors import AnchorWatcher
@@ -30,7 +30,18 @@ from stlwatch.monitor.core.watchers.requirements import RequirementWatcher
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher, Watcher
 from stlwatch.signals import Bools, Windows
 
-TOTALS = ("samples", "rejected", "windows", "covered", "gaps", "clock_steps", "chatter")
+TOTALS = (
+    "samples",
+    "rejected",
+    "windows",
+    "covered",
+    "gaps",
+    "held",
+    "reordered",
+    "between_ticks",
+    "clock_steps",
+    "chatter",
+)
 
 
 class Engine:
@@ -59,7 +70,11 @@ class Engine:
 
     def feed(self, batch: Batch) -> EventBatch:
         """How the input is cut into batches makes no difference to the events."""
-        return EventBatch.chained([self._feed(part) for part in self.streams.parts(batch)])
+        return EventBatch.chained([self._step(arrivals) for arrivals in self.streams.feed(batch)])
+
+    def flush(self, names: Collection[str] | None = None) -> EventBatch:
+        """Ends all that the sampler holds back of these streams, or of all. Call it when they have fallen silent."""
+        return EventBatch.chained([self._step(arrivals) for arrivals in self.streams.flush(names)])
 
     def answer(self, firing: Firing, explanation: Explanation) -> Explained:
         """A fleet-wide anchor joins the monitors at once. A local one waits for traffic to bear it out."""
@@ -70,10 +85,6 @@ class Engine:
             self.join(anchor)
         return firing.explained_by(explanation)
 
-    def count_clock_steps(self, steps: int, breaks: int) -> None:
-        """Those that a trace's reader dealt with. The `breaks` that it left for them came here as gaps."""
-        self._totals.update(clock_steps=steps, gaps=-min(breaks, self._totals["gaps"]))
-
     def status(self) -> Status:
         system, guard = self.system, self.system.guard
         return Status(
@@ -82,6 +93,7 @@ class Engine:
             drift=self.drift.status().against_itself() if self.settings.baseline_is_own else self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
             rejections=self._tallied("rejections", CAUSES),
+            data_problems=self._tallied("data_problems", DATA_PROBLEMS),
             decisions=self._tallied("decisions", system.decisions),
             out_of_range=self._tallied("out_of_range", [*system.model_ranges]),
             guard=self._tallied("guard", guard.outcomes if guard else ()),
@@ -130,19 +142,16 @@ class Engine:
     def _tallied(self, name: str, labels: Sequence[str]) -> dict[str, int]:
         return {label: self._totals[f"{name}:{label}"] for label in labels}
 
-    def _feed(self, batch: Batch) -> EventBatch:
-        first_record = self.streams.records
-        arrivals = self.streams.advance(batch)
-        step = Step(batch, arrivals, first_record, self.library, self.provisional)
-        placed = [*step.rejections(), *zip(step.row_of[step.fired].tolist(), step.decisions, strict=True)]
+    def _step(self, arrivals: Arrivals) -> EventBatch:
+        step, first_record = Step(arrivals, self.library, self.provisional), arrivals.first_record
+        placed = [*step.data_problems(), *zip(step.row_of[step.fired].tolist(), step.decisions, strict=True)]
         for watcher in self.watchers:
             placed += watcher.observe(step)
         placed.sort(key=itemgetter(0))
 
         step.count("decisions", self.system.decisions, np.bincount(step.traffic.decisions[step.fired]))
-        self._totals.update(step.totals, samples=len(arrivals.rows), rejected=len(arrivals.problems))
-        self._totals.update(windows=len(step.ends), gaps=arrivals.gaps, clock_steps=arrivals.clock_steps)
-        self._totals.update(f"rejections:{cause}" for cause in arrivals.causes.values())
+        self._totals.update(step.totals, windows=len(step.ends))
+        self._totals.update(arrivals.counts)
         drifted = []
         if episode := self.drift.episodes.get("baseline"):
             drifted.append(step.traffic[arrivals.places[arrivals.rows >= episode.began_at_record - first_record]])

@@ -24,8 +24,8 @@ class EventBatch:
 
     @classmethod
     def chained(cls, parts: Sequence["EventBatch"]) -> "EventBatch":
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) < 2:
+            return parts[0] if parts else cls([])
         events, drifted = [each for part in parts for each in part.events], [each for p in parts for each in p.drifted]
         return cls(events, Firings.chained([part.firings for part in parts]), drifted)
 

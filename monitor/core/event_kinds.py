@@ -20,6 +20,7 @@ EVENT_KINDS = {
     "suspect": EventKind(tone="warn", of_fleet=True),
     "mismatch": EventKind("reported {reported}, but the model decides {decision}", "warn"),
     "rejected": EventKind("{where}: {reason}", "warn"),
+    "data_quality": EventKind(tone="warn"),
     "drift_cleared": EventKind("the episode is over: {drift_id}", "good", of_fleet=True),
     "promoted": EventKind("traffic bears out {anchor}: {formula}", of_fleet=True),
     "uncovered": EventKind("left {anchor}: {term} fails by {shortfall}"),

@@ -75,6 +75,8 @@ class Violation:
     summary: str
     failed_at: float
     """The sample that fails. It is before `time` if the requirement looks ahead."""
+    held: int = 0
+    """How many of the samples that the verdict reads were held over a gap."""
     decision: str | None = None
     previous: str | None = None
     alternatives: list[str] = field(default_factory=list)
@@ -93,7 +95,7 @@ class GuardViolation(Violation):
         """It cites none, so it always asks for an explanation."""
 
 
-Cause = Literal["undecodable", "value", "no-decision", "repeated", "late", "too-soon", "model"]
+Cause = Literal["undecodable", "value", "repeated", "late", "ahead", "model"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
@@ -106,6 +108,22 @@ class Rejected:
     cause: Cause
     reason: str
     where: str
+
+
+DataProblem = Literal["gap", "clock-step", "missing-signal"]
+DATA_PROBLEMS: tuple[DataProblem, ...] = get_args(DataProblem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataQuality:
+    """A stream's samples cannot all be made, though no single record is at fault."""
+
+    type: Literal["data_quality"] = "data_quality"
+    id: str
+    stream: str
+    time: float
+    cause: DataProblem
+    summary: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +155,9 @@ class Promoted:
     precision_lower: float
 
 
-Event = Decision | Explained | Uncovered | Mismatch | Violation | Rejected | DriftEvent | Suspect | Promoted
+Event = (
+    Decision | Explained | Uncovered | Mismatch | Violation | Rejected | DataQuality | DriftEvent | Suspect | Promoted
+)
 EVENT_TYPES: tuple[str, ...] = tuple(kind.__dataclass_fields__["type"].default for kind in get_args(Event))
 Placed = tuple[int, Event]
 """An event with the batch row that raised it, which sets its place in the output."""

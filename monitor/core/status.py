@@ -44,6 +44,14 @@ class Status(BaseModel):
     covered: int
     gaps: int = 0
     """Times that a stream skipped a sample or more."""
+    held: int = 0
+    """Samples that were filled in, to bridge short gaps."""
+    reordered: int = 0
+    """Readings that came a little late, and were put in order."""
+    between_ticks: int = 0
+    """Readings that came faster than the period, and became no sample."""
+    data_problems: dict[str, int] = {}
+    """`data_quality` events, by cause."""
     clock_steps: int = 0
     """Times that a stream's clock went back."""
     rejections: dict[str, int] = {}

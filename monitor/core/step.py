@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.verdicts import any_rule, words_for
-from stlwatch.monitor.core.batch import NO_STREAM, Batch
-from stlwatch.monitor.core.events import Decision, GuardViolation, Placed, Rejected
+from stlwatch.monitor.core.batch import NO_STREAM
+from stlwatch.monitor.core.events import DataQuality, Decision, GuardViolation, Placed, Rejected
 from stlwatch.monitor.core.firings import Firings
 from stlwatch.monitor.core.observations import Moment, Tiles
 from stlwatch.monitor.core.streams.streams import Arrivals
@@ -20,15 +20,14 @@ from stlwatch.signals import Bits, Bools, Ints, Windows
 class Step:
     """Arrays are per place of the traffic, unless they are called rows: those are the batch's."""
 
-    def __init__(
-        self, batch: Batch, arrivals: Arrivals, first_record: int, approved: Library, provisional: Library
-    ) -> None:
-        self.system, self.batch, self.arrivals, self.first_record = approved.system, batch, arrivals, first_record
+    def __init__(self, arrivals: Arrivals, approved: Library, provisional: Library) -> None:
+        self.system, self.batch, self.arrivals = approved.system, arrivals.batch, arrivals
+        self.first_record = arrivals.first_record
         self.traffic = traffic = arrivals.traffic
         self.row_of = np.full(len(traffic), -1)
         self.row_of[arrivals.places] = arrivals.rows
-        self.known = traffic.is_full(self.system.window) & (self.row_of >= 0)
-        """New samples that end a full window. Only they get a verdict."""
+        self.known = traffic.is_full(self.system.window) & (self.row_of >= 0) & ~traffic.held
+        """New, real samples that end a full window. Only they get a verdict."""
         self.ends = np.flatnonzero(self.known)
         self.verdicts, self.provisional_verdicts = self._screen(approved), self._screen(provisional)
         self._covered = any_rule(provisional.right(self.provisional_verdicts, traffic.decisions))
@@ -68,16 +67,21 @@ class Step:
         batch, record = self.batch, self.first_record + row
         stream = None if batch.streams[row] == NO_STREAM else batch.names[batch.streams[row]]
         time = float(batch.times[row])
-        if row in self.arrivals.problems:
-            key = f"{self.system.name}:{batch.where(row)}"
+        if row in self.arrivals.rejections:
+            # A row that has waited is known only by its stream and time, which another may share.
+            place = f":{batch.runs[row]}:{batch.ages[row]}" if batch.waited[row] else ""
+            key = f"{self.system.name}:{batch.where(row)}{place}"
             return Moment(key, stream, time if math.isfinite(time) else None, record)
         return Moment(self.samples(np.array([row]))[0][1], stream, time, record)
 
-    def rejections(self) -> Iterator[Placed]:
-        for row, reason in self.arrivals.problems.items():
-            now, cause, where = self.moment(row), self.arrivals.causes[row], self.batch.where(row)
+    def data_problems(self) -> Iterator[Placed]:
+        for row, (cause, reason) in self.arrivals.rejections.items():
+            now, where = self.moment(row), self.batch.where(row)
             name = now.id("rejected")
             yield row, Rejected(id=name, stream=now.stream, time=now.time, cause=cause, reason=reason, where=where)
+        for row, (problem, summary) in self.batch.notices.items():
+            ((_, key, stream, time),) = self.samples(np.array([row]))
+            yield row, DataQuality(id=f"{problem}:{key}", stream=stream, time=time, cause=problem, summary=summary)
 
     def _decisions(self, library: Library) -> list[Decision]:
         traffic, names, places = self.traffic, self.system.decisions, self.fired
@@ -116,10 +120,10 @@ class Step:
         return Windows(self.traffic.values, places, self.system.window)
 
     def samples(self, rows: Ints) -> list[tuple[int, str, str, float]]:
-        """Row, key, stream and time."""
+        """Row, key, stream and time. A clock that has restarted uses its times again, so the key names the run."""
         system, names = self.system.name, self.batch.names
-        columns = (rows, self.batch.streams[rows], self.batch.times[rows])
+        columns = (rows, self.batch.streams[rows], self.batch.times[rows], self.batch.runs[rows])
         return [
-            (row, f"{system}:{names[stream]}:{time!r}", names[stream], time)
-            for row, stream, time in zip(*(column.tolist() for column in columns), strict=True)
+            (row, f"{system}:{names[stream]}:{time!r}{f'~{run + 1}' if run else ''}", names[stream], time)
+            for row, stream, time, run in zip(*(column.tolist() for column in columns), strict=True)
         ]

@@ -169,19 +169,6 @@ class Fields:
         reported = self._reported(columns.get("decision"), count, problems)
         return Batch(names, streams, times, values, reported, placer(positions, where), problems)
 
-    def completed(self, batch: Batch) -> Batch:
-        """An absent value takes its signal's default, or is its row's problem."""
-        absent = np.isnan(batch.values)
-        if not absent.any():
-            return batch
-        problems = dict(batch.problems)
-        for at, name in enumerate(self.signals):
-            if name in self.defaults:
-                batch.values[absent[:, at], at] = self.defaults[name]
-            else:
-                problems = dict.fromkeys(np.flatnonzero(absent[:, at]).tolist(), self.no_value(name)) | problems
-        return replace(batch, problems=problems)
-
     def _reported(self, said: pl.Series | None, count: int, problems: dict[int, str]) -> Ints:
         decisions = self.system.decisions
         if said is None or said.null_count() == count or not decisions:

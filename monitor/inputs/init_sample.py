@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.inputs.batches import is_sound, peeked
+from stlwatch.monitor.core.streams.streams import Streams
+from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.inputs.batches import peeked
 from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.formats.files import name_of
 from stlwatch.monitor.inputs.inspect import NO_SYSTEM, recorded_decisions, stream_column, trace_signals
 from stlwatch.monitor.inputs.read import trace_period
 from stlwatch.monitor.inputs.recordings import Recordings
-from stlwatch.signals import LARGEST_VALUE
 from stlwatch.simulators.custom.init.sample import Sample
 from stlwatch.simulators.custom.spec import MAX_DECISIONS, RESERVED_NAMES
 
@@ -44,20 +45,18 @@ def sample_trace(
     period = trace_period(first, system := replace(system, signals=signals, decisions=decisions))
     batch, _ = peeked(recordings.pieces(replace(system, period=period)), ROWS)
     assert batch is not None
-    rows = np.flatnonzero(is_sound(batch) & (np.abs(batch.values) <= LARGEST_VALUE).all(axis=1))
-    if not len(rows):
-        reason = batch.problems.get(0, "a value is not finite")
-        raise InputError(f"no record could be used; the first is {batch.where(0)}: {reason}")
-    rows = rows[np.argsort(batch.streams[rows], kind="stable")]
-    opens = np.diff(batch.streams[rows], prepend=-2) != 0
-    breaks = opens | (np.abs(np.diff(batch.times[rows], prepend=0) / period - 1) > 0.5)
-    ages = np.arange(len(rows)) - np.maximum.accumulate(np.where(breaks, np.arange(len(rows)), 0))
+    streams = Streams(replace(system, period=period))
+    traffic = Traffic.joined([arrivals.accepted() for arrivals in streams.read([batch])])
+    if not len(traffic):
+        raise InputError(f"no record could be used; the first is {streams.first_problem}")
+    opens, rows = np.diff(traffic.streams, prepend=-2) != 0, np.arange(len(traffic))
+    ages = rows - np.maximum.accumulate(np.where(traffic.is_full(2), 0, rows))
 
-    recorded = batch.reported[rows]
+    recorded = traffic.decisions if decisions else np.full(len(traffic), -1)
     # Most streams' first decision; where they differ, the commonest of all.
     firsts, overall = (np.bincount(recorded[some & (recorded >= 0)], minlength=1) for some in (opens, True))
     usual_first = (firsts if 2 * firsts.max() > firsts.sum() else overall).argmax()
     order = sorted(range(len(decisions)), key=lambda at: at != usual_first)
     recorded = np.array([*np.argsort(order), -1])[np.where(recorded >= 0, recorded, -1)]
-    sample = Sample(signals, period, tuple(decisions[at] for at in order), batch.values[rows], recorded, ages)
+    sample = Sample(signals, period, tuple(decisions[at] for at in order), traffic.values, recorded, ages)
     return sample, dict(system.input.columns)

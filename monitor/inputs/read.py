@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from stlwatch.monitor.inputs.layouts import aircraft, wide
 from stlwatch.monitor.inputs.layouts.long import Long, long_roles
 from stlwatch.monitor.inputs.pace import rises
 from stlwatch.monitor.inputs.period import period_of, refuse_disguised_dates
-from stlwatch.monitor.inputs.resampling import Findings, resampled
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.system import System
 
-__all__ = ["Findings", "Piece", "read_trace", "trace_period"]
+
+@dataclass
+class Findings:
+    """What only the reader can see. It is whole once the trace has been read."""
+
+    notes: list[str] = field(default_factory=list)
 
 
 def read_trace(
@@ -73,20 +78,20 @@ def _pieces(
 
     with opened(source) as file:
         reader, found = wide.matched_reader(file, fields, suffices)
-        lacking, sparse = fields.lacking(found), False
+        lacking = fields.lacking(found)
         if lacking and may_pair and (columns := aircraft.track_columns(reader.labels, renamed)):
             yield from aircraft.read_tracks(reader, system, columns, findings.notes)
             return
         if lacking and (roles := long_roles(reader.labels, found)) and ("stream" in roles or "stream" not in lacking):
-            readings, sparse = Long(reader, fields, roles, findings.notes).readings(), True
+            readings = Long(reader, fields, roles, findings.notes).readings()
         elif lacking and reader.labels:
             raise fields.no_column(reader.place, lacking, reader.labels)
         elif isinstance(reader, JsonReader):
             readings = wide.records(reader, fields, found)
         elif len(wide.time_columns(reader.labels)) > 1 and "time" not in fields.renamed:
-            readings, sparse = wide.simulink(reader, fields, found), True
+            readings = wide.simulink(reader, fields, found)
         else:
             readings = wide.wide(reader, fields, found)
-        yield from resampled(checked(readings), fields, sparse, findings) if period else checked(readings)
+        yield from checked(readings)
     if fields.converted:
         findings.notes.insert(0, f"converted {', '.join(fields.converted.values())}")

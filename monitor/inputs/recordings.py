@@ -62,8 +62,6 @@ class Recordings:
             if is_empty:
                 raise InputError("; ".join([f"{name_of(source)} has no records that give a sample", *findings.notes]))
             whole.notes += [f"{name}: {note}" if count > 1 else note for note in findings.notes]
-            whole.clock_steps += findings.clock_steps
-            whole.breaks += findings.breaks
 
     def _expanded(self, given: Any) -> list[Any]:
         if not isinstance(given, str | os.PathLike):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -146,8 +146,15 @@ class LiveMonitor:
 
     async def feed(self, samples: Callable[[], Batch], repeated: bool = False) -> list[Event]:
         """The events of `repeated` samples have been stored and published by another instance."""
+        return await self._run(lambda: self.engine.feed(samples()), repeated)
+
+    async def flush(self, names: Collection[str]) -> None:
+        """Ends what the sampler holds back of streams that have fallen silent."""
+        await self._run(lambda: self.engine.flush(names), repeated=False)
+
+    async def _run(self, step: Callable[[], EventBatch], repeated: bool) -> list[Event]:
         began = time.monotonic()
-        batch = await self.ask(self._feed, samples)
+        batch = await self.ask(self._step, step)
         self.unsaved = True
         self.searches.record_busy_time(began)
         self.searches.add(batch.firings)
@@ -203,9 +210,9 @@ class LiveMonitor:
             raise UnavailableError("the service is still waiting for Kafka")
         return self._opened
 
-    def _feed(self, samples: Callable[[], Batch]) -> EventBatch:
+    def _step(self, step: Callable[[], EventBatch]) -> EventBatch:
         self._feeding_since = time.monotonic()
-        batch = self.engine.feed(samples())
+        batch = step()
         firings = batch.firings
         for index in (~firings.full).nonzero()[0].tolist() if self.settings.explain else ():
             batch.events.append(firings[index].explained_by(self._too_short[firings.events[index].decision]))

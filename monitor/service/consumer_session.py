@@ -24,6 +24,7 @@ from stlwatch.monitor.service.settings import ServiceSettings
 from stlwatch.monitor.storage.event_store import Save
 
 PROBE_SECONDS = 1.0
+FLUSH_SECONDS = 0.5
 DRAIN_SECONDS = 15.0
 HANDOFF_BYTES_A_SECOND = 250_000
 MOST_SECONDS_BETWEEN_HANDOFFS = 60.0
@@ -91,13 +92,17 @@ class ConsumerSession:
                 unfinished.cancel()
 
     async def _consume(self) -> None:
-        source, live = self._source, self._live
+        source, live, flush_at = self._source, self._live, 0.0
         async for messages in source.polls():
             async with self._between_batches:
                 if source.positioned:
                     repeated, new = messages.split(self._owned.done_elsewhere)
                     await self._feed(repeated, repeated=True)
                     await self._feed(new, repeated=False)
+                    # In a backlog, a stream that seems silent may have records further on.
+                    if not source.is_behind and time.monotonic() >= flush_at:
+                        await self._owned.flush_silent()
+                        flush_at = time.monotonic() + FLUSH_SECONDS
                 elif source.assigned is not None:
                     await self._take_over(source.assigned)
                 if self._saving and self._saving.done():

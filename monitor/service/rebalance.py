@@ -17,6 +17,9 @@ from stlwatch.monitor.storage.checkpoint import Checkpoint, GroupState
 from stlwatch.monitor.storage.event_store import Save
 from stlwatch.signals import Bools
 
+SILENT_SECONDS, SILENT_PERIODS = 5.0, 3
+"""After the longer of these, a stream's next reading is no longer waited for."""
+
 log = logging.getLogger(__name__)
 
 
@@ -72,8 +75,16 @@ class OwnedPartitions:
             self._keep_within(number, start, end)
         self._live.unsaved = True
 
+    async def flush_silent(self) -> None:
+        live = self._live
+        moment = time.monotonic() - max(SILENT_SECONDS, SILENT_PERIODS * live.engine.system.period)
+        waiting = await live.ask(lambda: live.engine.streams.waiting())
+        if silent := self.stream_partitions.silent_since(moment, waiting):
+            await live.flush(silent)
+
     async def expire(self, idle_seconds: float) -> None:
         if idle := self.stream_partitions.silent_since(time.monotonic() - idle_seconds):
+            await self._live.flush(idle)
             await self._live.ask(lambda: self._live.engine.streams.forget(idle))
             self._live.unsaved = True
 
@@ -95,7 +106,7 @@ class OwnedPartitions:
 
         def release() -> None:
             streams = live.engine.streams
-            streams.forget({name for name in streams.table.slots if not self.stream_partitions.is_among(name, kept)})
+            streams.give_up({name for name in streams.table.slots if not self.stream_partitions.is_among(name, kept)})
             if not kept:
                 live.engine.forget_fleet()
 

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, live: LiveMonitor, settings: ServiceSettings, columns: Mapping[str, str] | None = None) -> None:
+    def __init__(self, live: LiveMonitor, settings: ServiceSettings) -> None:
         self.live, self._settings, self._cluster = live, settings, Cluster(settings)
         self._group = settings.group or f"stlwatch.{live.engine.system.name}.{settings.topic}"
-        self._decoder = RecordDecoder(Fields(live.engine.system, columns))
+        self._decoder = RecordDecoder(Fields(live.engine.system))
         if settings.state:
             live.open(settings.state)
 

@@ -30,6 +30,7 @@ class ServiceSettings(KafkaSettings, Retention):
     state: Path | None = None
     idle_seconds: float | None = Field(default=None, ge=1)
     column: Annotated[list[str], BeforeValidator(_pairs)] = Field(default_factory=list)
+    time_format: str | None = None
     engine: Annotated[Literal["batched", "rtamt"], Lower] = "batched"
     false_alarm_every: float | None = None
 

@@ -1,6 +1,6 @@
 """Which partition each stream came from, and when it was last heard."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import repeat
 
 import numpy as np
@@ -23,8 +23,9 @@ class StreamPartitions:
     def is_among(self, name: str, partitions: Collection[int]) -> bool:
         return (partition := self._codes.get(name, UNKNOWN) & UNKNOWN) == UNKNOWN or partition in partitions
 
-    def silent_since(self, moment: float) -> set[str]:
-        return {name for name, code in self._codes.items() if code < int(moment) * (UNKNOWN + 1)}
+    def silent_since(self, moment: float, among: Iterable[str] | None = None) -> set[str]:
+        limit, codes = int(moment) * (UNKNOWN + 1), self._codes
+        return {name for name in (codes if among is None else among) if codes.get(name, limit) < limit}
 
     def snapshot(self, names: Sequence[str], now: float) -> tuple[Ints, Ints]:
         """The partition of each of `names`, and its seconds of silence. All other streams are forgotten."""

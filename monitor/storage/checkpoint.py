@@ -13,6 +13,7 @@ import numpy as np
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.baseline.baseline import Outline
 from stlwatch.monitor.core.snapshots import EngineSnapshot
+from stlwatch.monitor.core.streams.sampler_kernels import CLOCK
 from stlwatch.monitor.storage import archive
 from stlwatch.signals import Floats, Ints
 
@@ -83,7 +84,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     for candidate in old["probation"]["candidates"]:
         candidate["clusters"] = {cluster: counted for cluster, *counted in candidate["clusters"].tolist()}
     engine = old | {
-        "streams": old["streams"] | {"columns": columns | {"counts": counts[:, :3], "anchor": counts[:, 3]}},
+        "streams": old["streams"] | {"columns": columns | _sampler_columns(columns) | {"anchor": counts[:, 3]}},
         "anchors": old | {"tallies": tallies, "provisional_tallies": provisional_tallies[:, :64]},
         "drift": drift | {"sums": sums, "linked": live["linked"] if live else {}, "history": drift["history"] or None},
         "novelty": old["trust"] | {"novel": old["trust"]["novel"] or None},
@@ -96,3 +97,18 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     if homes:
         new["group"] = homes | {"silent_seconds": homes["silent"], "shared_offset": old["shared_offset"]}
     return new
+
+
+def _sampler_columns(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Format 1 kept only each stream's last time and age, so the first gap after it is not bridged."""
+    counts, clock = columns["counts"], np.zeros(len(columns["counts"]), CLOCK)
+    for name in ("first", "last", "row_time", "round_time", "origin"):
+        clock[name] = columns["clocks"][:, 0]
+    clock["bad"], clock["pace"], clock["wanting"], clock["doubt"] = (
+        np.nextafter(clock["last"], np.inf),
+        np.finfo("f4").max,
+        np.nan,
+        np.nan,
+    )
+    clock["age"], clock["ticks"], clock["heard"], clock["begun"] = counts[:, 1], 1, True, True
+    return {"clock": clock, "counts": counts[:, [0, 2]]}

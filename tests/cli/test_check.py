@@ -73,7 +73,7 @@ def test_the_summary_says_where_it_fails_and_what_is_unknown(cli, trace):
     ("arguments", "message"),
     [
         (["flow > 1"], 'no column is named "flow"'),
-        (["spare > 1"], "no record could be used"),
+        (["spare > 1"], 'no recent value for "spare"'),
         (["spare > 1 and"], "at character 14"),
         (["true", "--period", "0"], "seconds between samples"),
         (["true", "--engine", "fast"], "batched or rtamt"),

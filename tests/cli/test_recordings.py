@@ -27,7 +27,7 @@ def decisions(path):
     return [(event["time"], event["decision"]) for event in events if event["type"] == "decision"]
 
 
-@pytest.mark.parametrize(("drive", "seconds", "steps"), [("acceleration", 862, 0), ("clock_step", 1239, 1)])
+@pytest.mark.parametrize(("drive", "seconds", "steps"), [("acceleration", 862, 0), ("clock_step", 1239, 0)])
 def test_a_real_drive_replays_with_flags_alone(cli, cars, data, tmp_path, drive, seconds, steps):
     flags = [f"--column={field}={name}" for field, name in OBD.items()]
     path = data(f"traces/obd2_{drive}.csv")
@@ -83,7 +83,7 @@ def test_a_clock_step_is_counted_alike_in_the_summary_the_state_and_the_report(c
 
 def test_a_signal_that_never_has_a_value_is_named(cli, tmp_path):
     (tmp_path / "t.csv").write_text("time,pressure,flow\n" + "".join(f"{at / 100},5,\n" for at in range(50)))
-    assert 'no value of "flow"' in cli("replay", PUMP, "t.csv", fails=True)
+    assert 'no recent value for "flow"' in cli("replay", PUMP, "t.csv", fails=True)
 
 
 def test_with_no_model_a_decision_that_is_logged_on_change_is_learned_from(transmission, tmp_path):

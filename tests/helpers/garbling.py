@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 from helpers.relu_networks import network_of, nnet_text
+from helpers.support import advance
 from helpers.toml_systems import decided, loaded
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.parse import parse_formula
@@ -151,7 +152,7 @@ def parsers(folder):
             messages = [file.read_bytes(), *[sound] * crowd]
             decoded = RecordDecoder(Fields(pump)).messages(messages, lambda _: None, str)
             assert len(decoded) > crowd
-            Streams(pump).advance(decoded)
+            advance(Streams(pump), decoded)
 
     def trace():
         errors = []

@@ -69,7 +69,7 @@ def messy(system, count=150, fault=None):
     columns["streams"] = np.concatenate([parts[0].streams, parts[1].streams + count])
     rows = np.repeat(np.arange(len(columns["times"])), rng.choice(3, len(columns["times"]), p=[0.002, 0.997, 0.001]))
     columns = {name: column[rows] for name, column in columns.items()}
-    columns["values"][1000:1200:7, 0] = np.nan
+    columns["values"][1000:1200:7, 0] = np.inf
     return replace(parts[0], names=parts[0].names + parts[1].names, **columns)
 
 
@@ -88,6 +88,12 @@ def batch_of(*rows):
     streams, numbers = np.array([names.index(row[0]) for row in rows]), np.array([row[1:] for row in rows], float)
     reported = np.full(len(rows), NOT_REPORTED)
     return Batch(names, streams, numbers[:, 0].copy(), numbers[:, 1:].copy(), reported, lambda row: f"row {row}")
+
+
+def advance(streams, batch):
+    """The arrivals of a batch that is small enough to be taken in one part."""
+    (arrivals,) = streams.feed(batch)
+    return arrivals
 
 
 def of_type(events, kind):

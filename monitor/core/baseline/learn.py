@@ -41,6 +41,7 @@ class Recording:
     rejected_rate: float = 0.0
     mismatch_rate: float = 0.0
     first_problem: str | None = None
+    notes: Sequence[str] = ()
 
 
 def record(system: System, batches: Iterable[Batch]) -> Recording:
@@ -48,24 +49,20 @@ def record(system: System, batches: Iterable[Batch]) -> Recording:
     # A faulty requirement is reported now, not when the baseline is first used.
     compile_requirements(system)
     streams, parts = Streams(system), []
-    rejected = reported = mismatched = 0
-    first_problem, share = None, 1.0
-    for batch in (part for whole in batches for part in streams.parts(whole)):
-        arrivals = streams.advance(batch)
-        if arrivals.problems and not first_problem:
-            first_problem = f"{batch.where(row := min(arrivals.problems))}: {arrivals.problems[row]}"
-        said, accepted = batch.reported[arrivals.rows], arrivals.accepted()
-        rejected += len(arrivals.problems)
+    reported = mismatched = 0
+    share = 1.0
+    for arrivals in streams.read(batches):
+        said, accepted = arrivals.batch.reported[arrivals.rows], arrivals.accepted()
         reported += int((said != NOT_REPORTED).sum())
         mismatched += int(((said != NOT_REPORTED) & (said != accepted.decisions)).sum())
         parts.append(_thinned(accepted, share))
         while sum(map(len, parts)) > MOST_SAMPLES:
             share *= 0.8
             parts = [_thinned(part, share) for part in parts]
-    streams.model_caller.finish()
     if not parts:
         raise InputError("the recording has no samples")
-    return Recording(Traffic.joined(parts), rejected / streams.records, mismatched / max(1, reported), first_problem)
+    rates = streams.totals["rejected"] / max(1, streams.totals["readings"]), mismatched / max(1, reported)
+    return Recording(Traffic.joined(parts), *rates, streams.first_problem, streams.notes())
 
 
 def _thinned(traffic: Traffic, share: float) -> Traffic:

@@ -5,7 +5,7 @@ the doubt settled for it and against it. A verdict stands only if both agree.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -28,7 +28,7 @@ class Series:
     """A row per sample. Each stream's new samples follow those that it carried over."""
 
     lines: Floats
-    """Of shape (line, row): the inputs, then each Memory's lower and upper value."""
+    """Of shape (line, row): the inputs, then each Memory's lower and upper value, then 1 if it is held."""
     places: Ints
     """Each row's place in the traffic, or -1 if it was carried over."""
     runs: Ints
@@ -43,9 +43,11 @@ def reported(robustness: Floats) -> Floats:
 
 
 class Evaluation:
-    def __init__(self, series: Series, memories: dict[Node, int], operators: Batched | Rtamt) -> None:
-        """`memories` gives each Memory's first line, which is filled in for the new rows."""
-        self._series, self._memories, self._operators = series, memories, operators
+    def __init__(
+        self, series: Series, memories: dict[Node, int], operators: Batched | Rtamt, measured: Container[int]
+    ) -> None:
+        """`memories` gives each Memory's first line, which is filled in. `measured` has the lines of signals."""
+        self._series, self._memories, self._operators, self._measured = series, memories, operators, measured
         self._in_doubt = bool(memories)
 
     def robustness(self, root: Node) -> Floats:
@@ -60,7 +62,7 @@ class Evaluation:
         """The same at a few rows, from monitors that are fed only the samples that those read."""
         reach = node.back + node.ahead
         steps = (reach + 1) ** (3 if isinstance(node, Since) else 2)
-        if not isinstance(node, Not | Join | Shift | Window | Since) or steps > RTAMT_STEPS:
+        if not isinstance(node, Not | Join | Window | Since) or steps > RTAMT_STEPS:
             return self._column(node, upper)[rows]
         read = np.unique(rows[:, None] - np.arange(reach + 1)) if reach else rows
         side = upper != isinstance(node, Not)
@@ -68,6 +70,11 @@ class Evaluation:
         if isinstance(node, Window):
             return monitors.window_at(node.every, node.newest, node.oldest, operands[0], read.searchsorted(rows))
         return _apply(node, operands, monitors)[read.searchsorted(rows)]
+
+    def held_among(self, span: int, rows: Ints) -> Ints:
+        """How many of the `span` samples up to each row are held."""
+        so_far = np.append(0, self._series.lines[-1].cumsum()).astype(np.int64)
+        return so_far[rows + 1] - so_far[rows + 1 - span]
 
     def _column(self, node: Node, upper: bool) -> Floats:
         side = upper != isinstance(node, Not)
@@ -84,7 +91,20 @@ class Evaluation:
                 return self._settled(next(operands), node.strict, upper)
             case Memory():
                 return self._remembered(node, list(operands), upper)
+            case Shift():
+                return delayed(self._unless_held(node.operands[0], next(operands), upper), node.back)
         return _apply(node, operands, self._operators)
+
+    def _unless_held(self, node: Node, column: Floats, upper: bool) -> Floats:
+        """A step from or to a held value says nothing of the signal's real step."""
+        if not self._series.lines[-1].any():
+            return column
+        below = list(tree.walk(node))
+        if not any(isinstance(each, tree.Reading) and each.line in self._measured for each in below):
+            return column
+        self._in_doubt, is_number = True, not any(isinstance(each, tree.Condition) for each in below)
+        doubt = np.nan if is_number else np.inf if upper else -np.inf
+        return np.where(delayed(self._series.lines[-1], node.horizon) > 0, doubt, column)
 
     def _settled(self, margin: Floats, strict: bool, upper: bool) -> Floats:
         if not (finite := np.isfinite(margin)).all():
@@ -123,7 +143,5 @@ def _apply(node: Node, operands: Iterable[Floats], operators: Batched | Rtamt) -
         case Since() if node.ahead:
             backwards = operators.since(node.first, node.last, *(column[::-1] for column in operands))
             return delayed(backwards[::-1], node.ahead)
-        case Since():
-            return operators.since(node.first, node.last, *operands)
-    (column,) = operands
-    return delayed(column, node.back)
+    assert isinstance(node, Since)
+    return operators.since(node.first, node.last, *operands)

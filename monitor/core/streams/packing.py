@@ -3,7 +3,16 @@
 import numpy as np
 from numba import njit
 
-from stlwatch.signals import Floats, Ints
+from stlwatch.signals import Bools, Floats, Ints
+
+
+@njit(cache=True, nogil=True)
+def number(streams: Ints, slot_of: Ints, is_sample: Bools, records: int, counts: Ints) -> None:
+    """Keeps, for each slot, how many records came before its first sample and before its last."""
+    for row, stream in enumerate(streams):
+        if is_sample[row]:
+            slot = slot_of[stream]
+            counts[slot, 0], counts[slot, 1] = records + row if counts[slot, 0] < 0 else counts[slot, 0], records + row
 
 
 @njit(cache=True, nogil=True)
@@ -25,28 +34,32 @@ def deal(streams: Ints, slot_of: Ints, carried: int) -> tuple[Ints, Ints, Ints, 
 def fill(
     new_values: Floats,
     new_ages: Ints,
+    new_held: Bools,
     places: Ints,
     slots: Ints,
     firsts: Ints,
     kept_values: Floats,
     kept_ages: Ints,
     kept_decisions: Ints,
-) -> tuple[Floats, Ints, Ints]:
-    """Values, ages and decisions. The new samples' decisions are left for the caller."""
+    kept_held: Bools,
+) -> tuple[Floats, Ints, Ints, Bools]:
+    """Values, ages, decisions and which are held. The new samples' decisions are left for the caller."""
     _, carried, width = kept_values.shape
     size = len(places) + carried * len(slots)
     values, ages, decisions = np.empty((size, width)), np.empty(size, np.int64), np.empty(size, np.int64)
+    held = np.empty(size, np.bool_)
     for stream, slot in enumerate(slots):
         for old in range(carried):
             place = firsts[stream] - carried + old
             ages[place], decisions[place] = kept_ages[slot, old], kept_decisions[slot, old]
+            held[place] = kept_held[slot, old]
             for column in range(width):
                 values[place, column] = kept_values[slot, old, column]
     for row, place in enumerate(places):
-        ages[place] = new_ages[row]
+        ages[place], held[place] = new_ages[row], new_held[row]
         for column in range(width):
             values[place, column] = new_values[row, column]
-    return values, ages, decisions
+    return values, ages, decisions, held
 
 
 @njit(cache=True, nogil=True)
@@ -54,11 +67,13 @@ def carry(
     values: Floats,
     ages: Ints,
     decisions: Ints,
+    held: Bools,
     slots: Ints,
     lasts: Ints,
     kept_values: Floats,
     kept_ages: Ints,
     kept_decisions: Ints,
+    kept_held: Bools,
 ) -> None:
     """Keeps each stream's newest samples for the next batch."""
     _, carried, width = kept_values.shape
@@ -66,5 +81,6 @@ def carry(
         for old in range(carried):
             place = lasts[stream] + 1 - carried + old
             kept_ages[slot, old], kept_decisions[slot, old] = ages[place], decisions[place]
+            kept_held[slot, old] = held[place]
             for column in range(width):
                 kept_values[slot, old, column] = values[place, column]

@@ -1,52 +1,49 @@
-"""Each stream's recent past: it puts a batch in order, and carries windows from one batch to the next."""
+"""Each stream's recent past: it samples a batch, and carries windows from one batch to the next."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
-from numba import njit
 
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.events import Cause
-from stlwatch.monitor.core.streams.model_calls import decide_runs
-from stlwatch.monitor.core.streams.model_failures import ModelCaller
-from stlwatch.monitor.core.streams.packing import carry, deal, fill
-from stlwatch.monitor.core.streams.rejections import too_early, unusable
+from stlwatch.monitor.core.streams import sampler
+from stlwatch.monitor.core.streams.data_quality import Problem, timing_notes
+from stlwatch.monitor.core.streams.model_calls import StreamModel
+from stlwatch.monitor.core.streams.packing import carry, deal, fill, number
+from stlwatch.monitor.core.streams.sampler import Forgotten, Sampled, Sampler
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import System
 
+MANY_STREAMS = 250_000
 IDLE_RECORDS = 2_000_000
-"""A stream is forgotten once this many records have come since its last. It bounds the memory."""
+"""Only beyond MANY_STREAMS, one is forgotten once so many records have come since its last. It bounds the memory."""
 MAX_BATCH_ROWS = 65_536
 MAX_CARRIED_CELLS = 1 << 23
 CELLS_A_PLACE = 12
 """Besides a sample's values: its age, decisions, verdicts and so on."""
-LEAP_PERIODS = 100
-"""One sample this far ahead may be a bad clock, so the stream may go on from where it was."""
 NEVER = -(1 << 60)
-SKIPPED = -1
-TIME, BEFORE_LEAP = range(2)
-NUMBER, AGE, SEEN = range(3)
-CARRIED = ("values", "ages", "decisions")
+NUMBER, SEEN = range(2)
+CARRIED = ("values", "ages", "decisions", "held")
 
 
 @dataclass(frozen=True, slots=True)
 class Arrivals:
     """A batch's accepted samples, each stream's after the rows that it carried over."""
 
+    batch: Sampled
+    first_record: int
+    """How many rows of earlier batches there were."""
     traffic: Traffic
     rows: Ints
-    """The batch's accepted rows."""
+    """The batch's accepted samples, real and held."""
     places: Ints
     """Where each is in `traffic`."""
-    problems: dict[int, str]
-    """Why each other row was rejected."""
-    causes: dict[int, Cause]
-    gaps: int
-    clock_steps: int
+    rejections: dict[int, Problem]
+    counts: Counter[str]
     slots: Ints
     firsts: Ints
     lasts: Ints
@@ -71,82 +68,113 @@ class StreamsSnapshot:
     records: int
     """How many records the engine had read. Streams' numbers and idleness count in these."""
     columns: dict[str, np.ndarray]
+    forgotten: Forgotten = field(default_factory=Forgotten)
 
     def only(self, chosen: Bools) -> "StreamsSnapshot":
         columns = {name: column[chosen] for name, column in self.columns.items()}
-        return StreamsSnapshot(list(compress(self.names, chosen)), self.records, columns)
+        return replace(self, names=list(compress(self.names, chosen)), columns=columns)
 
 
 class Streams:
+    """Its iterators change it as they go, so use each `Arrivals` before asking for the next."""
+
     def __init__(self, system: System, witness: Floats | None = None) -> None:
         """`witness` is a window that the model is known to decide."""
         self.system, self.records = system, 0
-        self.model_caller = ModelCaller(system, witness)
         self._carried = max(2, system.window - 1, system.model.depth if system.model else 0)
         self.table = StreamTable(
             {
-                "clocks": np.zeros(2),
-                "counts": np.full(3, NEVER),
-                "behind": np.zeros((), bool),
+                "counts": np.full(2, NEVER),
                 "values": np.zeros((self._carried, len(system.all_signals))),
                 "ages": np.full(self._carried, NEVER),
                 "decisions": np.zeros(self._carried, np.int64),
+                "held": np.zeros(self._carried, bool),
             }
+            | sampler.blank_columns(system)
         )
+        self.sampler, self.model_caller = Sampler(system, self.table), StreamModel(system, self.table, witness)
+        self.totals: Counter[str] = Counter()
+        """Of every `Arrivals.counts` since it was made."""
+        self.first_problem: str | None = None
+        """The first rejected record or missing signal, in words."""
         self._swept = 0
 
     def __len__(self) -> int:
         return len(self.table.slots)
 
-    def parts(self, batch: Batch) -> list[Batch]:
+    def feed(self, batch: Batch) -> Iterator[Arrivals]:
         """Each stream in a part brings its carried samples along. Where few repeat, small parts save that memory."""
         few_repeat = 2 * len(batch.names) > min(len(batch), MAX_BATCH_ROWS)
-        affordable = MAX_CARRIED_CELLS // (self._carried * (len(self.system.all_signals) + CELLS_A_PLACE))
-        return batch.parts(min(MAX_BATCH_ROWS, affordable) if few_repeat else MAX_BATCH_ROWS)
+        for part in batch.parts(self._streams_at_once() if few_repeat else MAX_BATCH_ROWS):
+            yield from self._forget_idle()
+            yield from map(self._advance, self.sampler.feed(part))
 
-    def advance(self, batch: Batch) -> Arrivals:
-        """One of `parts` at a time."""
-        self._forget_idle()
-        problems = unusable(self.system, batch)
-        usable = np.ones(len(batch), bool)
-        usable[list(problems)] = False
-        present = np.flatnonzero(np.bincount(batch.streams[usable], minlength=len(batch.names)))
-        slot_of = np.zeros(len(batch.names) + 1, np.int64)
-        state, known = self.table, len(self)
-        slot_of[present] = slots = state.slots_for([batch.names[stream] for stream in present.tolist()])
-        ages, before, gaps, clock_steps = _admit(
-            slot_of[batch.streams], batch.times, usable, self.system.period, self.records,
-            state["clocks"], state["counts"], state["behind"], state["ages"], state["decisions"],
-        )  # fmt: skip
-        # A stream that was idle for too long has been given a new number, and starts afresh.
-        state.reset_watchers(slots[(slots < known) & (state["counts"][slots, NUMBER] >= self.records)])
+    def waiting(self) -> list[str]:
+        """The streams for which the sampler holds something back."""
+        is_waiting = self.sampler.is_waiting()
+        return list(compress(self.table.slots, is_waiting.tolist())) if is_waiting.any() else []
+
+    def flush(self, names: Collection[str] | None = None) -> Iterator[Arrivals]:
+        """Ends all that these streams wait for; by default, all that any does."""
+        chosen = sorted(name for name in self.waiting() if names is None or name in names)
+        for first in range(0, len(chosen), size := self._streams_at_once()):
+            yield from map(self._advance, self.sampler.flush(chosen[first : first + size]))
+
+    def read(self, batches: Iterable[Batch]) -> Iterator[Arrivals]:
+        """A whole recording."""
+        for batch in batches:
+            yield from self.feed(batch)
+        yield from self.flush()
+        self.model_caller.finish()
+
+    def notes(self) -> list[str]:
+        return timing_notes(self.system, self.totals)
+
+    def _streams_at_once(self) -> int:
+        cells = self._carried * (len(self.system.all_signals) + CELLS_A_PLACE)
+        return max(1, min(MAX_BATCH_ROWS, MAX_CARRIED_CELLS // cells))
+
+    def _advance(self, batch: Sampled) -> Arrivals:
+        accepted, rejections, first_record = batch.is_sample, dict(batch.rejections), self.records
+        number(batch.streams, batch.slots, accepted, first_record, self.table["counts"])
         self.records += len(batch)
-        for row in np.flatnonzero(usable & (ages == SKIPPED)).tolist():
-            problems[row] = too_early(self.system, batch.times[row], before[row])
         while True:
-            rows = np.flatnonzero(ages != SKIPPED)
-            traffic, places, slots, firsts, counts = self._lay_out(batch, rows, ages[rows], slot_of)
+            rows = np.flatnonzero(accepted)
+            traffic, places, slots, firsts, counts = self._lay_out(batch, rows)
             if not self.system.has_model:
-                traffic.decisions[places] = batch.reported[rows]
+                traffic.decisions[places] = batch.reported[rows] if self.system.decisions else 0
                 break
-            if not (failed := decide_runs(self.system, traffic, firsts, counts, self.model_caller)):
+            if not (failed := self.model_caller.run(traffic, slots, firsts, counts)):
                 break
             # Such a sample has taken its turn on the stream's clock, and leaves a gap in its windows.
             for at in np.flatnonzero(np.isin(places, list(failed))).tolist():
-                ages[rows[at]], problems[int(rows[at])] = SKIPPED, ("model", failed[places[at]])
+                accepted[rows[at]], rejections[int(rows[at])] = False, ("model", failed[places[at]])
         traffic.previous[1:] = traffic.decisions[:-1]
         lasts = firsts + counts - 1
-        carry(traffic.values, traffic.ages, traffic.decisions, slots, lasts, *(state[name] for name in CARRIED))
-        reasons = {row: reason for row, (_, reason) in problems.items()}
-        causes = {row: cause for row, (cause, _) in problems.items()}
-        return Arrivals(traffic, rows, places, reasons, causes, gaps, clock_steps, slots, firsts, lasts)
+        new = (traffic.values, traffic.ages, traffic.decisions, traffic.held)
+        carry(*new, slots, lasts, *(self.table[name] for name in CARRIED))
+        self._count(batch, rows, rejections)
+        return Arrivals(batch, first_record, traffic, rows, places, rejections, batch.counts, slots, firsts, lasts)
+
+    def _count(self, batch: Sampled, rows: Ints, rejections: dict[int, Problem]) -> None:
+        counts, held = batch.counts, int(np.count_nonzero(batch.is_held[rows]))
+        counts["samples"], counts["held"], counts["rejected"] = len(rows) - held, held, len(rejections)
+        counts.update(f"rejections:{cause}" for cause, _ in rejections.values())
+        counts.update(f"data_problems:{cause}" for cause, _ in batch.notices.values())
+        self.totals.update(counts)
+        if not self.first_problem:
+            missing = {row: notice for row, notice in batch.notices.items() if notice[0] == "missing-signal"}
+            if problems := {**rejections, **missing}:
+                self.first_problem = f"{batch.where(row := min(problems))}: {problems[row][1]}"
 
     def snapshot(self) -> StreamsSnapshot:
-        return StreamsSnapshot(list(self.table.slots), self.records, self.table.rows())
+        """Clean streams never use the sampler's two widest columns, which are then left out."""
+        unused = [name for name in (sampler.POLLS, sampler.WAITING) if not self.table[name][: len(self)].any()]
+        return StreamsSnapshot(list(self.table.slots), self.records, self.table.rows(unused), self.sampler.forgotten)
 
     def restore(self, snapshot: StreamsSnapshot, same_baseline: bool = True) -> None:
         self.table.keep(np.zeros(len(self), bool))
-        self.records = snapshot.records
+        self.records, self.sampler.forgotten = snapshot.records, Forgotten()
         self._put(snapshot, same_baseline)
 
     def take(self, given: StreamsSnapshot, same_baseline: bool) -> None:
@@ -160,12 +188,19 @@ class Streams:
         self.records += len(slots)
         self.table["counts"][slots, SEEN] += self.records - given.records
 
-    def forget(self, names: Collection[str]) -> None:
+    def give_up(self, names: Collection[str]) -> None:
+        """Another engine goes on with these streams."""
         self.table.keep(np.array([name not in names for name in self.table.slots], bool))
+
+    def forget(self, names: Collection[str]) -> None:
+        """These streams have ended. Flush them first."""
+        self.sampler.note_forgotten(np.array([name in names for name in self.table.slots], bool))
+        self.give_up(names)
 
     def _put(self, snapshot: StreamsSnapshot, same_baseline: bool) -> Ints:
         """A column that the snapshot lacks starts blank. Of carried samples, the newest that fit are taken."""
         slots = self.table.slots_for(snapshot.names)
+        self.sampler.forgotten |= snapshot.forgotten
         for name, rows in self.table.blank_rows(len(slots)).items():
             if name in snapshot.columns and (same_baseline or name not in self.table.of_baseline):
                 ours, stored = rows, snapshot.columns[name]
@@ -173,68 +208,23 @@ class Streams:
                     ours, stored = ours[:, -stored.shape[1] :], stored[:, -self._carried :]
                 if name == "values" and stored.shape[2] != ours.shape[2]:
                     stored = self.system.with_derived(stored[:, :, : len(self.system.signals)])
-                ours[:] = stored
+                # A requirement's past has a line more than it had up to release 0.3.0.
+                ours[(slice(None), *map(slice, stored.shape[1:2]))] = stored
             self.table[name][slots] = rows
         return slots
 
-    def _lay_out(self, batch: Batch, rows: Ints, ages: Ints, slot_of: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
+    def _lay_out(self, batch: Sampled, rows: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
         raw = batch.values if len(rows) == len(batch) else batch.values.take(rows, axis=0)
-        kept = tuple(self.table[name] for name in CARRIED)
-        places, slots, firsts, counts = deal(batch.streams[rows], slot_of, self._carried)
-        values, all_ages, decisions = fill(self.system.with_derived(raw), ages, places, slots, firsts, *kept)
+        new = (self.system.with_derived(raw), batch.ages[rows], batch.is_held[rows])
+        places, slots, firsts, counts = deal(batch.streams[rows], batch.slots, self._carried)
+        values, ages, decisions, held = fill(*new, places, slots, firsts, *(self.table[name] for name in CARRIED))
         numbers = self.table["counts"][slots, NUMBER].repeat(counts + self._carried)
-        traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, all_ages)
+        traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, ages, held)
         return traffic, places, slots, firsts, counts
 
-    def _forget_idle(self) -> None:
-        """Only frees memory: `_admit` restarts an idle stream whenever this runs."""
-        if self.records - self._swept < IDLE_RECORDS // 4:
-            return
-        self._swept = self.records
-        active = self.records - self.table["counts"][: len(self), SEEN] <= IDLE_RECORDS
-        if not active.all():
-            self.table.keep(active)
-
-
-@njit(cache=True, nogil=True)
-def _admit(
-    slots: Ints,
-    times: Floats,
-    usable: Bools,
-    period: float,
-    records: int,
-    clocks: Floats,
-    counts: Ints,
-    behind: Bools,
-    carried_ages: Ints,
-    carried_decisions: Ints,
-) -> tuple[Ints, Floats, int, int]:
-    """Each row's age, or SKIPPED; its stream's time before it; and how many gaps and steps back there were."""
-    gaps = steps_back = 0
-    ages, before = np.full(len(slots), SKIPPED), np.empty(len(slots))
-    for row, slot in enumerate(slots):
-        if not usable[row]:
-            continue
-        time, before[row] = times[row], clocks[slot, TIME]
-        periods = (time - before[row]) / period
-        if records + row - counts[slot, SEEN] > IDLE_RECORDS:
-            counts[slot, NUMBER], counts[slot, AGE] = records + row, 0
-            carried_ages[slot].fill(NEVER)
-            carried_decisions[slot].fill(0)
-            clocks[slot, BEFORE_LEAP] = -np.inf
-        elif periods >= 0.5:
-            gaps += periods >= 1.5
-            counts[slot, AGE] += int(periods + 0.5) if periods <= LEAP_PERIODS else 2
-            clocks[slot, BEFORE_LEAP] = before[row] if periods > LEAP_PERIODS else np.inf
-        elif periods < -LEAP_PERIODS / 2 and time >= clocks[slot, BEFORE_LEAP] + period / 2:
-            steps_back += 1
-            counts[slot, AGE] += 2
-            clocks[slot, BEFORE_LEAP] = np.inf
-        else:
-            if periods < 0 and not behind[slot]:
-                steps_back += 1
-                behind[slot] = True
-            continue
-        behind[slot] = False
-        clocks[slot, TIME], counts[slot, SEEN], ages[row] = time, records + row, counts[slot, AGE]
-    return ages, before, gaps, steps_back
+    def _forget_idle(self) -> Iterator[Arrivals]:
+        if len(self) > MANY_STREAMS and self.records - self._swept >= IDLE_RECORDS // 4:
+            self._swept = self.records
+            is_idle = self.records - self.table["counts"][: len(self), SEEN] > IDLE_RECORDS
+            yield from self.flush(idle := set(compress(self.table.slots, is_idle.tolist())))
+            self.forget(idle)

@@ -60,6 +60,13 @@ class Traffic:
         full[back:] = (self.ages[back:] - self.ages[earlier] == back) & (self.streams[back:] == self.streams[earlier])
         return full
 
+    def is_real(self, length: int) -> Bools:
+        """As `is_full`, and none of those samples is held."""
+        if not self.held.any():
+            return self.is_full(length)
+        rows = np.arange(len(self))
+        return self.is_full(length) & (rows - np.maximum.accumulate(np.where(self.held, rows, -length)) >= length)
+
     def ends_tile(self, length: int) -> Bools:
         """Tiles are the windows that cut a stream up without overlap."""
         return self.ages - self.ages // length * length == length - 1

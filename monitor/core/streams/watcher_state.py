@@ -48,19 +48,15 @@ class StreamTable:
             self._columns = {name: np.concatenate([column, more[name]]) for name, column in self._columns.items()}
         return np.array(slots, np.int64)
 
-    def reset_watchers(self, slots: Ints) -> None:
-        for name, blank in self._of_watchers.items() if len(slots) else ():
-            self._columns[name][slots] = blank
-
     def keep(self, chosen: Bools) -> None:
         """Forgets every other stream."""
         names = [name for name, is_kept in zip(self.slots, chosen.tolist(), strict=True) if is_kept]
         self.slots = {name: slot for slot, name in enumerate(names)}
         self._columns = {name: column[: len(chosen)][chosen] for name, column in self._columns.items()}
 
-    def rows(self) -> dict[str, np.ndarray]:
+    def rows(self, left_out: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """A copy, without the spare ones."""
-        return {name: column[: len(self.slots)].copy() for name, column in self._columns.items()}
+        return {name: each[: len(self.slots)].copy() for name, each in self._columns.items() if name not in left_out}
 
     def blank_rows(self, count: int) -> dict[str, np.ndarray]:
         return {name: np.full((count, *blank.shape), blank) for name, blank in (self._own | self._of_watchers).items()}

@@ -33,7 +33,7 @@ class GuardWatcher(Watcher):
             event.verdict = guard.outcomes[outcome]
         refused = outcomes == guard.outcomes.index("violation")
         goes_on = step.arrivals.swap(self._table[REFUSED], refused) & (traffic.decisions == traffic.previous)
-        begun = step.in_arrival_order(refused & ~(goes_on & (traffic.ages > 0)))
+        begun = step.in_arrival_order(refused & ~traffic.held & ~(goes_on & (traffic.ages > 0)))
         step.count("guard", guard.outcomes, np.bincount(outcomes[places]))
         step.refusals = begun, (events := self._violations(step, begun, passing[begun].tolist()))
         return zip(step.row_of[begun].tolist(), events, strict=True)

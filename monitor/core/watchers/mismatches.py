@@ -35,10 +35,11 @@ class MismatchWatcher(Watcher):
         said = np.full(len(traffic), NOT_REPORTED)
         said[arrivals.places] = reported
         differs = (said != traffic.decisions) & (said != NOT_REPORTED)
-        readable = traffic.is_full(system.model.depth)
+        # The controller saw the true values where the engine holds old ones.
+        readable = traffic.is_real(system.model.depth)
         if system.model.uses_previous:
             runs = (arrivals.slots, arrivals.firsts, arrivals.lasts)
-            doubts = _doubts(*runs, traffic.ages, said, differs, self._table[DOUBT])
+            doubts = _doubts(*runs, traffic.is_real(2), said, differs, self._table[DOUBT])
             doubted = np.flatnonzero(readable & (doubts != NO_DOUBT))
             differs[doubted] = ~self._could_decide(step, doubted, doubts[doubted], said[doubted])
         judged = arrivals.places[reporting & readable[arrivals.places]]
@@ -65,11 +66,11 @@ class MismatchWatcher(Watcher):
 
 
 @njit(cache=True, nogil=True)
-def _doubts(slots: Ints, firsts: Ints, lasts: Ints, ages: Ints, said: Ints, differs: Bools, kept: Ints) -> Ints:
-    doubts = np.full(len(ages), NO_DOUBT)
+def _doubts(slots: Ints, firsts: Ints, lasts: Ints, follows: Bools, said: Ints, differs: Bools, kept: Ints) -> Ints:
+    doubts = np.full(len(follows), NO_DOUBT)
     for stream, slot in enumerate(slots):
         for place in range(firsts[stream], lasts[stream] + 1):
             if differs[place]:
-                doubts[place] = kept[slot] if ages[place] == ages[place - 1] + 1 else ANY_DECISION
+                doubts[place] = kept[slot] if follows[place] else ANY_DECISION
             kept[slot] = NO_DOUBT if doubts[place] == NO_DOUBT else said[place]
     return doubts

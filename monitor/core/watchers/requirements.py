@@ -28,19 +28,20 @@ class RequirementWatcher(Watcher):
 
 def _violations(online: OnlineRequirement, step: Step) -> Iterator[Placed]:
     """An event wherever a stream begins to fail."""
-    verdicts = online.judge(step.batch, step.arrivals)
+    verdicts = online.judge(step.arrivals)
     holds, fails = np.count_nonzero(verdicts.signed > 0), np.count_nonzero(verdicts.signed < 0)
-    step.count(
-        f"requirements:{online.name}", VERDICTS, np.array([holds, fails, len(step.arrivals.rows) - holds - fails])
-    )
-    places, robustness = online.violations(step.arrivals, verdicts)
-    if not len(places):
+    step.count(f"requirements:{online.name}", VERDICTS, np.array([holds, fails, len(verdicts.rows) - holds - fails]))
+    rows, robustness, held = online.violations(step.arrivals, verdicts)
+    if not len(rows):
         return
     formula = textwrap.shorten(online.requirement.formula, SHOWN_CHARACTERS, placeholder=" ...")
     delay = online.requirement.root.horizon * step.system.period
-    for (row, key, stream, time), value in zip(step.samples(step.row_of[places]), robustness.tolist(), strict=True):
+    for (row, key, stream, time), value, count in zip(
+        step.samples(rows), robustness.tolist(), held.tolist(), strict=True
+    ):
         failed_at = round(time - delay, 9) if delay else time
         by = f", with robustness {value:.4g}" if math.isfinite(value) else ""
+        by += f", resting on {count} held sample{'s' * (count > 1)}" if count else ""
         event = Violation(
             id=f"violation:{key}:{online.name}",
             stream=stream,
@@ -49,5 +50,6 @@ def _violations(online: OnlineRequirement, step: Step) -> Iterator[Placed]:
             robustness=value if math.isfinite(value) else None,
             summary=f'"{online.name}" fails at {failed_at:.15g} s{by}: {formula}',
             failed_at=failed_at,
+            held=count,
         )
         yield row, event

@@ -16,7 +16,7 @@ class RecordDecoder:
         self._has_streams = False
 
     def messages(self, values: Sequence[bytes | None], key: Key, where: Where) -> Batch:
-        return self._fields.completed(self.readings(self.columns.of_messages(values, key), where))
+        return self.readings(self.columns.of_messages(values, key), where)
 
     def readings(self, columns: Columns, where: Where) -> Batch:
         """`where` takes a record's position."""
@@ -26,10 +26,11 @@ class RecordDecoder:
                 columns[name] = pl.Series(dtype=kind).clear(len(positions))
         times, streams = columns["time"], columns["stream"]
         if (dates := columns.get(DATE)) is not None:
-            is_number = dates.str.contains(r"^[\d.]+$").fill_null(False)
-            columns["time"] = times = times.fill_null(seconds_of_each(dates.set(is_number, None)))
+            form = self._fields.system.input.time_format
+            is_number = dates.str.contains(r"^[\d.]+$").fill_null(False) & (form is None)
+            columns["time"] = times = times.fill_null(seconds_of_each(dates.set(is_number, None), form))
             for row in (times.is_null() & dates.is_not_null()).arg_true():
-                advice = "numbers take no quotes" if is_number[row] else time_advice(dates[row])
+                advice = "numbers take no quotes" if is_number[row] else time_advice(dates[row], form)
                 problems.setdefault(row, f'"time" is {shown(dates[row])}; {advice}')
         self._has_streams |= streams.null_count() < len(streams)
         if not self._has_streams:

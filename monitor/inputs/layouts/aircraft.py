@@ -109,7 +109,10 @@ def _reports(pieces: Iterator[Piece], fields: Fields, place: str, notes: list[st
     for batch, _ in pieces:
         idle = is_sound(batch) & (np.isnan(batch.values[:, needed]).any(axis=1) | (batch.values[:, -1] > 0))
         unused += int(idle.sum())
-        batch = fields.completed(taken(batch, np.flatnonzero(~idle)))
+        batch = taken(batch, np.flatnonzero(~idle))
+        np.copyto(
+            batch.values, [fields.defaults.get(name, np.nan) for name in fields.signals], where=np.isnan(batch.values)
+        )
         absurd = (
             (np.abs(batch.values[:, 0]) > 90) | (np.abs(batch.values) > 1e7).any(axis=1) | ~(np.abs(batch.times) < 1e11)
         )

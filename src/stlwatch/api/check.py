@@ -10,9 +10,10 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.requirements.compiler import Requirement, names_in
-from stlwatch.monitor.core.requirements.offline import check_batches
+from stlwatch.monitor.core.requirements.offline import check_batches, for_every_record
 from stlwatch.monitor.core.requirements.parser import Syntax
 from stlwatch.monitor.core.settings import Evaluator
+from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.inspect import recorded_decisions
 from stlwatch.monitor.inputs.read import trace_period
@@ -83,18 +84,29 @@ class Check:
             own = reading(
                 system if isinstance(system, System) else load_system(os.fspath(system)), columns, time_format
             )
-            own = own if labels is not None else replace(own, model=None, decisions=())
+            own = own if labels is not None or own.outputs else replace(own, model=None, decisions=())
         self.system = replace(own, period=period or own.period)
         self.requirement = Requirement.of(formula, self.system)
+        self._streams = Streams(self.system)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        batches = (batch for batch, _ in self._recordings.pieces(self.system))
-        return check_batches(self.requirement, self.system, batches, self._engine)
+        streams, batches = self._streams, (batch for batch, _ in self._recordings.pieces(self.system))
+        if self._recordings.paths:
+            pieces = check_batches(self.requirement, streams, batches, self._engine)
+        elif whole := list(batches):
+            verdicts = pl.concat(check_batches(self.requirement, streams, whole, self._engine))
+            pieces = iter([for_every_record(verdicts, whole)])
+        else:
+            return
+        yield from (piece.drop("record") for piece in pieces)
+        if streams.first_problem and not (streams.totals["samples"] or streams.totals["rejected"]):
+            raise InputError(f"no record could be used; the first is {streams.first_problem}")
 
     @property
     def notes(self) -> list[str]:
         """What was done to the recordings. It is whole once they have been read."""
-        return [*(f'no sample has the decision "{label}"' for label in self._unseen), *self._recordings.findings.notes]
+        unseen = [f'no sample has the decision "{label}"' for label in self._unseen]
+        return [*unseen, *self._recordings.findings.notes, *self._streams.notes()]
 
     def _with_decisions(self, system: System, labels: list[str]) -> System:
         recorded = recorded_decisions(self._recordings.sources(system), system, MOST_DECISIONS)

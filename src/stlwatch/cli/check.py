@@ -29,7 +29,9 @@ def check(
     column: options.Columns = None,
     time_format: options.TimeFormat = None,
     engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the formula.")] = "batched",
-    exit_code: Annotated[bool, Option("--exit-code", help="Exit with 3 if a sample fails, or none is known.")] = False,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help="Exit with 3 if a sample fails, or most are unknown.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON per sample.")] = False,
 ) -> None:
     """Check your own STL requirement on a recording."""
@@ -51,7 +53,9 @@ def check(
         needed = counted(run.requirement.root.span, "sample")
         notes.append(f"no verdict is known; each needs {needed} in a row, {run.system.period:g} s apart")
     say(*notes, *([] if as_json else summary.lines(run.system.period)), to_error=as_json)
-    if exit_code and (summary.failing or not summary.holding):
+    if exit_code and not summary.failing and 0 < 2 * summary.holding < summary.samples:
+        say("not passed, since most verdicts are unknown", to_error=True)
+    if exit_code and (summary.failing or 2 * summary.holding < summary.samples):
         raise Exit(FAILED)
 
 

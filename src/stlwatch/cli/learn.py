@@ -61,7 +61,7 @@ def learn(
         raise InputError(f"--{next(iter(fleet))} is for a simulated fleet, so it cannot go with --from")
     else:
         recording = source.recorded()
-        say(*(f"trace: {note}" for note in source.findings.notes))
+        say(*(f"trace: {note}" for note in (*source.findings.notes, *recording.notes)))
     with progress_bar(f"Learning a baseline of {loaded.name}") as progress:
         baseline = learn_baseline(loaded, recording, settings, progress, library_size=most_anchors)
     save_baseline(baseline, out)

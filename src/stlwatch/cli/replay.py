@@ -16,7 +16,15 @@ if TYPE_CHECKING:
     from stlwatch.monitor.core.event_batch import EventBatch
     from stlwatch.monitor.core.events import Event
 
-SHOWN = {"drift": 20, "drift_cleared": 20, "explanation": 3, "rejected": 5, "mismatch": 3, "violation": 5}
+SHOWN = {
+    "drift": 20,
+    "drift_cleared": 20,
+    "explanation": 3,
+    "rejected": 5,
+    "data_quality": 3,
+    "mismatch": 3,
+    "violation": 5,
+}
 """How many events of a type the summary prints."""
 
 
@@ -83,11 +91,10 @@ def replay(
         for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):
             for sink in (summary, *sinks):
                 sink.write(result)
-        running.count_clock_steps(recording.findings.clock_steps, recording.findings.breaks)
 
-    status = running.status().model_dump() | {"notes": recording.notes}
+    status = running.status().model_dump() | {"notes": [*recording.notes, *running.streams.notes()]}
     if not status["samples"]:
-        raise summary.nothing_usable(status)
+        raise InputError(f"no record could be used; the first is {running.streams.first_problem}")
     outputs.write_report()
     if as_json and not outputs.takes_stdout:
         say_json(status | {"events": summary.counts})
@@ -112,11 +119,6 @@ class Summary:
         tally = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.most_common()) or "none"
         shown = [line for event in self._shown for line in event_lines(asdict(event))]
         return [*shown, *(f"trace: {note}" for note in status["notes"]), f"events: {tally}", *status_lines(status)]
-
-    def nothing_usable(self, status: dict[str, Any]) -> InputError:
-        first = next(asdict(event) for event in self._shown if event.type == "rejected")
-        causes = [f"the first is {first['where']}: {first['reason']}", *status["notes"]]
-        return InputError(f"no record could be used; {'; '.join(causes)}")
 
 
 def _search_limit(explain: str) -> int | None:

@@ -28,6 +28,7 @@ def serve(
     workers: Annotated[int | None, Option(help="Processes that search, of about 280 MB each. [1]")] = None,
     engine: Annotated[str | None, Option(metavar="batched|rtamt", help="What evaluates anchors. [batched]")] = None,
     column: options.Columns = None,
+    time_format: options.TimeFormat = None,
     false_alarm_every: options.FalseAlarmEvery = None,
     keep_events: Annotated[int | None, Option(help="How many events of each type are kept. [1000000]")] = None,
     keep_hours: Annotated[float | None, Option(help="How long an event is kept. [no limit]")] = None,
@@ -73,7 +74,8 @@ def serve(
     # Now, so that a bad certificate is refused before a baseline is learned.
     settings.client_options()
     tune_process()
-    loaded, token = load_system(system), secret(settings.token, settings.token_file)
+    loaded = options.with_input(load_system(system), settings.column, settings.time_format)
+    token = secret(settings.token, settings.token_file)
     engine_settings = EngineSettings(**settings.model_dump(include={*EngineSettings.model_fields}, exclude_none=True))
     search = settings.model_dump(include={*options.SearchSettings.model_fields}, exclude_none=True)
     with server.listen(settings.host, settings.port) as listener:
@@ -83,7 +85,7 @@ def serve(
             Engine(approved, engine_settings),
             LiveSettings(baseline_file, settings.explain == "all", settings.workers, searching, settings),
         )
-        service = Service(live, settings, options.pairs(settings.column, "--column"))
+        service = Service(live, settings)
         options.settle_memory()
         start_logging(settings.log_format)
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])

@@ -41,7 +41,7 @@ def test_any_batching_and_any_restart_give_the_same_events(baseline):
 def test_many_streams_with_long_windows_are_laid_out_a_few_at_a_time(cars):
     lockstep = fleet_batch(cars.system, streams=20_000, steps=1, lockstep=True)
     many = streams.Streams(replace(cars.system, window=200))
-    sizes = [len(many.advance(part).traffic) for part in many.parts(lockstep)]
+    sizes = [len(arrivals.traffic) for arrivals in many.feed(lockstep)]
     assert sum(sizes) == 20_000 * 200 and max(sizes) < 1_000_000
 
 
@@ -139,19 +139,41 @@ def test_a_gap_or_a_bad_value_makes_coverage_unknown_until_the_window_refills(ca
 
 def test_a_rejected_sample_leaves_the_decision_standing(cars):
     fast = [idle(time, speed=120) for time in (0, 2)]
-    events = Engine(cars).feed(batch_of(fast[0], idle(1, rpm=1e39), fast[0], idle(0.2), fast[1])).events
-    assert [event.type for event in events] == ["decision", "rejected", "rejected", "rejected"]
-    for event, cause in zip(events[1:], ('"rpm" is 1e+39', "not after", "resample"), strict=True):
-        assert cause in event.reason
+    events = Engine(cars).feed(batch_of(fast[0], idle(1, rpm=1e39), fast[0], fast[1])).events
+    assert [event.type for event in events] == ["decision", "rejected", "rejected"]
+    assert '"rpm" is 1e+39' in events[1].reason
+    assert "has come before" in events[2].reason
 
 
-def test_one_wild_timestamp_does_not_silence_a_stream(cars):
+def test_a_held_sample_fills_a_window_and_fires_no_decision(cars):
+    def climbing(windows, previous):
+        return np.minimum(previous + 1, 3)
+
+    engine = Engine(replace(cars, system=replace(cars.system, model=replace(cars.system.model, decide=climbing))))
+    events = engine.feed(batch_of(idle(0), idle(3), idle(4))).events + engine.flush().events
+    assert [(event.time, event.decision) for event in of_type(events, "decision")] == [(0, "2"), (3, "3"), (4, "4")]
+    assert (engine.status().samples, engine.status().held, engine.status().windows) == (3, 2, 2)
+
+
+def test_a_key_that_comes_back_with_its_old_times_gets_new_ids(cars):
+    run = [idle(time, speed=120 * (time % 2)) for time in range(6)]
     engine = Engine(cars)
-    engine.feed(batch_of(idle(0), idle(1), idle(1e12), *map(idle, range(3, 10))))
-    assert (engine.status().samples, engine.status().rejected) == (10, 0)
+    events = engine.feed(batch_of(*run, *run)).events
+    engine.streams.forget({"a"})
+    ids = [event.id for event in of_type(events + engine.feed(batch_of(*run)).events, "decision")]
+    assert len(set(ids)) == len(ids) == 5 + 6 + 5
+    assert "decision:transmission:a:1.0~2" in ids
 
 
-def test_an_idle_stream_is_forgotten_and_starts_afresh(cars):
+def test_a_busy_stream_does_not_evict_a_quiet_one(cars):
+    engine = Engine(cars)
+    engine.feed(batch_of(idle(0, speed=120), idle(0, stream="busy")))
+    engine.streams.records += 10 * streams.IDLE_RECORDS
+    assert not of_type(engine.feed(batch_of(idle(1, speed=120))).events, "decision")
+
+
+def test_among_very_many_streams_the_idle_are_forgotten(cars, monkeypatch):
+    monkeypatch.setattr(streams, "MANY_STREAMS", 1)
     engine = Engine(cars)
     engine.feed(batch_of(idle(5, speed=120), idle(0, stream="b")))
     engine.streams.records += streams.IDLE_RECORDS

@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from helpers.support import batch_of
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.inputs.fields import Fields, reading
 from stlwatch.monitor.inputs.formats import files
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
@@ -46,6 +48,21 @@ def read(request, tmp_path, transmission, monkeypatch):
         return [row for rows, _ in parts for row in rows], {k: v for _, problems in parts for k, v in problems.items()}
 
     return read_text
+
+
+def sampled(system, *batches):
+    """The rows that the engine makes of these readings, each with its reported decision."""
+    parts = Streams(replace(system, model=replace(system.model, decide=lambda _, previous: previous))).read(batches)
+    return [
+        (
+            part.batch.names[part.batch.streams[row]],
+            part.batch.times[row],
+            *part.batch.values[row],
+            part.batch.reported[row],
+        )
+        for part in parts
+        for row in part.rows
+    ]
 
 
 def parquet(rows):
@@ -118,12 +135,13 @@ def test_a_pipe_can_be_looked_at_and_then_read(transmission, monkeypatch):
 
 @pytest.mark.parametrize("layout", ["by time", "melted"])
 @pytest.mark.parametrize("form", ["csv", "ndjson", "parquet"])
-def test_a_long_trace_gives_the_same_samples(read, layout, form):
+def test_a_long_trace_gives_the_same_samples(read, transmission, layout, form):
     wide = pl.DataFrame(ROWS, schema=NAMES, orient="row").with_columns(pl.col("throttle") * 100, other=1)
     long = wide.unpivot(index=NAMES[:2]).with_columns(unit=pl.when(pl.col("variable") == "throttle").then(pl.lit("%")))
     getattr(long.sort("time", "stream") if layout == "by time" else long, f"write_{form}")(file := io.BytesIO())
     rows, problems = read(file.getvalue())
-    assert (sorted(rows), problems) == (sorted(ROWS), {})
+    assert not problems
+    assert sorted(row[:-1] for row in sampled(transmission, batch_of(*rows))) == sorted(ROWS)
 
 
 def test_a_long_trace_has_its_decision_as_a_reading_or_as_a_column(tmp_path, transmission):
@@ -134,15 +152,18 @@ def test_a_long_trace_has_its_decision_as_a_reading_or_as_a_column(tmp_path, tra
     ):
         (tmp_path / "t").write_text("\n".join(lines))
         ((batch, _),) = read_trace(tmp_path / "t", transmission)
-        assert (batch.values.tolist(), batch.reported.tolist()) == ([[1, 2, 3]], [2])
+        assert sampled(transmission, batch) == [("main", 0, 1, 2, 3, 2)]
 
 
-def test_each_time_column_of_a_simulink_export_serves_the_signals_to_its_right(read):
+def test_each_time_column_of_a_simulink_export_serves_the_signals_to_its_right(read, transmission):
     lines = ["time,rpm,speed,time,throttle", ",,Unit: m/s,,Unit: %", ",Type: int16,,,Interp: zoh"]
     lines += [f"{at / 2},{at},0.44704," + (f"{2 * at},{at}" if at < 200 else ",") for at in range(800)]
     rows, problems = read("\n".join(lines))
     assert not problems
-    np.testing.assert_allclose([row[1:] for row in rows][:400], [(t, 2 * t, 1, t // 2 / 100) for t in range(400)])
+    np.testing.assert_allclose(
+        [row[1:-1] for row in sampled(transmission, batch_of(*rows))][:400],
+        [(t, 2 * t, 1, t // 2 / 100) for t in range(400)],
+    )
 
 
 @pytest.mark.parametrize(
@@ -257,7 +278,7 @@ def test_records_of_lists_decode_like_flat_ones(transmission):
     rows = [("key", 0, 5, 7, 0.5), ("key", 1, 6.5, 7, 1)]
     assert decode([sound, sound]) == (rows * 2, {}, [0, 1, 0, 1])
     assert decode([sound, sound | {"stream": "a"}])[0] == rows + [("a", *row[1:]) for row in rows]
-    for spoilt, place in (({"rpm": [5, None]}, "1[1]"), ({"rpm": [5]}, "1"), ({"decision": ["R", "1"]}, "1[0]")):
+    for spoilt, place in (({"rpm": [5, True]}, "1[1]"), ({"rpm": [5]}, "1"), ({"decision": ["R", "1"]}, "1[0]")):
         assert list(decode([sound, sound | spoilt])[1]) == [place]
 
 
@@ -274,7 +295,6 @@ BAD_RECORDS = {
     LINES[0][:-1] + ', "x": ' + "[" * 100_000 + "]" * 100_000 + "}": "nested",
     LINES[0] + LINES[1]: "not valid JSON",
     LINES[0].replace("10.5", "NaN"): "finite",
-    LINES[0].replace("10.5", "null"): 'no value for "speed"',
     LINES[0].replace("10.5", "true"): '"speed" is True',
     LINES[0].replace("10.5", '"fast"'): "\"speed\" is 'fast'",
     LINES[0].replace("10.5", "[1, 2]"): "a record of lists",
@@ -295,9 +315,7 @@ def test_a_bad_record_is_named_and_the_rest_go_on(read, line, reason):
     ("line", "reason"),
     [
         ("a,1,2,x,4", "\"speed\" is 'x'"),
-        ("a,1,2", "no value"),
         ("a,1,2,3,4,5", "more cells"),
-        ('a,1,"2', "no value"),
         ("a,1/2/27,2,3,4", '"time"'),
     ],
 )

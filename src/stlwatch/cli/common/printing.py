@@ -103,7 +103,12 @@ def what_happened(event: Fields) -> list[str]:
 
 def _count_lines(status: Fields) -> Iterator[str]:
     """Only what is not zero."""
-    nouns = {"gaps": "gap", "clock_steps": "backward clock step"}
+    nouns = {
+        "gaps": "gap",
+        "held": "held sample",
+        "reordered": "reordered reading",
+        "clock_steps": "backward clock step",
+    }
     if timing := [counted(status[name], noun) for name, noun in nouns.items() if status.get(name)]:
         yield f"timing: {', '.join(timing)}"
     tallies = {title: status.get(name, {}) for name, title in TALLY_TITLES.items()}

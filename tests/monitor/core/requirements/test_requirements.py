@@ -15,7 +15,6 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.core.requirements.compiler import Requirement
 from stlwatch.monitor.core.settings import EngineSettings
-from stlwatch.monitor.core.streams import streams
 
 _ = None
 ENGINES = ["batched", "rtamt"]
@@ -87,7 +86,7 @@ def test_no_verdict_on_a_trace_with_holes_differs_from_the_whole_traces():
         formula = rng.choice(["once {}", "historically {}", "(x > -2) since {}", "{}"]).format(formula)
         whole = check(formula, trace)["holds"]
         for values in trace.values():
-            values[np.random.default_rng(seed).integers(1, 50, 3)] = np.nan
+            values[np.random.default_rng(seed).integers(1, 50, 3)] = np.inf
         holed = check(formula, trace)["holds"]
         assert (holed == whole).all(), formula
         known += holed.count()
@@ -102,7 +101,13 @@ def test_no_verdict_on_a_trace_with_holes_differs_from_the_whole_traces():
         ("(once[1,2](x > 1) and x < 9) or (once[1,2](x > 1) and x < 8)", [3, 0, 0, 0], [_, _, 2, -1]),
         ("once[0,2](x > 1) and once[0,2](x > 1.0)", [0, 0, 2, 0, 0, 0], [_, _, 1, 1, 1, -1]),
         ("historically[2,3](x > 3000)", [10] * 4, [_, _, _, -2990]),
-        ("historically[0,1](x > 0)", [1, 2, np.nan, 3, 4, np.inf], [_, 1, _, _, 3, _]),
+        ("historically[0,1](x > 0)", [1, 2, np.inf, 3, 4, np.inf], [_, 1, _, _, 3, _]),
+        # A missing value is held. It fills windows, has no verdict of its own, and is no step.
+        ("historically[0,1](x > 0)", [1, 2, np.nan, 3, 4], [_, 1, _, 2, 3]),
+        ("eventually[0,1](x > 0)", [1, 2, np.nan, 3, 4], [2, 2, _, 4, _]),
+        ("abs(x - prev(x)) < 1.5", [0, 1, np.nan, 3, 4], [_, 0.5, _, _, 0.5]),
+        ("next(x) > x", [0, 1, np.nan, 3, 4], [1, _, _, 1, _]),
+        ("prev(x > 2) or x > 3", [1, np.nan, 2, np.nan, 5], [_, _, _, _, 2]),
         ("eventually[0,1](x > 3) and always[0,2](x > 0)", [1, 5, 2, 4, 9], [1, 2, 1, _, _]),
         ("x / 2 * 2 - 1 > -x", [4], [7]),
         ("x > \u22121 && x != 5 AND true", [0], [1]),
@@ -119,9 +124,9 @@ def test_no_verdict_on_a_trace_with_holes_differs_from_the_whole_traces():
         ("1 / x > 0", [2, 0], [0.5, _]),
         ("x > 0 implies 1 / x < 1", [2, 0], [0.5, 0]),
         ("historically(x > prev x)", [0, 2, 3, 1, 9], [_, 2, 1, -2, -2]),
-        ("once(x > 1)", [0, np.nan, 0, 3, np.nan, 0], [-1, _, _, 2, _, 2]),
-        ("historically(x > 0)", [1, np.nan, 2, -3, 4], [1, _, _, -3, -3]),
-        ("(x > 0) since (x > 5)", [7, 1, np.nan, 1, -1, 7], [2, 1, _, _, -1, 2]),
+        ("once(x > 1)", [0, np.inf, 0, 3, np.inf, 0], [-1, _, _, 2, _, 2]),
+        ("historically(x > 0)", [1, np.inf, 2, -3, 4], [1, _, _, -3, -3]),
+        ("(x > 0) since (x > 5)", [7, 1, np.inf, 1, -1, 7], [2, 1, _, _, -1, 2]),
     ],
 )
 def test_a_formula_gives_the_robustness_worked_out_by_hand(formula, x, expected, engine):
@@ -238,6 +243,22 @@ def test_a_violation_comes_once_an_episode_as_soon_as_it_is_certain(cars):
     assert engine.status().requirements == {"calms": {"holds": 4, "fails": 3, "unknown": 2}}
 
 
+def test_a_violation_is_raised_at_a_real_sample_and_says_what_is_held(cars):
+    engine = requiring(cars, slow="once[0,2] rpm < 3000")
+    batch = batch_of(*(("a", time, 4000 if time else 900, 1, 0.5) for time in (0, 1, 4, 5, 6, 7)))
+    (event,) = violations(engine, batch)
+    assert (event.time, event.held) == (4, 2)
+    assert "resting on 2 held samples" in event.summary
+
+
+@pytest.mark.parametrize("evaluator", ENGINES)
+def test_a_spike_between_ticks_fails_a_requirement_with_no_temporal_operator(cars, evaluator):
+    engine = requiring(cars, evaluator, limit="rpm < 6000", lasting="once[0,1] rpm < 6000")
+    batch = batch_of(*(("a", at / 10, 7000 if at in (13, 14, 27) else 900, 1, 0.5) for at in range(50)))
+    found = [(event.requirement, event.time, event.robustness) for event in violations(engine, *batch.parts(7))]
+    assert found == [("limit", 1.3, -1000), ("limit", 2.7, -1000)]
+
+
 def test_a_violation_by_decisions_alone_has_no_robustness(cars):
     (event,) = violations(requiring(cars, moving="decision != 1"), revs(900, 900))
     assert (event.robustness, event.summary) == (None, '"moving" fails at 0 s: decision != 1')
@@ -287,8 +308,7 @@ def test_a_stream_that_starts_afresh_forgets_its_past(cars):
     engine = requiring(cars, low="historically rpm < 1000")
     assert len(violations(engine, revs(2000, 900))) == 1
     for rpm, expected in ((3000, [-2000]), (900, [])):
-        engine.streams.records += streams.IDLE_RECORDS
-        engine.streams._swept = engine.streams.records
+        engine.streams.forget({"a"})
         assert [event.robustness for event in violations(engine, revs(rpm))] == expected
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import batch_of, of_type, stored_snapshot
+from helpers.support import advance, batch_of, of_type, stored_snapshot
 from helpers.toml_systems import described, loaded
 from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -70,7 +70,7 @@ def test_a_model_that_breaks_down_stops_the_engine(tmp_path):
 
 def test_a_model_that_fails_only_on_batches_is_named_and_no_sample_is_blamed(tmp_path):
     with pytest.raises(ModelError, match="batched = false"):
-        Streams(loaded(tmp_path, MODEL, code="f = lambda x: x.sum() > 3")).advance(pumps((5, 30), (7, 30)))
+        advance(Streams(loaded(tmp_path, MODEL, code="f = lambda x: x.sum() > 3")), pumps((5, 30), (7, 30)))
 
 
 def test_commands_stop_only_for_a_model_that_fails_on_everything(cli, tmp_path):

@@ -119,7 +119,7 @@ def shared_run(cars, traffic):
         given = stored_snapshot(engines[giver])
         chosen = np.array([name in names for name in given.streams.names])
         engines[1 - giver].take(given, chosen, same_baseline=True, is_first=False)
-        engines[giver].streams.forget(names)
+        engines[giver].streams.give_up(names)
     return observed
 
 
@@ -163,13 +163,14 @@ def test_a_snapshot_is_not_changed_by_later_samples(cars, traffic):
     engine.feed(traffic.part(0, 3000))
     snapshot, copy = engine.snapshot(), stored_snapshot(engine)
     engine.feed(traffic.part(3000, 9000))
+    assert snapshot.streams.columns.pop("clock").tobytes() == copy.streams.columns.pop("clock").tobytes()
     np.testing.assert_equal(asdict(snapshot), asdict(copy))
 
 
 def test_an_engine_that_gives_all_away_is_as_a_new_one(cars, traffic):
     observed = Observed(cars)
     (engine := observed.engine(with_anchors=True)).feed(traffic.part(0, 15_000))
-    engine.streams.forget(set(traffic.names))
+    engine.streams.give_up(set(traffic.names))
     engine.forget_fleet()
     for watcher in observed.engine().watchers:
         if isinstance(watcher, FleetWatcher):

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from helpers.support import batch_of, fleet_batch, of_type
+from helpers.support import advance, batch_of, fleet_batch, of_type
 from stlwatch.cli.common.printing import event_lines, status_lines
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record
@@ -60,17 +60,20 @@ def test_a_violation_is_raised_on_entry_and_when_the_decision_changes_within_it(
 
 def test_the_status_counts_what_went_wrong(cars):
     engine = Engine(changed(cars, model_ranges={"rpm": (0, 6000), "speed": (0, 100)}))
-    rows = [car(0), car(1), car(1), car(1.1), car(5, speed=120), car(2), car(3), car(6, np.inf), car(7, 7000, 120)]
-    batch = batch_of(*rows, ("a", *[np.nan] * 4))
-    events = engine.feed(replace(batch, problems={9: "not valid JSON"})).events
-    causes = ["repeated", "too-soon", "late", "late", "value", "undecodable"]
+    rows = [car(0), car(1), car(1), car(1.1), car(3, speed=120), car(4), car(5), car(6), car(2), car(7, np.inf)]
+    batch = batch_of(*rows, car(8, 7000, 120), ("a", *[np.nan] * 4), car(20), car(0), car(1), car(2))
+    events = engine.feed(replace(batch, problems={11: "not valid JSON"})).events
+    causes = ["repeated", "value", "late", "undecodable"]
     assert [event.cause for event in of_type(events, "rejected")] == causes
-    assert [(e.out_of_range, e.verdict) for e in of_type(events, "decision")] == [(["speed"], None)]
+    assert [event.cause for event in of_type(events, "data_quality")] == ["gap", "clock-step"]
+    assert of_type(events, "decision")[0].out_of_range == ["speed"]
     status = engine.status()
-    assert (status.gaps, status.clock_steps, status.out_of_range) == (2, 1, {"rpm": 1, "speed": 2})
-    assert +Counter(status.rejections) == Counter(causes) and +Counter(status.decisions) == {"4": 1}
+    assert (status.gaps, status.held, status.clock_steps, status.between_ticks) == (3, 1, 1, 1)
+    assert status.out_of_range == {"rpm": 1, "speed": 2}
+    assert +Counter(status.rejections) == Counter(causes)
     printed = "\n".join(status_lines(status.model_dump()))
-    assert "2 gaps, 1 backward clock step" in printed and "rpm 1, speed 2" in printed and "guard" not in printed
+    assert "3 gaps, 1 held sample, 1 backward clock step" in printed
+    assert "rpm 1, speed 2" in printed
 
 
 def test_with_no_model_the_recorded_decisions_are_learned_and_explained(transmission, tmp_path):
@@ -82,7 +85,7 @@ def test_with_no_model_the_recorded_decisions_are_learned_and_explained(transmis
     report = Engine(baseline).feed(batch)
     said = np.array(system.decisions)[np.append(0, batch.reported[batch.reported != NOT_REPORTED])]
     assert [event.decision for event in report.firings.events] == said[1:][said[1:] != said[:-1]].tolist()
-    assert [event.cause for event in of_type(report.events, "rejected")] == ["no-decision"]
+    assert not of_type(report.events, "rejected")
     assert not of_type(report.events, "mismatch")
     explainer = baseline.explainer(SearchSettings())
     answers = [report.firings[at].explain(explainer)[0] for at in np.flatnonzero(report.firings.full)]
@@ -95,18 +98,17 @@ def test_a_deep_model_that_reads_its_previous_decision_gets_whole_windows_in_a_w
         return np.where(windows[:, -1, 1] > windows[:, 0, 1], np.minimum(previous + 1, 3), 0)
 
     batch = batch_of(*(car(time, speed=time, stream=str(stream)) for time in range(5) for stream in range(200)))
-    arrivals = Streams(replace(transmission, model=Model(climbing, depth=3))).advance(batch)
+    arrivals = advance(Streams(replace(transmission, model=Model(climbing, depth=3))), batch)
     assert (arrivals.accepted().decisions.reshape(5, 200).T == [0, 0, 1, 2, 3]).all()
 
 
-@pytest.mark.parametrize(("before", "after", "full"), [(4, 6, [6]), (6, 3, [4, 5, 6]), (2, 4, [6])])
-def test_a_snapshot_of_another_depth_or_an_older_release_restores(transmission, before, after, full):
+@pytest.mark.parametrize(("before", "after", "full"), [(4, 6, [6]), (6, 3, [4, 5, 6]), (2, 4, [5, 6])])
+def test_a_snapshot_of_another_depth_restores(transmission, before, after, full):
     old, new = (Streams(replace(transmission, window=window)) for window in (before, after))
-    old.advance(batch_of(*map(car, range(4))))
+    advance(old, batch_of(*map(car, range(4))))
     snapshot = old.snapshot()
-    del snapshot.columns["behind"]
     new.restore(snapshot)
-    traffic = new.advance(batch_of(*map(car, range(4, 7)))).traffic
+    traffic = advance(new, batch_of(*map(car, range(4, 7)))).traffic
     assert traffic.ages[traffic.is_full(after)].tolist() == full
 
 
@@ -115,14 +117,16 @@ def test_a_gap_or_a_late_start_raises_no_false_mismatch(baseline):
     kept = np.random.default_rng(0).random(len(whole)) < 0.6
     columns = {name: getattr(whole, name)[kept] for name in ("streams", "times", "values", "reported")}
     batch = replace(whole, **columns)
-    assert (Streams(baseline.system).advance(batch).accepted().decisions != batch.reported).sum() > 10
+    arrivals = next(Streams(baseline.system).feed(batch))
+    said = arrivals.batch.reported[arrivals.rows]
+    assert ((arrivals.accepted().decisions != said) & (said != NOT_REPORTED)).sum() > 10
     engine = Engine(baseline)
     assert not [event for part in batch.parts(97) for event in of_type(engine.feed(part).events, "mismatch")]
 
 
 def test_each_wrong_report_is_a_mismatch_even_after_a_gap(cars):
-    batch = batch_of(car(0), car(1), car(2), car(3), car(9), car(10))
-    batch.reported[:] = [0, 2, 0, NOT_REPORTED, 3, 0]
+    batch = batch_of(car(0), car(1), car(2), car(3), *map(car, range(9, 13)))
+    batch.reported[:] = [0, 2, 0, NOT_REPORTED, 3, 0, 0, 0]
     events = of_type(Engine(cars).feed(batch).events, "mismatch")
     assert [(event.time, event.decision, event.reported) for event in events] == [(1, "1", "3"), (9, "1", "4")]
 
