@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +30,8 @@ class Runner:
         self._export, self._slots = export, slots
         self._names = [entry.name for entry in export.inputs]
         self._casts = [_cast_to(entry.dtype) for entry in export.inputs]
-        self._states = {output: slots[self._names.index(name)] for name, output in (fed_back or {}).items()}
+        self._fed_back = dict(fed_back or {})
+        self._states = {output: slots[self._names.index(name)] for name, output in self._fed_back.items()}
         self._copies = max(slot.rows for slot in slots)
         self._block = max(1, min(BLOCK_ROWS, BLOCK_VALUES // sum(math.prod(slot.shape) for slot in slots)))
         self.batched = False
@@ -52,7 +53,7 @@ class Runner:
         ]
         """The outputs that may differ between two runs on the same row."""
         steady = [name for name in export.outputs if name not in self.random]
-        for choice, model in self._candidates(fed_back or {}) if steady else ():
+        for choice, model in self._candidates() if steady else ():
             self._slots = choice
             with suppress(Exception):
                 session = open_session(model.SerializeToString())
@@ -76,6 +77,36 @@ class Runner:
             for start in range(0, len(typed[0]), self._block)
         ]
         return {name: np.concatenate([block[name] for block in blocks]) for name in wanted}
+
+    def in_turn(self, inputs: Sequence[np.ndarray], wanted: Sequence[str]) -> tuple[Outputs, list[np.ndarray]]:
+        """Each recurrent input has a row for each stream, and every other has one or more steps of those streams.
+
+        Gives the wanted outputs for all steps, and the rows of each recurrent input for the step after them.
+        """
+        given = dict(zip(self._names, self._typed(inputs), strict=True))
+        slots = dict(zip(self._names, self._slots, strict=True))
+        state = {name: given.pop(name) for name in self._fed_back}
+        count, names = len(next(iter(state.values()))), list(dict.fromkeys([*self._states, *wanted]))
+        steps = (
+            {name: rows[at : at + count] for name, rows in given.items()}
+            for at in range(0, max(map(len, given.values())), count)
+        )
+        found: list[list[np.ndarray]] = []
+        if not self.batched or count > self._block:
+            for step in steps:
+                outputs = self([(step | state)[name] for name in self._names], names)
+                state = {name: outputs[output] for name, output in self._fed_back.items()}
+                found.append([outputs[name] for name in wanted])
+        else:
+            # The state keeps the graph's own shape between steps, which saves most of the cost of a call.
+            feed = {name: slots[name].filled(rows) for name, rows in state.items()}
+            for step in steps:
+                feed |= {name: slots[name].filled(rows) for name, rows in step.items()}
+                outputs = dict(zip(names, self._session.run(names, feed), strict=True))
+                feed |= {name: outputs[output].reshape(feed[name].shape) for name, output in self._fed_back.items()}
+                found.append([self._rows(name, outputs[name], count) for name in wanted])
+            state = {name: slots[name].emptied(feed[name], count) for name in state}
+        return dict(zip(wanted, map(np.concatenate, zip(*found, strict=True)), strict=True)), list(state.values())
 
     def _typed(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [cast(rows) for cast, rows in zip(self._casts, inputs, strict=True)]
@@ -115,14 +146,16 @@ class Runner:
             probes.append(floats if entry.dtype.kind == "f" else rng.integers(0, 2, shape))
         return probes
 
-    def _candidates(self, recurrent: Collection[str]) -> Iterator[tuple[Sequence[Slot], onnx.ModelProto]]:
+    def _candidates(self) -> Iterator[tuple[Sequence[Slot], onnx.ModelProto]]:
         """Graphs that may take any number of rows, the least changed first, and where each takes them."""
         slots = list(self._slots)
         if any(slot.batch_axis is None for slot in slots):
             return
         # Of one sample of one row, the shape does not tell whether time comes first, as in PyTorch's recurrent layers.
         time_first = [
-            Slot(slot.shape, 1) if name not in recurrent and len(slot.shape) == 3 and slot.shape[:2] == (1, 1) else slot
+            Slot(slot.shape, 1)
+            if name not in self._fed_back and len(slot.shape) == 3 and slot.shape[:2] == (1, 1)
+            else slot
             for name, slot in zip(self._names, slots, strict=True)
         ]
         for choice in [slots] if time_first == slots else [slots, time_first]:

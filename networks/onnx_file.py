@@ -36,7 +36,11 @@ class Slot:
         if (axis := self.batch_axis) is None:
             return rows.reshape(self.shape)
         stacked = rows.reshape(len(rows), *self.shape[:axis], *self.shape[axis + 1 :])
-        return np.ascontiguousarray(np.moveaxis(stacked, 0, axis)) if axis else stacked
+        return (
+            np.ascontiguousarray(stacked.transpose(*range(1, axis + 1), 0, *range(axis + 1, stacked.ndim)))
+            if axis
+            else stacked
+        )
 
     def emptied(self, filled: np.ndarray, count: int) -> np.ndarray:
         """The reverse of `filled`, for an output that is fed back into this slot: a row for each of `count` rows."""

@@ -12,7 +12,7 @@ from stlwatch.simulators.custom.derived import Derivation
 from stlwatch.simulators.custom.function_probes import ShapeError, probe_function, quietly
 from stlwatch.simulators.custom.function_state import StateLayout
 from stlwatch.simulators.custom.model_inputs import ModelInputs
-from stlwatch.simulators.custom.model_outputs import Picker, check_width
+from stlwatch.simulators.custom.model_outputs import Picker, check_width, finite
 from stlwatch.simulators.custom.predictor import Predictor, Recurrence
 from stlwatch.simulators.custom.spec import InputEntry, ModelEntry, SystemFile, position_of
 
@@ -98,7 +98,7 @@ class FunctionCaller:
                 after, state.shape[:-1]
             )
 
-        def advance(inputs: list[Floats], state: Floats) -> tuple[np.ndarray, Floats]:
+        def step(inputs: list[Floats], state: Floats) -> tuple[np.ndarray, Floats]:
             if not batched:
                 outputs, states = zip(*map(call, zip(*inputs, strict=True), state), strict=True)
                 return np.array(outputs), np.array(states)
@@ -109,6 +109,13 @@ class FunctionCaller:
             outputs, states = zip(*(call([each[rows] for each in inputs], state[rows]) for rows in groups), strict=True)
             back = np.concatenate(groups).argsort()
             return np.concatenate(outputs)[back], np.concatenate(states)[back]
+
+        def advance(inputs: list[Floats], state: Floats) -> tuple[np.ndarray, Floats]:
+            outputs = []
+            for start in range(0, len(inputs[0]), count := len(state)):
+                output, state = step([rows[start : start + count] for rows in inputs], finite(state, "a state"))
+                outputs.append(output.copy())
+            return np.concatenate(outputs), state
 
         return Recurrence(advance, layout.size, repr((layout.keys, layout.shapes)))
 

@@ -63,17 +63,12 @@ def joined(outputs: Outputs, names: list[str]) -> np.ndarray:
 def graph_recurrence(export: Export, runner: Runner, fed_back: Mapping[str, str], deciding: list[str]) -> Recurrence:
     sizes = [runner.probed[output].shape[1] for output in fed_back.values()]
     parts = dict(zip(fed_back, (slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))), strict=True))
-    order, wanted = (
-        [parts.get(entry.name) for entry in export.inputs],
-        [*dict.fromkeys([*deciding, *fed_back.values()])],
-    )
+    order = [parts.get(entry.name) for entry in export.inputs]
 
     def advance(inputs: list[Floats], state: Floats) -> tuple[np.ndarray, Floats]:
         signals = iter(inputs)
-        outputs = runner([next(signals) if part is None else state[:, part] for part in order], wanted)
-        return joined(outputs, deciding), np.concatenate(
-            [outputs[name] for name in fed_back.values()], 1, dtype=np.float64
-        )
+        outputs, after = runner.in_turn([next(signals) if part is None else state[:, part] for part in order], deciding)
+        return joined(outputs, deciding), np.concatenate(after, axis=1, dtype=np.float64)
 
     weights = hashlib.sha256(export.model.graph.SerializeToString(deterministic=True)).hexdigest()
     return Recurrence(advance, sum(sizes), f"{weights} {fed_back}")

@@ -26,7 +26,7 @@ class Recurrence:
     """How a model with state is run."""
 
     advance: Callable[[list[Floats], Floats], tuple[np.ndarray, Floats]]
-    """As `Run`, but it also takes and gives each row's state."""
+    """As `Run`, but it also takes and gives each stream's state. The rows are one step of all streams, or more."""
     size: int
     identity: str
     """Differs between models that cannot use each other's states."""

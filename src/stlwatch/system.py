@@ -34,7 +34,7 @@ class Answers(NamedTuple):
     outputs: Floats
     """Of shape (n, output)."""
     state: Floats
-    """Of shape (n, state_size): what the stream's next call gets."""
+    """Of shape (stream, state_size): what each stream's next call gets."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,10 @@ class Model:
     differentiable: Callable[[int, Floats], Differentiable | None] | None = None
     """From a previous decision and a window, to the network that decides there, for gradients."""
     answer: Callable[[Floats, Floats], Answers] | None = None
-    """From windows and each one's state. A model with continuous outputs or with state has it."""
+    """From windows and their streams' states. A model with continuous outputs or with state has it.
+
+    With state, it may be given several steps of the same streams, each step's windows after those of the step before.
+    """
     state_size: int = 0
     """How many numbers it keeps for each stream. They are zeros at a stream's start and after a gap."""
     state_key: str = ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
-from stlwatch.monitor.core.streams.model_answers import Answered
+from stlwatch.monitor.core.streams.model_answers import Answered, rows_of
 from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
@@ -38,10 +38,10 @@ class StreamModel:
         moved on, and it must be run again without them.
         """
         if not self._column:
-            return decide_runs(self._system, traffic, firsts, counts, self._caller)
+            return _run_without_state(self._system, traffic, firsts, counts, self._caller)
         states = self._table[self._column][slots]
-        rows, answered = _rows_of(firsts, counts), Answered(self._system, traffic, self._caller)
-        answered.in_turn(firsts, counts, states)
+        rows, answered = rows_of(firsts, counts), Answered(self._system, traffic, self._caller)
+        answered.in_turn(firsts, counts, states, _block_size(self._system, traffic))
         _follow(traffic.decisions, rows, answered.decisions[None, rows])
         if not answered.failed:
             self._table[self._column][slots] = states
@@ -52,12 +52,13 @@ class StreamModel:
         self._caller.finish()
 
 
-def decide_runs(system: System, traffic: Traffic, firsts: Ints, counts: Ints, caller: ModelCaller) -> dict[int, str]:
-    """For a model without state."""
+def _run_without_state(
+    system: System, traffic: Traffic, firsts: Ints, counts: Ints, caller: ModelCaller
+) -> dict[int, str]:
     if system.model is not None and system.model.uses_previous:
         _decide_in_turn(system, traffic, firsts, counts)
         return {}
-    rows = _rows_of(firsts, counts)
+    rows = rows_of(firsts, counts)
     if system.output_count:
         answered = Answered(system, traffic, caller)
         for start in range(0, len(rows), size := _block_size(system, traffic)):
@@ -97,7 +98,7 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
             decisions[rows] = np.where(traffic.held[rows], previous, decided)
         if brief:
             return
-    rows = _rows_of(firsts + step, np.maximum(0, counts - step))
+    rows = rows_of(firsts + step, np.maximum(0, counts - step))
     table = np.full((len(system.decisions), len(rows)), UNASKED)
     # Each round settles the rest of a run after one more previous decision, so there are no more rounds than those.
     while len(asked := np.flatnonzero((guesses := _follow(decisions, rows, table)) != UNASKED)):
@@ -105,10 +106,6 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
         for chosen, windows in _readable(system, traffic, rows[asked]):
             previous = guesses[asked[chosen]]
             table[previous, asked[chosen]] = system.decide(windows, previous)
-
-
-def _rows_of(firsts: Ints, counts: Ints) -> Ints:
-    return np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 
 def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
@@ -120,7 +117,8 @@ def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[In
 
 
 def _block_size(system: System, traffic: Traffic) -> int:
-    return max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (system.depth * traffic.values.shape[1]))
+    depth = system.model.depth if system.model else 1
+    return max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (depth * traffic.values.shape[1]))
 
 
 @njit(cache=True)

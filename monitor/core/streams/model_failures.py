@@ -36,6 +36,13 @@ class ModelCaller:
             self._check_still_works()
         return answers, reasons
 
+    def answer_steps(self, windows: Floats, state: Floats) -> Answers | None:
+        """For several steps of a model with state. None if it fails on any, so that each must be tried alone."""
+        try:
+            return self._answered(windows, state)
+        except ModelError:
+            return None
+
     def finish(self) -> None:
         """At a recording's end."""
         if self._first_failure and self._witness is None:
@@ -43,7 +50,7 @@ class ModelCaller:
 
     def _answers(self, windows: Floats, state: Floats, start: int, reasons: dict[int, str]) -> Answers:
         try:
-            answers = self._call(windows, state)
+            return self._answered(windows, state)
         except ModelError as error:
             if len(windows) == 1:
                 if not reasons:
@@ -57,6 +64,9 @@ class ModelCaller:
             if len(reasons) == known:
                 return self._call(windows, state)
             return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _answered(self, windows: Floats, state: Floats) -> Answers:
+        answers = self._call(windows, state)
         if self._witness is None:
             self._witness = windows[:1].copy(), state[:1].copy()
         return answers
