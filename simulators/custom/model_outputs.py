@@ -103,6 +103,12 @@ class Picker:
                 f"it gives {probed.shape[1]} whole numbers a row, which could be scores or labels; if they are scores, "
                 'set pick = "max" or "min", and else set output to one that is a single label'
             )
+        if self.pick == "threshold" and is_label(probed):
+            seen, halves = set(probed[:, 0].tolist()), np.arange(len(self.thresholds)) + 0.5
+            # Cuts halfway between the labels, or on them, give the labels back, and so do no harm.
+            is_harmless = any(np.array_equal(self.thresholds, cuts) for cuts in (halves, halves - 0.5))
+            if len(seen) > 1 and seen <= set(range(len(self.decisions))) and not is_harmless:
+                raise ValueError('it gives labels, and a threshold needs a score or a probability; use pick = "label"')
         if self.takes_labels(probed):
             self._check_labels((probed if whole is None or is_label(probed) else whole)[:, 0])
 

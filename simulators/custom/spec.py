@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -18,16 +17,31 @@ from pydantic import (
 )
 
 from stlwatch.names import plain_name
-from stlwatch.signals import LARGEST_VALUE, MAX_SIGNALS, MAX_WINDOW
+from stlwatch.signals import MAX_SIGNALS
+from stlwatch.simulators.custom.spec_values import (
+    Description,
+    Function,
+    Name,
+    Names,
+    Number,
+    Numbers,
+    Samples,
+    Shape,
+    Whole,
+    by_name,
+    listed,
+    word,
+)
 from stlwatch.system import MOST_BRIDGED_PERIODS
 
 MAX_DECISIONS = 100
 USUAL_WINDOW = 4
 MAX_ENTRIES = 1000
 """Of examples, of faults and of requirements."""
-MAX_DESCRIPTION = 200
 MAX_STATE = 65_536
 RESERVED_NAMES = ("stream", "time", "decision")
+Layout = Annotated[Literal["last", "time,signal", "signal,time"], BeforeValidator(word)]
+Pick = Annotated[Literal["max", "min", "label", "threshold"], BeforeValidator(word)]
 
 
 def quoted(names: Iterable[object]) -> str:
@@ -41,58 +55,6 @@ def position_of(name: str, names: Iterable[str], kind: str = "signal") -> int:
     if len(alike := [at for at, each in enumerate(names) if plain_name(each) == plain_name(name)]) == 1:
         return alike[0]
     raise ValueError(f'no {kind} is named "{name}"; choose from {quoted(names)}')
-
-
-def _word(value: object) -> object:
-    return "".join(value.lower().split()) if isinstance(value, str) else value
-
-
-def _name(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else value.strip() if isinstance(value, str) else value
-
-
-def _no_truth_value(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("give a number, not true or false")
-    return value
-
-
-def _within_limits(value: float) -> float:
-    if abs(value) > LARGEST_VALUE:
-        raise ValueError("a number must lie within ±3e38")
-    return value
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _function(value: object) -> object:
-    if not (isinstance(value, str) or callable(value)):
-        raise ValueError('give a function, as in "module:function"')
-    return value
-
-
-def _by_name(value: object) -> object:
-    """A list of names is short for a table of them with no units."""
-    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
-        return value
-    if len(set(value)) < len(value):
-        raise ValueError("a name is given twice")
-    return dict.fromkeys(value, "")
-
-
-Number = Annotated[float, BeforeValidator(_no_truth_value), AfterValidator(_within_limits)]
-Samples = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1, le=MAX_WINDOW)]
-Numbers = Annotated[list[Number], BeforeValidator(_listed), Field(min_length=1)]
-Name = Annotated[str, BeforeValidator(_name), Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
-Function = Annotated[Any, AfterValidator(_function)]
-"""Its reference in a TOML file, or the function itself in Python."""
-Shape = Annotated[list[Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1)]], BeforeValidator(_listed)]
-Description = Annotated[str, AfterValidator(lambda text: " ".join(text.split())), Field(max_length=MAX_DESCRIPTION)]
-Layout = Annotated[Literal["last", "time,signal", "signal,time"], BeforeValidator(_word)]
-Pick = Annotated[Literal["max", "min", "label", "threshold"], BeforeValidator(_word)]
 
 
 class Table(BaseModel):
@@ -189,7 +151,7 @@ class ReadingEntry(Table):
 
     columns: dict[str, Name] = {}
     time_format: str | None = Field(default=None, min_length=1)
-    max_gap: Annotated[int, BeforeValidator(_no_truth_value), Field(ge=0, le=MOST_BRIDGED_PERIODS)] = 3
+    max_gap: Annotated[Whole, Field(ge=0, le=MOST_BRIDGED_PERIODS)] = 3
     schema_registry: Name | None = None
 
 
@@ -297,13 +259,13 @@ class SystemFile(Table):
         default=[], max_length=MAX_DECISIONS
     )
     groups: dict[Name, Names] = Field(default={}, max_length=MAX_DECISIONS)
-    signals: Annotated[dict[str, SignalEntry], BeforeValidator(_by_name)] = Field(min_length=1, max_length=MAX_SIGNALS)
-    outputs: Annotated[dict[str, OutputEntry], BeforeValidator(_by_name)] = {}
+    signals: Annotated[dict[str, SignalEntry], BeforeValidator(by_name)] = Field(min_length=1, max_length=MAX_SIGNALS)
+    outputs: Annotated[dict[str, OutputEntry], BeforeValidator(by_name)] = {}
     derived: dict[str, DerivedEntry] = Field(default={}, max_length=MAX_SIGNALS)
     input: ReadingEntry = ReadingEntry()
     model: ModelEntry | None = None
     simulator: SimulatorEntry | None = None
-    examples: Annotated[list[Example], BeforeValidator(_listed)] = Field(default=[], max_length=MAX_ENTRIES)
+    examples: Annotated[list[Example], BeforeValidator(listed)] = Field(default=[], max_length=MAX_ENTRIES)
     requirements: dict[str, str] = Field(default={}, max_length=MAX_ENTRIES)
 
     @property

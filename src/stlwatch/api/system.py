@@ -1,8 +1,9 @@
 """A system, made in Python or loaded from its file."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, cast
+from collections.abc import Callable, KeysView, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, cast
 
 import numpy as np
 from pydantic import ValidationError
@@ -33,8 +34,10 @@ class System(core.System, metaclass=_AnySystem):
     <System system: a sample every 0.5 s, windows of 4, a model; signals level [m]; decisions fill, drain>
     """
 
-    def __new__(
-        cls,
+    __slots__ = ()
+
+    def __init__(
+        self,
         *,
         signals: Table | Sequence[str],
         period: float,
@@ -50,7 +53,7 @@ class System(core.System, metaclass=_AnySystem):
         input: Table | None = None,
         name: str = "system",
         **others: Any,
-    ) -> Self:
+    ) -> None:
         for key in others.keys() & ModelEntry.model_fields.keys():
             raise InputError(f'{key} is a key of the model; give it as in model={{"python": policy, "{key}": ...}}')
         if not (isinstance(name, str) and name.strip()):
@@ -73,8 +76,10 @@ class System(core.System, metaclass=_AnySystem):
             described = SystemFile.model_validate({key: _plain(own) for key, own in keys.items() if own is not None})
         except ValidationError as error:
             raise InputError(f"{name}: {first_problem(error)}") from error
-        # Every system is of the one class that the monitor copies and compares. This class only says how to make one.
-        return cast("Self", build_system(described, name))
+        built = build_system(described, name)
+        super().__init__(**{each.name: getattr(built, each.name) for each in fields(built)})
+        # This class only says how to make a system. A copy with changes needs the plain constructor, of its fields.
+        object.__setattr__(self, "__class__", core.System)
 
 
 def load_system(name: str | os.PathLike[str]) -> System:
@@ -108,4 +113,4 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return os.fspath(value)
     if isinstance(value, np.generic) or hasattr(value, "__array__"):
         return np.asarray(value).tolist()
-    return [_plain(own, depth + 1) for own in value] if isinstance(value, Sequence) else value
+    return [_plain(own, depth + 1) for own in value] if isinstance(value, Sequence | KeysView) else value

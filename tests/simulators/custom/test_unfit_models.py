@@ -163,6 +163,7 @@ def test_a_steady_function_is_taken(function):
         (lambda x: x[:, [0, 1, 1]], {"pick": "min"}, "it gave 3 a row"),
         (lambda x: x[:, [0, 1, 1]], {"threshold": 0}, "a threshold needs one"),
         (lambda x: np.where(x[:, 0] > 6, "trip", "run"), {"threshold": 0}, "text, not scores"),
+        (lambda x: (x[:, 0] > 6).astype(int), {"threshold": 0.9}, "gives labels, and a threshold needs a score"),
         (lambda x: 1 + (x[:, 0] > 6), {}, "the label 2"),
         (lambda x: np.where(x[:, 0] > 6, -1, 1), {"pick": "label"}, "the label -1"),
         (lambda x: np.where(x[:, 0] > 6, "high", "low"), {}, "list its label for each decision"),
