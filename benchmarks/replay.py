@@ -1,6 +1,5 @@
 """Replay of a million ACAS Xu samples by the command line, against bare inference and a per-sample loop."""
 
-import json
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -9,11 +8,7 @@ from statistics import median
 import numpy as np
 
 from common import default_baseline, fresh_fleet, header, headline, row, stlwatch, timed
-from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor
-from stlwatch.networks.nnet import read_nnet
-from stlwatch.networks.nnet_to_onnx import to_onnx
-from stlwatch.networks.runtime import onnxruntime
-from stlwatch.networks.weights import acas_xu_files
+from per_sample_loop import PerSampleLoop
 
 ROUNDS = 5
 LOOP_SAMPLES = 3000
@@ -26,40 +21,17 @@ TRACES = {
 }
 baseline = default_baseline("acas-xu")
 system = baseline.system
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-sessions = [onnxruntime.InferenceSession(to_onnx(read_nnet(acas_xu_files()[f"{p}_1"])), options) for p in range(1, 6)]
+per_sample = PerSampleLoop(baseline)
 
 
 def bare_rate():
     inputs = {"input": fresh_fleet(system, 100, seed=0).windows.series[:4096, :5].astype(np.float32)}
-    return 250 * 4096 / timed(lambda: [sessions[0].run(None, inputs) for _ in range(250)])[0]
+    return 250 * 4096 / timed(lambda: [per_sample.sessions[0].run(None, inputs) for _ in range(250)])[0]
 
 
 def loop_rate(trace):
-    """What a user would write. It is spared a set of monitors per stream, which would take far longer to build."""
-    anchors, columns = (baseline.anchors * 2)[:30], {signal.name: at for at, signal in enumerate(system.all_signals)}
-    monitors = [
-        (
-            RtamtMonitor(anchor.condition, system.all_signals).specification(),
-            {f"v{columns[term.signal]}": columns[term.signal] for term in anchor.condition.terms}.items(),
-        )
-        for anchor in anchors
-    ]
-    advisories = {}
-
-    def loop(lines):
-        for line in lines:
-            record = json.loads(line)
-            raw = np.array([[record[signal.name] for signal in system.signals]])
-            scores = sessions[advisories.get(record["stream"], 0)].run(None, {"input": raw[:, :5].astype(np.float32)})
-            advisories[record["stream"]] = scores[0].argmin()
-            sample = system.with_derived(raw)[0].tolist()
-            for monitor, variables in monitors:
-                monitor.update(record["time"], [(name, sample[column]) for name, column in variables])
-
     with trace.open() as file:
-        return LOOP_SAMPLES / timed(lambda: loop(islice(file, LOOP_SAMPLES)))[0]
+        return LOOP_SAMPLES / timed(lambda: per_sample.run(islice(file, LOOP_SAMPLES)))[0]
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -23,9 +23,11 @@ Searcher = Callable[[list[Firing]], Iterable[Explanation]]
 
 
 @contextmanager
-def searcher(baseline: Baseline, baseline_file: Path, settings: SearchSettings, workers: int) -> Iterator[Searcher]:
+def searcher(
+    baseline: Baseline, baseline_file: Path | None, settings: SearchSettings, workers: int
+) -> Iterator[Searcher]:
     """In this process for one worker. Either way, nothing is set up until the first search."""
-    if workers == 1:
+    if workers == 1 or baseline_file is None:
         explainer = cache(lambda: baseline.explainer(settings))
         yield lambda firings: (firing.explain(explainer())[0] for firing in firings)
         return

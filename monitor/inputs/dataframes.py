@@ -7,12 +7,24 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import TIME_NAMES, first_named
+from stlwatch.monitor.inputs.formats.files import Table
 from stlwatch.names import plain_name
 from stlwatch.system import System
 
 
-def frame_of(data: Any, signals: list[str]) -> pl.DataFrame:
-    """`signals` name an array's columns."""
+def table_of(place: str, data: Any, system: System) -> Table:
+    """With no time, a stream's rows are a period apart. Here `t` and `seconds` may be anything."""
+    frame = _frame(data, [signal.name for signal in system.measured])
+    named = {plain_name(field): plain_name(name) for field, name in system.input.columns.items()}
+    if "time" in named or first_named(TIME_NAMES[:-2], frame.columns):
+        return Table(place, frame, True)
+    rows, stream = pl.int_range(pl.len()), first_named([named.get("stream", "stream")], frame.columns)
+    rows = rows.over(pl.nth(frame.columns.index(stream))) if stream else rows
+    times = np.rint(frame.select(rows).to_series().to_numpy() * system.period * 1e9) / 1e9
+    return Table(place, frame.with_columns(time=times), False)
+
+
+def _frame(data: Any, signals: list[str]) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if hasattr(data, "reset_index") and (any(data.index.names) or data.index.dtype.kind in "mM"):
@@ -30,15 +42,6 @@ def frame_of(data: Any, signals: list[str]) -> pl.DataFrame:
         raise InputError(
             f"give a path, a data frame, equally long columns or an array as a recording: {problem}"
         ) from error
-
-
-def row_times(frame: pl.DataFrame, system: System) -> pl.Expr | None:
-    """For a frame with no time, whose streams' rows are a period apart. Here `t` and `seconds` may be anything."""
-    named = {plain_name(field): plain_name(name) for field, name in system.input.columns.items()}
-    if "time" in named or first_named(TIME_NAMES[:-2], frame.columns):
-        return None
-    times, stream = pl.int_range(pl.len()) * system.period, first_named([named.get("stream", "stream")], frame.columns)
-    return (times.over(pl.nth(frame.columns.index(stream))) if stream else times).alias("time")
 
 
 def _series(column: Any) -> pl.Series:

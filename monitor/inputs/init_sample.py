@@ -31,8 +31,8 @@ def sample_trace(
     if unknown := [field for field in renamed if field.lower() not in RESERVED_NAMES]:
         raise InputError(f'--column names "{unknown[0]}"; here it maps only {", ".join(RESERVED_NAMES)}')
     recordings, system = Recordings(traces), reading(NO_SYSTEM, {k.lower(): v for k, v in renamed.items()}, time_format)
-    first = next(recordings.sources(system))
-    decisions = tuple(recorded_decisions(recordings.sources(system), system, MAX_DECISIONS))
+    first = recordings.source(system)
+    decisions = tuple(recorded_decisions(recordings, system, MAX_DECISIONS))
     if stream := stream_column(first, system):
         system = reading(system, {"stream": stream}, None)
     signals = tuple(

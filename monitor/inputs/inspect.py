@@ -1,7 +1,7 @@
 """A look at a trace whose columns and decisions no system describes yet."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,6 +15,7 @@ from stlwatch.monitor.inputs.formats.pipes import will_read_twice
 from stlwatch.monitor.inputs.formats.readers import Reader
 from stlwatch.monitor.inputs.layouts import wide
 from stlwatch.monitor.inputs.layouts.long import long_roles
+from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.names import decision_name, plain_name
 from stlwatch.signals import Signal
@@ -64,10 +65,10 @@ def stream_column(source: Source, system: System) -> str | None:
     return None
 
 
-def recorded_decisions(sources: Iterable[Source], system: System, most: int) -> list[str]:
+def recorded_decisions(recordings: Recordings, system: System, most: int) -> list[str]:
     """Every one, however late, from their column or else from a long trace's readings."""
     decisions: dict[str, str] = {}
-    for source in sources:
+    for source in (recordings.source(system, name) for name in recordings.parts):
         will_read_twice(source)
         with _surveyed(source, system) as (reader, found, said):
             roles = found if "decision" in found else long_roles(reader.labels, found) or {}

@@ -5,13 +5,24 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.inputs.pace import OPENING_ROWS, rises
 from stlwatch.monitor.inputs.timestamps import seconds_of_each
 from stlwatch.monitor.inputs.units import DAYS_AT_1970
-from stlwatch.signals import Floats
+from stlwatch.signals import Floats, Ints
 
+OPENING_ROWS = 65_536
 LOGGING_SECONDS = np.array([20, 30, 60, 120, 300, 600, 900, 1800, 3600])
 DIGIT_FORMS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def steps_within(groups: Ints, values: Floats) -> Floats:
+    """Each row's value less that of the row before it in its group."""
+    order = np.argsort(groups, kind="stable")
+    return np.diff(values[order])[np.diff(groups[order]) == 0]
+
+
+def rises(groups: Ints, times: Floats) -> Floats:
+    steps = steps_within(groups, times)
+    return steps[steps > 0]
 
 
 def period_of(steps: Floats) -> float:

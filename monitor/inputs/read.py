@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,24 +13,17 @@ from stlwatch.monitor.inputs.formats.files import Source, Table, name_of, opened
 from stlwatch.monitor.inputs.formats.readers import JsonReader
 from stlwatch.monitor.inputs.layouts import aircraft, wide
 from stlwatch.monitor.inputs.layouts.long import Long, long_roles
-from stlwatch.monitor.inputs.pace import rises
-from stlwatch.monitor.inputs.period import period_of, refuse_disguised_dates
+from stlwatch.monitor.inputs.period import period_of, refuse_disguised_dates, rises
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.system import System
 
 
-@dataclass
-class Findings:
-    """What only the reader can see. It is whole once the trace has been read."""
-
-    notes: list[str] = field(default_factory=list)
-
-
 def read_trace(
-    source: Source, system: System, units: dict[str, str] | None = None, findings: Findings | None = None
+    source: Source, system: System, notes: list[str] | None = None, units: dict[str, str] | None = None
 ) -> Iterator[Piece]:
-    """`-` is standard input. `units` are the first ones, as `Fields` keeps them. The next piece is read meanwhile."""
-    pieces = _pieces(source, system, {} if units is None else units, findings or Findings(), system.period)
+    """Readings as they stand; the next piece is read meanwhile. `notes` get what was done, and `units` are as `Fields`
+    keeps them. `-` is standard input."""
+    pieces = _pieces(source, system, [] if notes is None else notes, {} if units is None else units, system.period)
     with ThreadPoolExecutor(1) as thread:
         ahead = thread.submit(next, pieces, None)
         while piece := ahead.result():
@@ -42,7 +34,7 @@ def read_trace(
 
 def trace_period(source: Source, system: System) -> float:
     """The usual seconds between a stream's readings in a trace's opening, for the signal that is read most often."""
-    with closing(_pieces(source, system, {}, Findings(), None)) as pieces:
+    with closing(_pieces(source, system, [], {}, None)) as pieces:
         batch = next((batch for batch, _ in pieces if len(batch)), None)
     if batch is not None:
         timed = np.isfinite(batch.times)
@@ -59,7 +51,7 @@ def trace_period(source: Source, system: System) -> float:
 
 
 def _pieces(
-    source: Source, system: System, units: dict[str, str], findings: Findings, period: float | None
+    source: Source, system: System, notes: list[str], units: dict[str, str], period: float | None
 ) -> Generator[Piece, None, None]:
     may_pair, renamed = aircraft.reads_encounters(system), system.input.columns
     for_tracks = may_pair and bool(renamed.keys() & ({"aircraft", *aircraft.NAMES} - {"stream", "time"}))
@@ -80,10 +72,10 @@ def _pieces(
         reader, found = wide.matched_reader(file, fields, suffices)
         lacking = fields.lacking(found)
         if lacking and may_pair and (columns := aircraft.track_columns(reader.labels, renamed)):
-            yield from aircraft.read_tracks(reader, system, columns, findings.notes)
+            yield from aircraft.read_tracks(reader, system, columns, notes)
             return
         if lacking and (roles := long_roles(reader.labels, found)) and ("stream" in roles or "stream" not in lacking):
-            readings = Long(reader, fields, roles, findings.notes).readings()
+            readings = Long(reader, fields, roles, notes).readings()
         elif lacking and reader.labels:
             raise fields.no_column(reader.place, lacking, reader.labels)
         elif isinstance(reader, JsonReader):
@@ -94,4 +86,4 @@ def _pieces(
             readings = wide.wide(reader, fields, found)
         yield from checked(readings)
     if fields.converted:
-        findings.notes.insert(0, f"converted {', '.join(fields.converted.values())}")
+        notes.insert(0, f"converted {', '.join(fields.converted.values())}")

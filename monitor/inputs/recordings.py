@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,20 +11,23 @@ from typing import Any
 import numpy as np
 
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.batches import Piece
-from stlwatch.monitor.inputs.dataframes import frame_of, row_times
+from stlwatch.monitor.inputs.dataframes import table_of
 from stlwatch.monitor.inputs.fields import ONLY_STREAM
-from stlwatch.monitor.inputs.formats.files import Source, Table, format_suffix, name_of
-from stlwatch.monitor.inputs.read import Findings, read_trace
+from stlwatch.monitor.inputs.formats.files import Source, format_suffix, name_of
+from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.system import System
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".daa")
 """Those of the files in a folder that are recordings."""
+Timed = Callable[[Batch, bool], Batch]
 
 
 class Recordings:
     def __init__(self, given: Any) -> None:
-        self.findings, self._left_out = Findings(), list[str]()
+        self.notes, self._left_out = list[str](), list[str]()
+        """What was done to them. It is whole once they have been read."""
         # A list of rows of numbers is one array.
         is_several = isinstance(given, list | tuple) and not (given and _is_row(given[0]))
         parts = [part for each in (given if is_several else [given]) for part in self._expanded(each)]
@@ -32,36 +35,32 @@ class Recordings:
             raise InputError("give at least one recording")
         self.paths = [part for part in parts if isinstance(part, Path)]
         root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in self.paths] or ["."])
-        self._parts = {
+        self.parts = {
             os.path.relpath(part, root) if isinstance(part, Path) else f"recording {number}": part
             for number, part in enumerate(parts, 1)
         }
 
-    def sources(self, system: System) -> Iterator[Source]:
-        for name, part in self._parts.items():
-            if not isinstance(part, Path):
-                frame = frame_of(part, [signal.name for signal in system.signals])
-                times = row_times(frame, system)
-                part = Table(name, frame if times is None else frame.with_columns(times))
-            yield part
+    def source(self, system: System, name: str | None = None) -> Source:
+        """The first, unless it is named."""
+        part = self.parts[name := name or next(iter(self.parts))]
+        return part if isinstance(part, Path) else table_of(name, part, system)
 
-    def pieces(self, system: System) -> Iterator[Piece]:
-        """The first is read now, so that a bad file fails before other work. `findings` are whole after the last."""
-        pieces = self._pieces(system)
+    def pieces(self, system: System, timed: Timed = lambda batch, has_times: batch) -> Iterator[Piece]:
+        """The first is read now, so that a bad file fails before other work. `timed` may move a batch's times."""
+        pieces = self._pieces(system, timed)
         return chain([first] if (first := next(pieces, None)) else [], pieces)
 
-    def _pieces(self, system: System) -> Iterator[Piece]:
-        count, units = len(self._parts), dict[str, str]()
-        self.findings = whole = Findings(list(self._left_out))
-        for done, (name, source) in enumerate(zip(self._parts, self.sources(system), strict=True)):
-            findings, is_empty = Findings(), isinstance(source, Path)
-            for batch, share in read_trace(source, system, units, findings):
+    def _pieces(self, system: System, timed: Timed) -> Iterator[Piece]:
+        count, units, self.notes = len(self.parts), dict[str, str](), list(self._left_out)
+        for done, name in enumerate(self.parts):
+            source, notes, batch = self.source(system, name), list[str](), None
+            for batch, share in read_trace(source, system, notes, units):
                 names = [name if own == ONLY_STREAM else f"{name}/{own}" for own in batch.names]
-                yield (replace(batch, names=names) if count > 1 else batch), (done + share) / count
-                is_empty = False
-            if is_empty:
-                raise InputError("; ".join([f"{name_of(source)} has no records that give a sample", *findings.notes]))
-            whole.notes += [f"{name}: {note}" if count > 1 else note for note in findings.notes]
+                named = replace(batch, names=names) if count > 1 else batch
+                yield timed(named, isinstance(source, Path) or source.has_times), (done + share) / count
+            if batch is None and isinstance(source, Path):
+                raise InputError("; ".join([f"{name_of(source)} has no records that give a sample", *notes]))
+            self.notes += [f"{name}: {note}" if count > 1 else note for note in notes]
 
     def _expanded(self, given: Any) -> list[Any]:
         if not isinstance(given, str | os.PathLike):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from helpers.support import ROOT
-from stlwatch.cli.common.recordings import TraceInput
+from stlwatch import learn
 from stlwatch.monitor.storage.event_store import EventStore
 
 PUMP = ROOT / "examples" / "pump" / "pump.toml"
@@ -92,9 +92,8 @@ def test_with_no_model_a_decision_that_is_logged_on_change_is_learned_from(trans
     logged = np.where(np.diff(gears, prepend=0), gears.astype(str), "")
     rows = [f"{at},900,{speed},0.5,{gear}" for at, (speed, gear) in enumerate(zip(speeds, logged, strict=True))]
     (tmp_path / "t.csv").write_text("\n".join(["time,rpm,speed,throttle,decision", *rows]))
-    source = TraceInput([tmp_path / "t.csv"], replace(transmission, model=None, simulator=None))
-    with source.own_baseline({"budget": 1}) as (baseline, _):
-        assert (baseline.traffic.decisions + 1).tolist() == gears.tolist()
+    baseline = learn(replace(transmission, model=None, simulator=None), tmp_path / "t.csv", budget=1)
+    assert (baseline.core.traffic.decisions + 1).tolist() == gears.tolist()
 
 
 @pytest.mark.parametrize("state", [[], ["--state", "run"]])

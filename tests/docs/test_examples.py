@@ -35,6 +35,7 @@ ONLY_PARSED = {
     "learns the default baseline again, which is too slow here": r"^learn transmission ",
     "simulates a large fleet": r"--streams 3000",
 }
+TESTED_APART = ["docs/tutorials/gymnasium.md"]
 PROGRAM = typer.main.get_command(app)
 
 
@@ -147,7 +148,12 @@ def follow_own_model(block):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") or any(map(is_run, all_commands(page)))]
+    "page",
+    [
+        page
+        for page in PAGES
+        if page not in TESTED_APART and (blocks(page, "python") or any(map(is_run, all_commands(page))))
+    ],
 )
 def test_a_page_works_from_top_to_bottom(page, request, tmp_path, monkeypatch, capsys):
     (tmp_path / "examples").symlink_to(ROOT / "examples")

@@ -43,6 +43,7 @@ class Table:
 
     place: str
     frame: pl.DataFrame
+    has_times: bool
 
 
 Source = Path | Table

@@ -13,7 +13,7 @@ from stlwatch.monitor.inputs.fields import Fields, first_named, shown
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.readers import Cells, Reader
 from stlwatch.monitor.inputs.layouts.wide import dated_cells
-from stlwatch.monitor.inputs.pace import OPENING_ROWS, steps_within
+from stlwatch.monitor.inputs.period import OPENING_ROWS, steps_within
 from stlwatch.signals import LARGEST_VALUE
 
 ROLES = {

@@ -79,7 +79,7 @@ class Check:
             # It has just what the formula reads, so that the trace's other columns cannot spoil a sample.
             own = reading(System("the formula", 1.0, 1, tuple(map(Signal, signals)), (), None), columns, time_format)
             own = own if labels is None else self._with_decisions(own, labels)
-            period = period or trace_period(next(self._recordings.sources(own)), own)
+            period = period or trace_period(self._recordings.source(own), own)
         else:
             own = reading(
                 system if isinstance(system, System) else load_system(os.fspath(system)), columns, time_format
@@ -106,10 +106,10 @@ class Check:
     def notes(self) -> list[str]:
         """What was done to the recordings. It is whole once they have been read."""
         unseen = [f'no sample has the decision "{label}"' for label in self._unseen]
-        return [*unseen, *self._recordings.findings.notes, *self._streams.notes()]
+        return [*unseen, *self._recordings.notes, *self._streams.notes()]
 
     def _with_decisions(self, system: System, labels: list[str]) -> System:
-        recorded = recorded_decisions(self._recordings.sources(system), system, MOST_DECISIONS)
+        recorded = recorded_decisions(self._recordings, system, MOST_DECISIONS)
         if not (names := [name.casefold() for name in recorded]):
             raise InputError('the formula reads the decision, and the trace has no "decision" recorded')
         self._unseen = [label for label in dict.fromkeys(labels) if label.casefold() not in names]

@@ -7,7 +7,7 @@ import sys
 import textwrap
 import threading
 from contextlib import closing
-from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 HEALTHY_STREAMS = 300
 FAULTY_STREAMS = 100
 FIRINGS_SHOWN = 5
-SEARCHES = 6
+SEARCHES = 9
 
 
 def demo(
@@ -35,9 +35,9 @@ def demo(
     browser: Annotated[bool, Option(help="With --serve on a terminal, open a browser.")] = True,
 ) -> None:
     """Show the whole job on a simulated fleet, with no broker."""
-    from stlwatch.monitor.core.batch import Batch
-    from stlwatch.monitor.core.engine import Engine
-    from stlwatch.monitor.replay import replay, searcher
+    from stlwatch.api.baseline import Baseline
+    from stlwatch.api.monitor import Monitor
+    from stlwatch.monitor.inputs.formats.writers import fleet_frame
     from stlwatch.simulators.catalog import load_system
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -51,9 +51,9 @@ def demo(
         return
     plan = FleetPlan(streams=HEALTHY_STREAMS + FAULTY_STREAMS, fault=fault, fault_from_stream=HEALTHY_STREAMS)
     fleet = simulate_fleet(loaded, plan)
-    batch, onset = Batch.of_fleet(fleet), int(fleet.times.searchsorted(fleet.first_fault_time or 0.0))
-    baseline, baseline_file = options.obtain_baseline(loaded, None)
-    record, settings = baseline.manifest.record, baseline.manifest.settings
+    frame, onset = fleet_frame(loaded, fleet, False), int(fleet.times.searchsorted(fleet.first_fault_time or 0.0))
+    baseline, file = options.obtain_baseline(loaded, None)
+    monitor, record = Monitor(loaded, Baseline(baseline, file=file)), baseline.manifest.record
     _show(
         f"1. The baseline has {len(baseline.anchors)} anchors. They cover {record.covered:.1%} of healthy windows, at "
         f"a precision of {record.precision:.1%}.",
@@ -61,24 +61,20 @@ def demo(
         f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting every {loaded.period:g} s. "
         f"Some changes of {loaded.decision_noun}:",
     )
-    engine, explainer = Engine(baseline), baseline.explainer(settings)
-    with searcher(baseline, baseline_file, settings, workers=1) as search:
-        (healthy,) = replay(engine, [(batch.part(0, onset), 1.0)], search, SEARCHES)
-        firings = healthy.firings
-        # One of each change that a known anchor explains, then those that took a search.
-        known = {(event.previous, event.decision): at for at, event in enumerate(firings.events) if event.anchor}
-        explained = [firings[at].explained_by(firings[at].explain(explainer)[0]) for at in list(known.values())[:3]]
-        explained += [event for event in healthy.events if event.type == "explanation" and event.formula]
-        changes = {event.id: f"{event.previous} -> {event.decision}" for event in firings.events}
-        for event in explained[:FIRINGS_SHOWN]:
-            heading = f"   {event.stream} at {event.time:g} s: {loaded.decision_noun} {changes[event.decision_id]}"
-            _show("", heading, *(f"     {line}" for line in explanation_lines(asdict(event))))
-        _show("", *(f"   {line}" for line in status_lines(engine.status().model_dump())), "")
+    firings = monitor.feed(frame[:onset]).of_type("decision")
+    # One of each change that a known anchor explains, then some that take a search.
+    known = {(event.previous, event.decision): event for event in firings if event.anchor}
+    others = {(event.previous, event.decision): event for event in firings if not event.anchor}
+    explained = ((event, monitor.explain(event)) for event in [*list(known.values())[:3], *others.values()][:SEARCHES])
+    for event, explanation in islice((pair for pair in explained if pair[1].formula), FIRINGS_SHOWN):
+        heading = f"   {event.stream} at {event.time:g} s: {loaded.decision_noun} {event.previous} -> {event.decision}"
+        _show("", heading, *(f"     {line}" for line in explanation_lines(explanation)))
+    _show("", *(f"   {line}" for line in status_lines(monitor.status())), "")
 
-        what = loaded.faults[fault].description
-        _show(f"3. From {fleet.first_fault_time:g} s, each new {loaded.stream_noun} has a fault: {what}.", "")
-        (faulty,) = replay(engine, [(batch.part(onset, len(batch)), 1.0)], search, 0)
-    alerts = [line for event in faulty.events if event.type == "drift" for line in event_lines(asdict(event))]
+    what = loaded.faults[fault].description
+    _show(f"3. From {fleet.first_fault_time:g} s, each new {loaded.stream_noun} has a fault: {what}.", "")
+    faulty = monitor.feed(frame[onset:]) + monitor.flush()
+    alerts = [line for event in faulty if event.type in ("drift", "drift_updated") for line in event_lines(event)]
     _show(*(f"   {line}" for line in alerts or ["No drift was flagged in this short run."]))
 
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from stlwatch.cli.common import options
-from stlwatch.cli.common.printing import counted, progress_bar, say, say_json
+from stlwatch.cli.common.printing import progress_bar, say, say_json
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, MAX_ANCHORS, SearchSettings
 
 if TYPE_CHECKING:
-    from stlwatch.monitor.core.baseline.baseline import Baseline, Manifest
+    from stlwatch.monitor.core.baseline.baseline import Baseline
 
 
 def learn(
@@ -38,40 +38,31 @@ def learn(
     seed: options.Seed = None,
 ) -> None:
     """Learn a baseline of anchors and healthy traffic."""
-    from stlwatch.cli.common.recordings import TraceInput
-    from stlwatch.monitor.core.baseline.learn import BASELINE_FLEET, learn_baseline, record_simulation
-    from stlwatch.monitor.storage.baseline_files import save_baseline
+    from stlwatch.api import baseline
+    from stlwatch.monitor.inputs.recordings import Recordings
     from stlwatch.simulators.catalog import load_system
+    from stlwatch.simulators.fleet import FleetPlan
 
-    settings = SearchSettings.model_validate(
-        options.given(precision=precision, risk=risk, terms=terms, budget=budget, seed=seed)
-    )
-    fleet, loaded = (
-        options.given(streams=streams, steps=steps, noise=noise),
-        options.with_input(load_system(system), column, time_format),
-    )
-    source = TraceInput([*(traces or ()), *(more or ())], loaded) if traces or more else None
-    options.check_output(out, *(source.recordings.paths if source else ()), loaded.file)
-    if source is None and loaded.simulator is None:
+    search = options.given(precision=precision, risk=risk, terms=terms, budget=budget, seed=seed)
+    fleet = options.given(streams=streams, steps=steps, noise=noise)
+    SearchSettings.model_validate(search)
+    FleetPlan.model_validate(fleet)
+    loaded = options.with_input(load_system(system), column, time_format)
+    recordings = Recordings([*(traces or ()), *(more or ())]) if traces or more else None
+    options.check_output(out, *(recordings.paths if recordings else ()), loaded.file)
+    if recordings is None and loaded.simulator is None:
         raise InputError(f"{loaded.name} has no simulator; give a healthy recording with --from TRACE")
-    if source is None:
-        plan = BASELINE_FLEET.model_dump() | fleet | {"seed": BASELINE_FLEET.seed + settings.seed}
-        recording = record_simulation(loaded, BASELINE_FLEET.model_validate(plan))
-    elif fleet:
+    if recordings and fleet:
         raise InputError(f"--{next(iter(fleet))} is for a simulated fleet, so it cannot go with --from")
-    else:
-        recording = source.recorded()
-        say(*(f"trace: {note}" for note in (*source.findings.notes, *recording.notes)))
     with progress_bar(f"Learning a baseline of {loaded.name}") as progress:
-        baseline = learn_baseline(loaded, recording, settings, progress, library_size=most_anchors)
-    save_baseline(baseline, out)
-    if recording.first_problem:
-        say(f"{recording.rejected_rate:.2%} of the records were rejected; the first is {recording.first_problem}")
-    say(*baseline_lines(baseline), f"wrote {out}")
+        learned = baseline.learn(loaded, recordings, anchors=most_anchors, simulate=fleet, progress=progress, **search)
+    learned.save(out)
+    say(*learned.notes, *baseline_lines(learned.core), f"wrote {out}")
 
 
 def anchors(baseline: Annotated[Path, Argument(help="A baseline file.")], as_json: options.AsJson = False) -> None:
     """List a baseline's anchors, the broadest first."""
+    from stlwatch.api.baseline import library_line
     from stlwatch.explainer.anchors.explanation import floor_percent, percent
     from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
     from stlwatch.monitor.core.status import AnchorListing
@@ -91,21 +82,10 @@ def anchors(baseline: Annotated[Path, Argument(help="A baseline file.")], as_jso
             f"base rate {percent(anchor.base_rate)}, coverage {percent(anchor.coverage)}"
             + ("" if on_change is None else f"; just after another decision, precision {percent(on_change)}"),
         )
-    say(_library_line(manifest))
+    say(library_line(manifest))
 
 
 def baseline_lines(baseline: "Baseline") -> list[str]:
-    from stlwatch.monitor.core.drift.status import own_shortfalls
+    from stlwatch.api.baseline import baseline_lines
 
-    lacking = own_shortfalls(baseline.calibration)
-    return [_library_line(baseline.manifest), *(f"drift is uncalibrated: {need}" for need in lacking)]
-
-
-def _library_line(manifest: "Manifest") -> str:
-    source, record = f"{manifest.samples:,} samples of {counted(manifest.streams, 'stream')}", manifest.record
-    if not manifest.anchors:
-        return f"No anchor could be certified from {source}; firings will get local anchors."
-    return (
-        f"{counted(len(manifest.anchors), 'anchor')} from {source}: {record.covered:.1%} of held-out windows covered, "
-        f"at a precision of {record.precision:.1%}; {record.firings_explained:.1%} of firings explained."
-    )
+    return baseline_lines(baseline)

@@ -1,23 +1,21 @@
 """stlwatch replay"""
 
-from collections import Counter
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from stlwatch.cli.common import options
-from stlwatch.cli.common.printing import event_lines, say, say_json, status_lines
+from stlwatch.cli.common.printing import event_lines, progress_bar, say, say_json
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
     from stlwatch.monitor.core.event_batch import EventBatch
-    from stlwatch.monitor.core.events import Event
 
 SHOWN = {
     "drift": 20,
+    "drift_updated": 20,
     "drift_cleared": 20,
     "explanation": 3,
     "rejected": 5,
@@ -50,75 +48,60 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Run the whole job on a recording."""
+    from stlwatch.api.baseline import Baseline
+    from stlwatch.api.monitor import Monitor
     from stlwatch.cli.common.outputs import Outputs
-    from stlwatch.cli.common.recordings import TraceInput
-    from stlwatch.monitor import replay as driver
-    from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
+    from stlwatch.monitor.inputs.recordings import Recordings
     from stlwatch.simulators.catalog import load_system
 
     most_searches = _search_limit(explain)
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
-    options.search_settings(options.SearchSettings(), search)
-    loaded = options.with_input(load_system(system), column, time_format)
-    is_own = baseline is None and loaded.file is not None
-    engine_settings = EngineSettings.model_validate(
-        options.given(engine=engine, false_alarm_every=false_alarm_every, baseline_is_own=is_own)
-    )
+    watching = options.given(engine=engine, false_alarm_every=false_alarm_every)
+    # Now, so that a bad option is refused by its name, and before any work.
+    learning = options.SearchSettings.model_validate(search).model_copy(update={"margin": 0.0})
+    EngineSettings.model_validate(watching)
+    loaded, recordings = options.with_input(load_system(system), column, time_format), Recordings(traces)
     outputs = Outputs(events, report, state)
-    recording, summary = TraceInput(traces, loaded), Summary()
-    outputs.check(*recording.recordings.paths, baseline, loaded.file)
+    outputs.check(*recordings.paths, baseline, loaded.file)
 
-    with ExitStack() as stack:
-        own = stack.enter_context(recording.own_baseline(search)) if is_own else None
-        pieces = recording.pieces()
-        approved, baseline_file = own or options.obtain_baseline(loaded, baseline)
-        running, settings = (
-            Engine(approved, engine_settings),
-            options.search_settings(approved.manifest.settings, search),
-        )
-        options.settle_memory()
-        sinks = stack.enter_context(
-            outputs.sinks(
-                running,
-                baseline_file,
-                settings,
-                ", ".join(path.name for path in traces[:3]) + ", ..." * (len(traces) > 3),
-            )
-        )
-        searcher = stack.enter_context(driver.searcher(approved, baseline_file, settings, workers))
-        allowed = most_searches if approved.manifest.samples else 0
-        for result in driver.replay(running, outputs.watch(pieces), searcher, allowed):
+    if baseline is None and loaded.file is not None:
+        with progress_bar("No --baseline, so learning one from the trace") as progress:
+            approved = Baseline.own(loaded, recordings, learning, progress)
+        pieces = recordings.pieces(loaded)
+    else:
+        pieces = recordings.pieces(loaded)
+        core, file = options.obtain_baseline(loaded, baseline)
+        approved = Baseline(core, file=file)
+    monitor, summary = Monitor(loaded, approved, **watching, **search), Summary()
+    options.settle_memory()
+    with outputs.sinks(monitor, ", ".join(path.name for path in traces[:3]) + ", ..." * (len(traces) > 3)) as sinks:
+        for batch in monitor.replay(outputs.watch(pieces), most_searches, workers):
             for sink in (summary, *sinks):
-                sink.write(result)
+                sink.write(batch)
 
-    status = running.status().model_dump() | {"notes": [*recording.notes, *running.streams.notes()]}
-    if not status["samples"]:
-        raise InputError(f"no record could be used; the first is {running.streams.first_problem}")
+    monitor.note(recordings.notes)
+    if not (status := monitor.status()).samples:
+        raise InputError(f"no record could be used; the first is {monitor.engine.streams.first_problem}")
     outputs.write_report()
     if as_json and not outputs.takes_stdout:
-        say_json(status | {"events": summary.counts})
+        say_json(status)
     else:
-        say(*summary.lines(status), to_error=outputs.takes_stdout)
+        say(*summary.lines, *status.lines(), to_error=outputs.takes_stdout)
 
 
 class Summary:
-    """The count of each type of event, and the first few of some."""
+    """The first few events of some types."""
 
     def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self._shown: list[Event] = []
+        self.lines: list[str] = []
+        self._left = dict(SHOWN)
 
     def write(self, batch: "EventBatch") -> None:
         for event in batch.events:
-            self.counts[event.type] += 1
-            if self.counts[event.type] <= SHOWN.get(event.type, 0):
-                self._shown.append(event)
-
-    def lines(self, status: dict[str, Any]) -> list[str]:
-        tally = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.most_common()) or "none"
-        shown = [line for event in self._shown for line in event_lines(asdict(event))]
-        return [*shown, *(f"trace: {note}" for note in status["notes"]), f"events: {tally}", *status_lines(status)]
+            if self._left.get(event.type):
+                self._left[event.type] -= 1
+                self.lines += event_lines(asdict(event))
 
 
 def _search_limit(explain: str) -> int | None:

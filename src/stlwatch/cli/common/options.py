@@ -3,7 +3,7 @@
 import gc
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -48,7 +48,7 @@ Budget = Annotated[int | None, Option(help="The most roll-outs in a search. [24]
 Seed = Annotated[int | None, Option(help="The random seed. [0]")]
 
 
-def given(**options: object) -> dict[str, object]:
+def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -94,17 +94,10 @@ def settle_memory() -> None:
 
 
 def obtain_baseline(system: "System", path: Path | None) -> tuple["Baseline", Path]:
-    from stlwatch.monitor.core.baseline.learn import learn_baseline, record_simulation
-    from stlwatch.monitor.storage.baseline_files import default_baseline_path, load_baseline, save_baseline
+    """The one in the file, or else the system's default one."""
+    from stlwatch.api.baseline import Baseline
 
-    if path is not None:
-        return load_baseline(system, path), path
-    path = default_baseline_path(system)
-    try:
-        return load_baseline(system, path), path
-    except (FileNotFoundError, InputError):
-        with progress_bar(f"Learning a baseline of {system.name}, once") as progress:
-            progress(0.0)
-            baseline = learn_baseline(system, record_simulation(system), SearchSettings(), progress)
-    save_baseline(baseline, path)
-    return baseline, path
+    with progress_bar(f"Learning a baseline of {system.name}, once") as progress:
+        baseline = Baseline.load(system, path) if path else Baseline.default(system, progress)
+    assert baseline.file
+    return baseline.core, baseline.file

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from stlwatch.api.monitor import Monitor
 from stlwatch.cli.common.options import check_output
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.event_batch import EventBatch, Sink
 from stlwatch.monitor.inputs.batches import Piece
 from stlwatch.monitor.storage import schema
@@ -53,12 +52,14 @@ class Outputs:
             _check_new_folder(self._state)
 
     @contextmanager
-    def sinks(self, engine: Engine, baseline_file: Path, settings: SearchSettings, source: str) -> Iterator[list[Sink]]:
+    def sinks(self, monitor: Monitor, source: str) -> Iterator[list[Sink]]:
         """Only if the replay reaches its end is the events' file replaced, and the state folder finished."""
         sinks: list[Sink] = [JsonLinesSink(sys.stdout.buffer)] if self.takes_stdout else []
+        engine, settings = monitor.engine, monitor.search
         with ExitStack() as stack:
             if self._state:
-                state = StateFolder(self._state, engine, baseline_file, settings, may_resume=False)
+                with monitor.baseline.on_disk() as file:
+                    state = StateFolder(self._state, engine, file, settings, may_resume=False)
                 sinks.append(stack.enter_context(closing(state)))
             if self._events:
                 sinks.append(JsonLinesSink(stack.enter_context(replacing(self._events))))

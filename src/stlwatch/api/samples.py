@@ -1,0 +1,121 @@
+"""Single samples from a caller's loop as batches, and the times of those that come without one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stlwatch.errors import InputError
+from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
+from stlwatch.monitor.inputs.fields import LONGEST_STREAM_NAME, ONLY_STREAM, Fields, shown
+from stlwatch.monitor.inputs.timestamps import scale_epochs, seconds_of_each
+from stlwatch.monitor.inputs.units import Conversion
+from stlwatch.names import decision_name, plain_name
+from stlwatch.system import System
+from stlwatch.times import EPOCH_SECONDS
+
+MOST_CLOCKS = 2_000_000
+"""The engine has forgotten a stream by the time that so many others have come after it."""
+
+
+class Samples:
+    def __init__(self, system: System) -> None:
+        self._system, self._fields, self._steps = system, Fields(system), 0
+        self._names = [signal.name for signal in system.measured]
+        self._decisions = {decision_name(name).casefold(): at for at, name in enumerate(system.decisions)}
+        self._match = lru_cache(maxsize=256)(self._matched)
+        self._clocks: dict[str, tuple[float, int]] = {}
+        """Per stream, the last time that was given, and how many periods after it the next sample is due."""
+
+    def batch(self, sample: Any, stream: object, time: Any, decision: object) -> Batch:
+        values = np.full((1, len(self._system.signals)), np.nan)
+        if hasattr(sample, "keys"):
+            given = {field: convert(sample[key]) for field, key, convert in self._match(tuple(sample.keys()))}
+            stream, time = (
+                given.get("stream") if stream is None else stream,
+                given.get("time") if time is None else time,
+            )
+            decision = given.get("decision") if decision is None else decision
+            sample = [given.get(name) for name in self._names]
+        try:
+            # None becomes NaN, which is a missing value.
+            values[0, : len(self._names)] = np.asarray(sample, float).reshape(len(self._names))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"a sample is a number for each of {', '.join(self._names)}, not {shown(sample)}"
+            ) from error
+        name = ONLY_STREAM if stream is None else stream if type(stream) is str else decision_name(stream)
+        if len(name) > LONGEST_STREAM_NAME:
+            raise InputError(f"a stream's name has at most {LONGEST_STREAM_NAME} characters")
+        reported, problems = NOT_REPORTED, {}
+        if decision is not None and self._decisions:
+            reported = self._decisions.get(decision_name(decision).casefold(), NOT_REPORTED)
+            if reported == NOT_REPORTED:
+                problems[0] = f'"decision" is {shown(decision)}, none of {", ".join(self._system.decisions)}'
+        origin, count = self._clocks.get(name, (0.0, 0)) if time is None else (_seconds(time), 0)
+        self._set_clock(name, origin, count + 1)
+        self._steps += 1
+        times, place = np.array([origin + round(count * self._system.period * 1e9) / 1e9]), f"step {self._steps}"
+        return Batch([name], np.zeros(1, np.int64), times, values, np.array([reported]), lambda _: place, problems)
+
+    def timed(self, batch: Batch, has_times: bool) -> Batch:
+        """A recording with no times goes on from each stream's clock. Any recording sets that clock."""
+        rows = np.flatnonzero((batch.streams != NO_STREAM) & np.isfinite(batch.times))
+        lasts = np.full(len(batch.names), -1)
+        lasts[batch.streams[rows]] = rows
+        clocks = np.array([*(self._clocks.get(name, (0.0, 0)) for name in batch.names), (0.0, 0)])[batch.streams]
+        counts = clocks[:, 1] + np.rint(batch.times / self._system.period)
+        for name, row in zip(batch.names, lasts.tolist(), strict=True):
+            if row >= 0:
+                self._set_clock(name, *((batch.times[row], 1) if has_times else (clocks[row, 0], int(counts[row]) + 1)))
+        return (
+            batch
+            if has_times
+            else replace(batch, times=clocks[:, 0] + np.rint(counts * self._system.period * 1e9) / 1e9)
+        )
+
+    def _set_clock(self, name: str, origin: float, count: int) -> None:
+        self._clocks.pop(name, None)
+        self._clocks[name] = (origin, count)
+        if len(self._clocks) > 2 * MOST_CLOCKS:
+            self._clocks = dict(list(self._clocks.items())[MOST_CLOCKS:])
+
+    def _matched(self, keys: tuple[Any, ...]) -> list[tuple[str, Any, Callable[[Any], Any]]]:
+        """Each field that the keys name, with its key and the conversion of its unit."""
+        fields, by_label = self._fields, {str(key): key for key in keys}
+        found = fields.match(by_label)
+        if "time" not in fields.renamed and plain_name(found.get("time", "")) in ("t", "seconds"):
+            del found["time"]
+        lacking = [name for name in self._names if name not in found and name not in fields.defaults]
+        # Some of the signals are a reading of those alone. With an unknown name beside them, they are a mistake.
+        if lacking and (len(found) < len(keys) or len(lacking) == len(self._names)):
+            raise InputError(
+                f'the sample has no "{fields.sources[lacking[0]]}"; it has {", ".join(by_label) or "nothing"}'
+            )
+        return [(field, by_label[label], _converter(fields.conversion(field, label))) for field, label in found.items()]
+
+
+def _converter(conversion: Conversion | None) -> Callable[[Any], Any]:
+    return (lambda value: value if value is None else conversion(value)) if conversion else lambda value: value
+
+
+def _seconds(time: Any) -> float:
+    if isinstance(time, np.datetime64 | np.timedelta64):
+        time = math.nan if np.isnat(time) else time.astype(f"{time.dtype.kind}8[us]").astype(np.int64) / 1e6
+    elif isinstance(time, datetime):
+        time = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    elif isinstance(time, timedelta):
+        time = time.total_seconds()
+    elif isinstance(time, str):
+        time = seconds_of_each(pl.Series([time]))[0] or time
+    if not (isinstance(time, int | float | np.number) and math.isfinite(time)):
+        raise InputError(f"the time is {shown(time)}; give seconds or a datetime")
+    if time > EPOCH_SECONDS[1]:
+        scale_epochs(times := np.array([time], float))
+        time = times[0]
+    return float(time)
