@@ -193,5 +193,5 @@ def test_a_frames_column_names_become_the_signals_names():
     found = stlwatch.attribute(
         lambda rows: rows * [2, 0], data[:1][["flow", "level"]], data=data, method="shap", target=0
     )
-    assert list(found.layout.signals) == ["level", "flow"]
+    assert list(found.setting.layout.signals) == ["level", "flow"]
     assert found.values.ravel().tolist() == pytest.approx([2 * data["level"][0], 0])
