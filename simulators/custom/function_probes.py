@@ -44,9 +44,13 @@ def probe_function(run: Run, blocks: list[list[Floats]]) -> list[np.ndarray]:
     A function may refuse made-up rows. Real ones will then tell whether it works.
     """
     with quietly():
+        # A latch would be set by some row of the first block, and then look steady.
+        before = _tried(run, first := [rows[:1] for rows in blocks[0]])
         tried = [(inputs, output) for inputs in blocks if (output := _tried(run, inputs)) is not None]
         for inputs, output in tried:
             _expect(run, inputs, output)
+        if before is not None:
+            _expect(run, first, before)
         deadline = time.process_time() + MOST_SECONDS
         for _ in _single_rows(run, tried):
             if time.process_time() > deadline:

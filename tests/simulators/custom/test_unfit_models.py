@@ -100,6 +100,16 @@ def smoothed():
     return decide
 
 
+def latch():
+    memory = [False]
+
+    def decide(rows):
+        memory[0] |= bool((rows[:, 0] > 1).any())
+        return np.full(len(rows), memory[0])
+
+    return decide
+
+
 def unsteady_functions():
     rng, coin, calls = np.random.default_rng(0), random.Random(0), itertools.count(1)
     return {
@@ -110,6 +120,7 @@ def unsteady_functions():
         "explores on few calls": (lambda row: (row[0] > 6) ^ (coin.random() < 0.005), {"batched": False}),
         "counts its calls": (lambda x: (x[:, 0] > 6) | (next(calls) % 50 == 0), {}),
         "narrow hysteresis": (hysteresis(101.4, 101.2), {"batched": False}),
+        "latch": (latch(), {}),
         "moving average": (smoothed(), {}),
         "difference of rows": (lambda x: np.diff(x[:, 0], prepend=x[0, 0]) > 0, {}),
         "scaled by the batch": (lambda x: (x - x.mean(axis=0)) / x.std(axis=0), {}),
