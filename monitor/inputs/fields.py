@@ -124,13 +124,18 @@ class Fields:
         except InputError as error:
             raise InputError(
                 f'"{label}": {error}; write the unit that its numbers have in --column "{field}={label} [UNIT]"'
+                + ", or its form with --time-format" * (field == "time")
             ) from error
 
     def from_unit(self, field: str, stated: str) -> Conversion | None:
         wanted = self._units[field] or ("1" if self._states_units and stated == "%" else "")
         if stated and not wanted and self._first_units is not None:
             wanted = self._first_units.setdefault(field, stated)
-        if not wanted or (field == "time" and TIME_FORMAT.search(stated)) or not (found := conversion(stated, wanted)):
+        if (
+            not wanted
+            or (field == "time" and (self.system.input.time_format or TIME_FORMAT.search(stated)))
+            or not (found := conversion(stated, wanted))
+        ):
             return None
         self.converted[field] = f"{field} from {stated} to {'a fraction' if wanted == '1' else wanted}"
         return Days(found.factor) if field == "time" and found.factor == 86400 else found

@@ -34,6 +34,8 @@ def read_trace(
 
 def trace_period(source: Source, system: System) -> float:
     """The usual seconds between a stream's readings in a trace's opening, for the signal that is read most often."""
+    if isinstance(source, Table) and not source.has_times:
+        return system.period
     with closing(_pieces(source, system, [], {}, None)) as pieces:
         batch = next((batch for batch, _ in pieces if len(batch)), None)
     if batch is not None:

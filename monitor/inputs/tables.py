@@ -19,7 +19,10 @@ from stlwatch.names import plain_name
 MARKS = "$<>!?"
 DIRECTIONS = {">": MAXIMISE, "<": MINIMISE}
 LARGEST_BYTES = 1 << 30
-SUBTOTAL, TOTAL = r"(?i)^(sub-?|grand )total\b|^zwischensumme", r"(?i)^totals?\b|\btotal$"
+SUBTOTAL, TOTAL = (
+    r"(?i)^(sub-?|grand )total\b|^zwischensumme",
+    r"(?i)^(totals?|sum|average|avg|mean)\b.|^total$|\btotal$",
+)
 MOSTLY_NUMBERS = 0.9
 """An unmarked column with more numbers than this is numeric, and its other cells are mistakes."""
 
@@ -92,17 +95,18 @@ def _without_notes(cells: pl.DataFrame, header: list[str], path: Path) -> pl.Dat
 
 
 def _without_summaries(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
-    """A last row may be named Total or Mean, or just hold the sums. Subtotals lie among the rows, with empty cells."""
+    """A last row may be named Total or Mean, or just hold sums or means. Subtotals lie among the rows."""
     table = cells.drop(POSITION, csv_text.OVERFLOW)
-    has_gaps = table.select(pl.any_horizontal(pl.all().is_null())).to_series()
-    found = pl.repeat(False, len(table), eager=True)
-    for column in table:
-        found |= (column.str.contains(SUBTOTAL) | (column.str.contains(TOTAL) & has_gaps)).fill_null(False)
-        found.scatter(csv_text.summary_rows(column), True)
+    has_gaps, each = pl.any_horizontal(pl.all().is_null()), pl.all().str
+    found = table.select(
+        pl.any_horizontal(each.contains(SUBTOTAL)) | (pl.any_horizontal(each.contains(TOTAL)) & has_gaps)
+    ).to_series()
+    found = found.fill_null(False).scatter(csv_text.summary_rows(table), True)
     if len(rows := (~found).arg_true()) > 4:
         numbers = [to_numbers(column.gather(rows), "," if "," in (column[rows[-1]] or "") else ".") for column in table]
-        sums = [np.isclose(each[-1], float(each[:-1].sum()), 1e-3, 0) for each in numbers if each[-1]]
-        found[rows[-1]] = bool(sums) and 2 * sum(sums) > len(sums)
+        ratios = np.array([float(each[:-1].sum()) / each[-1] for each in numbers if each[-1]] or [0])
+        is_mean = len(ratios) > 1 and np.allclose(ratios, len(rows) - 1, 2e-3) and None in table.row(rows[-1])
+        found[rows[-1]] = bool(is_mean or np.isclose(ratios, 1, 1e-3).mean() > 0.5)
     return _without(cells, found, path, "as a summary of other rows")
 
 

@@ -1,6 +1,7 @@
 """Times as people and loggers write them, in seconds. polars parses every date, by an explicit form."""
 
 import re
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -12,7 +13,7 @@ from stlwatch.times import EPOCH_SECONDS
 
 DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d %Y", "%a %d %B %Y")
 HOURS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
-STARTS = ("%Y-%m-%dT", *(f"{day} " for day in DAYS), "")
+STARTS = ("%Y-%m-%dT", "", *(f"{day} " for day in DAYS))
 FORMS = [
     *(start + hour + zone for start, hour, zone in product(STARTS, HOURS, ("", " %#z"))),
     *(form.format(zone) for form in ("%a %B %d %H:%M:%S%.f{} %Y", "%Y%m%dT%H%M%S%.f{}") for zone in ("", " %#z")),
@@ -28,40 +29,41 @@ SECONDS_IN_REACH = (-2.3e9, 8e9)
 
 def seconds_of_each(texts: pl.Series, form: str | None = None) -> pl.Series:
     """Dates, in UTC unless they say otherwise, and times of day. Null unless the whole text has one reading."""
-    if form:
-        return _in_stated_form(texts, form)
-    if texts.str.contains(r"(?i:utc|gmt)|,|\dt|z$|^\s|\s$").any():
+    # NumPy divides, since polars would multiply by the inverse, which rounds differently.
+    seconds = (_in_stated_form(texts, form) if form else _in_any_form(texts)).to_numpy() / 1e6
+    in_reach = (seconds > SECONDS_IN_REACH[0]) & (seconds < SECONDS_IN_REACH[1])
+    return pl.Series(np.where(in_reach, seconds, np.nan), nan_to_null=True)
+
+
+def _in_any_form(texts: pl.Series) -> pl.Series:
+    """Microseconds. Those in the form of the first are read at speed."""
+    if texts.str.contains(r"(?i:utc|gmt)|,|\dt\d|\dz$|^\s|\s$").any():
         texts = texts.str.strip_chars().str.to_uppercase()
         for pattern, replacement in TIDYING.items():
             texts = texts.str.replace_all(pattern, replacement)
-    first, table = texts.drop_nulls().head(1), texts.to_frame()
-    readings = (_clock(), *map(_date, FORMS)) if first.str.contains(CLOCK).any() else map(_date, FORMS)
-    usual = next((each for each in readings if first.to_frame().select(each).to_series().count()), _clock())
-    seconds = table.select(usual).to_series()
-    rows = (seconds.is_null() & texts.is_not_null()).arg_true()
-    return (
-        seconds.scatter(rows, table[rows].select(pl.coalesce(_clock(), *map(_date, FORMS))).to_series())
-        if len(rows)
-        else seconds
-    )
+    first, table = texts.drop_nulls().head(1).to_frame(), texts.to_frame()
+    usual = next((each for each in map(_date, FORMS) if first.select(each).to_series().count()), _clock())
+    micros = table.select(usual).to_series()
+    if len(rows := (micros.is_null() & texts.is_not_null()).arg_true()):
+        micros.scatter(rows, table[rows].select(pl.coalesce(_clock(), *map(_date, FORMS))).to_series())
+    return micros
 
 
 def _clock() -> pl.Expr:
-    parts = pl.first().str.extract_groups(CLOCK)
-    scaled = [parts.struct[at].cast(pl.Float64, strict=False) * size for at, size in enumerate((3600, 60, 1) * 2)]
-    return pl.when(pl.first().str.contains(CLOCK)).then(pl.sum_horizontal(scaled))
+    parts = [pl.field(str(at)).cast(pl.Float64, strict=False) * size for at, size in enumerate((3600, 60, 1) * 2, 1)]
+    total = pl.when(pl.coalesce(parts).is_not_null()).then(pl.sum_horizontal(parts) * 1e6).round().cast(pl.Int64)
+    return pl.first().str.extract_groups(CLOCK).struct.with_fields(total=total).struct.field("total")
 
 
+@cache
 def _date(form: str) -> pl.Expr:
     text = pl.first()
-    if not re.search("%[YysFDcx+]", form):
-        # With no year, the count starts at 1 January, or with no date at midnight.
-        lacking = "1970 " if re.search("%[mbBj]", form) else "1970 01 " if "%d" in form else "1970 01 01 "
-        text, form = lacking + text, "%Y %m %d "[: 3 * lacking.count(" ")] + form
-    micros = text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
-    # polars would divide by multiplying, which rounds differently.
-    seconds = micros // 1_000_000 + micros % 1_000_000 / 1e6
-    return pl.when(seconds.is_between(*SECONDS_IN_REACH)).then(seconds)
+    # With no year, the count starts at 1 January; with no date, at midnight; and with no hour, at the hour.
+    for codes, start in (("YysFDcx+", "%Y1970"), ("mbBj", "%m01"), ("de", "%d01"), ("HIklTRrX", "%H00")):
+        if re.search(f"%-?[{codes}]", form):
+            break
+        text, form = f"{start[2:]} " + text, f"{start[:2]} {form}"
+    return text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
 
 
 def _in_stated_form(texts: pl.Series, form: str) -> pl.Series:
@@ -86,7 +88,7 @@ def day_order(texts: pl.Series) -> str | None:
 
 def time_advice(text: str, form: str | None = None) -> str:
     if form:
-        return f"it does not fit --time-format '{form}'"
+        return f"it does not fit --time-format '{form}', whose codes are as in '%d/%m/%Y %H:%M:%S.%f'"
     if not (date := re.match(r"\d\d?([-/.])\d\d?\1(\d\d)?\d\d\b", text)):
         return "give seconds or a time such as 2027-01-31T08:15:00.5, or state its form with --time-format"
     rest = re.sub(r"\d+:\d\d", "%I:%M" if re.search("[AP]M", text) else "%H:%M", text[date.end() :][:40], count=1)

@@ -85,6 +85,11 @@ def test_a_fault_is_one_line_that_names_its_cause(cli, trace, arguments, message
     assert message in printed and printed.count("\n") == 1
 
 
+def test_a_decision_with_stray_punctuation_is_not_taken_for_another():
+    with pytest.raises(InputError, match="spell them alike"):
+        check("decision == run", {"decision": ["run", "run."]})
+
+
 def test_a_frame_may_have_dates_streams_and_missing_values():
     times = [datetime(2027, 1, 1) + timedelta(seconds=0.2 * (row // 2)) for row in range(6)]
     frame = pl.DataFrame(

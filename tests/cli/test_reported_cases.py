@@ -28,7 +28,7 @@ def test_a_bound_shorter_than_the_period_is_refused_with_a_cure_that_works(cli, 
     formula = "a > 0.5 implies eventually[0,300ms](b > 0.5)"
     printed = cli("check", formula, CASES / "px4.csv", fails=True)
     assert "shorter than the period" in printed
-    assert "may not be in seconds" in printed
+    assert "not in seconds" in printed
     assert set(column(check(formula, "px4.csv", "--column", "time=timestamp [us]"), "holds")) == {True, None}
 
 

@@ -240,17 +240,12 @@ class _Reader:
         if abs(samples - round(samples)) <= min(0.05, 1e-4 * round(samples)):
             return round(samples)
         if samples < 1:
-            raise self._error(number, f"{number}{unit} is shorter than the period, {self._short_bound_cause()}")
+            raise self._error(
+                number,
+                f"{number}{unit} is shorter than the period, {self._system.period:g} s. "
+                'If the times are not in seconds, give --column "time=NAME [UNIT]" with ms, us or ns',
+            )
         return samples
-
-    def _short_bound_cause(self) -> str:
-        period = self._system.period
-        if period < 5:
-            return f"{period:g} s, so it reaches no other sample; write 0 or a longer bound, or give a shorter period"
-        return (
-            f"{period:g} s; the times may not be in seconds. If so, state their unit (ms, us or ns), as in "
-            '--column "time=NAME [UNIT]"'
-        )
 
     def _reading(self, column: int) -> Node:
         if column not in self.inputs:

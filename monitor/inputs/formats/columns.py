@@ -18,10 +18,10 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def texts(cells: pl.Series) -> pl.Series:
-    """A data frame marks a missing name with NaN, and then has 2.0 for the name 2."""
-    return (
-        cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0") if cells.dtype.is_float() else cells.cast(pl.String)
-    )
+    if cells.dtype.is_float():
+        # A data frame marks a missing name with NaN, and then has 2.0 for the name 2.
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.dt.to_string("%H:%M:%S%.f") if cells.dtype == pl.Time else cells.cast(pl.String)
 
 
 def cell_units(cells: pl.Series) -> tuple[pl.Series, dict[str, np.ndarray]]:

@@ -80,12 +80,11 @@ def is_header(cells: tuple[str, ...]) -> bool:
     return sum(cell not in ("", *MISSING) for cell in cells) > 1 and not any(re.search(VALUE, cell) for cell in cells)
 
 
-def summary_rows(names: pl.Series) -> list[int]:
+def summary_rows(cells: pl.DataFrame) -> list[int]:
     """The last rows, if each has a name of its own such as Total or Mean."""
-    tail = names.tail(12)
-    is_summary = (tail.str.contains(SUMMARY) & tail.is_unique()).fill_null(False).reverse().cum_min()
-    rows = [len(names) - 1 - back for back in is_summary.arg_true()]
-    return [row for row in reversed(rows) if (names == names[row]).sum() == 1]
+    marked = cells.tail(12).select(pl.all().str.contains(SUMMARY).fill_null(False).reverse().cum_min())
+    rows = ((name, len(cells) - 1 - back) for name in marked.columns for back in marked[name].arg_true())
+    return [row for name, row in rows if (cells[name] == cells[name][row]).sum() == 1]
 
 
 def read_cells(text: bytes, separator: str, width: int, wanted: Iterable[int] | None = None) -> pl.DataFrame:

@@ -52,7 +52,7 @@ class CsvReader:
         if not (header := next(fitting, None) or csv_text.likeliest_header(texts)):
             raise InputError(f"{file.place}: {csv_text.NO_HEADER}")
         index, self._separator, self.labels = header
-        self.place = opening.where(index)
+        self.place, self._names = opening.where(index), list(self.labels)
         index += 1 + self._read_notes(texts[index + 1 :])
         self._preamble = {csv_text.folded(line, self._separator) for line in texts[:index]}
         self._pieces = chain([Lines(b"\n".join(lines[index:]), file.place, index + 1, opening.share)], pieces)
@@ -85,33 +85,35 @@ class CsvReader:
         for lines in self._pieces:
             frame = self._of_this_layout(csv_text.read_cells(lines.text, self._separator, width, wanted), lines)
             problems = dict.fromkeys(frame[csv_text.OVERFLOW].is_not_null().arg_true().to_list(), too_many)
-            problems |= dict.fromkeys(csv_text.summary_rows(frame[:, 0]), "a summary row, not a sample")
+            problems |= dict.fromkeys(csv_text.summary_rows(frame[:, :-2]), "a summary row, not a sample")
             columns = {at: frame[csv_text.cell_column(at)] for at in wanted}
             yield Cells(columns, frame[POSITION].to_numpy(), problems, lines.where, lines.share)
 
     def _of_this_layout(self, frame: pl.DataFrame, lines: Lines) -> pl.DataFrame:
         """Without the rows that repeat the header. Rows under another header would be misread, so that is refused."""
-        wordy, last = frame, frame[csv_text.cell_column(len(self.labels) - 1)]
+        names, width = {name.casefold() for name in self._names if name}, len(self.labels)
+        wordy, last = frame, frame[csv_text.cell_column(width - 1)]
         for name in frame.columns[:-2]:
-            wordy = wordy.filter(~pl.col(name).str.contains(csv_text.VALUE).fill_null(False))
-        filled = last.count()
-        shortens = 2 <= filled <= len(last) - 2 and not last[:filled].has_nulls()
-        texts = lines.text.decode(errors="replace").split("\n") if len(wordy) or shortens else []
+            wordy = wordy.filter(
+                ~pl.col(name).str.contains(csv_text.VALUE).fill_null(False) | (pl.first() == self._names[0])
+            )
+        shortens = 2 <= (filled := last.count()) <= len(last) - 2 and not last[:filled].has_nulls()
+        if not (len(wordy) or shortens):
+            return frame
+        texts, positions, repeats = lines.text.decode(errors="replace").split("\n"), frame[POSITION], []
         advice = "put each layout in a file of its own, and give all the files"
-        if shortens and all(
-            texts[frame[POSITION][at]].count(self._separator) < len(self.labels) - 1 for at in (filled, -1)
-        ):
-            raise InputError(f"{lines.where(frame[POSITION][filled])}: from here on, rows have fewer cells; {advice}")
+        if shortens and all(texts[positions[at]].count(self._separator) < width - 1 for at in (filled, -1)):
+            raise InputError(f"{lines.where(positions[filled])}: from here on, rows have fewer cells; {advice}")
         # Words below the last sample are a footer, whose rows are rejected one by one.
-        end = frame[POSITION].filter(~frame[POSITION].is_in(wordy[POSITION].implode())).last() or 0
-        repeats = []
+        end = positions.filter(~positions.is_in(wordy[POSITION].implode())).last() or 0
         for index in wordy[POSITION]:
             cells = csv_text.folded(texts[index], self._separator)
-            if cells in self._preamble or texts[index].startswith("#"):
+            has_names = len(names.intersection(cells)) > 1
+            if cells in self._preamble or (texts[index].startswith("#") and not has_names):
                 repeats.append(index)
-            elif csv_text.is_header(cells) and (lines.share < 1 or index < end):
+            elif (has_names or csv_text.is_header(cells)) and (lines.share < 1 or index < end):
                 raise InputError(f"{lines.where(index)}: another header begins here; {advice}")
-        return frame.filter(~pl.col(POSITION).is_in(repeats)) if repeats else frame
+        return frame.filter(~positions.is_in(repeats))
 
 
 def _with_commas(lines: Lines) -> Lines:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ from stlwatch.monitor.inputs.formats.readers import Cells, JsonReader, Reader, r
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.names import plain_name
 
-DATE_NAME = re.compile(r"(?i)date|datum|fecha|\b(day|tag|data|jour)\b")
+DATE_NAME = re.compile(r"(?i)date|datum|fecha|\b(day|doy|month|year|tag|data|jour)\b")
+DATE_PART = re.compile(r"\w+\W+\w+\W+\d+( 00:00:00)?|\d{8}")
 
 
 def records(reader: JsonReader, fields: Fields, found: dict[str, str]) -> Iterator[Piece]:
@@ -37,13 +37,19 @@ def dated_cells(reader: Reader, wanted: Sequence[int], times: Sequence[int]) -> 
     """A time of day is joined to its date, where that has a column of its own."""
     dates = [at for at, label in enumerate(reader.labels) if at not in wanted and DATE_NAME.search(label)]
     for cells in reader.cells([*wanted, *dates]):
-        for time, date in product(times, dates):
-            clock, day = (str(cells.columns[at].drop_nulls().first()) for at in (time, date))
-            if re.match(r"\d\d?:\d\d", clock) and re.fullmatch(r"\w+\W+\w+\W+\d+|\d{8}|.* 00:00:00", day):
-                days = texts(cells.columns[date]).str.replace(r" 00:00:00[.0]*$", "").forward_fill()
-                clocks = cells.columns[time]
-                clocks = clocks.dt.to_string("%H:%M:%S%.f") if clocks.dtype == pl.Time else texts(clocks)
-                cells.columns[time] = days + " " + clocks
+        firsts = {at: str(cells.columns[at].drop_nulls().first()) for at in (*times, *dates)}
+        parts = [at for at in dates if DATE_PART.fullmatch(firsts[at])][:1] or [
+            at
+            for name in ("year", "month", "day", "doy")
+            for at in dates
+            if plain_name(reader.labels[at]) == name and firsts[at].isdigit()
+        ]
+        for time in times if parts else ():
+            if re.match(r"\d\d?:\d\d", firsts[time]):
+                days = [texts(cells.columns[at]).str.replace(r" 00:00:00[.0]*$", "").forward_fill() for at in parts]
+                cells.columns[time] = pl.select(
+                    pl.concat_str(days, separator="-") + " " + texts(cells.columns[time])
+                ).to_series()
         yield cells
 
 

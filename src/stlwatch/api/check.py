@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any, get_args
 
 import polars as pl
@@ -113,4 +114,9 @@ class Check:
         if not (names := [name.casefold() for name in recorded]):
             raise InputError('the formula reads the decision, and the trace has no "decision" recorded')
         self._unseen = [label for label in dict.fromkeys(labels) if label.casefold() not in names]
+        for name, label in product(recorded, labels):
+            if name.casefold() != label.casefold() and name.casefold().strip(".,;:!?'\" ") == label.casefold():
+                raise InputError(
+                    f'the trace has the decision "{name}", and the formula names "{label}"; spell them alike'
+                )
         return replace(system, decisions=(*names, *self._unseen))

@@ -56,10 +56,12 @@ def demo(
     monitor, record = Monitor(loaded, Baseline(baseline, file=file)), baseline.manifest.record
     _show(
         f"1. The baseline has {len(baseline.anchors)} anchors. They cover {record.covered:.1%} of healthy windows, at "
-        f"a precision of {record.precision:.1%}.",
+        f"a precision of {record.precision:.1%}."
+        if loaded.decisions
+        else f"1. The baseline has {baseline.manifest.samples:,} healthy samples.",
         "",
-        f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting every {loaded.period:g} s. "
-        f"Some changes of {loaded.decision_noun}:",
+        f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting every {loaded.period:g} s."
+        + f" Some changes of {loaded.decision_noun}:" * bool(loaded.decisions),
     )
     firings = monitor.feed(frame[:onset]).of_type("decision")
     # One of each change that a known anchor explains, then some that take a search.

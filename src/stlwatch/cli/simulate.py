@@ -49,6 +49,8 @@ def simulate(
     if fault == "list":
         say(*(f"{name}: {each.description}" for name, each in loaded.faults.items()))
         return
+    if decisions and not loaded.decisions:
+        raise InputError(f"{loaded.name} takes no decisions; leave out --decisions")
     if out and kafka:
         raise InputError("give either --out FILE or --kafka HOST:PORT")
     if fault is None and (fault_share, fault_from_stream, fault_from_step) != (1, 0, 0):

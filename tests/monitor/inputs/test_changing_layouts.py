@@ -24,7 +24,9 @@ def test_a_repeated_header_is_skipped(checked, again):
     assert checked(FIRST + again + "2,3,30\n")["robustness"].to_list() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("header", ["time,b,a", "time,a [kPa],b", "s,kPa,l", "when,code,level", "time,b", "b,time,c,a"])
+@pytest.mark.parametrize(
+    "header", ["time,b,a", "time,a [kPa],b", "s,kPa,l", "when,code,level", "time,b", "b,time,c,a", "time,b,a,2"]
+)
 def test_another_header_is_refused_at_its_line(checked, header):
     with pytest.raises(InputError, match=r"t\.csv:5: another header"):
         checked(f"{FIRST}{header}\n2,30,3\n")
@@ -45,6 +47,10 @@ def test_a_footer_gives_no_sample(checked, footer):
     assert checked(f"row,time,a\n1,0,1\n2,1,2\n{footer}\n")["robustness"].drop_nulls().to_list() == [1, 2]
 
 
+def test_a_summary_is_told_by_its_last_cell_too(checked):
+    assert checked("time,a,note\n0,1,\n1,2,\n2,3,Total\n")["robustness"].to_list() == [1, 2, None]
+
+
 ROWS = [f"unit {at},{kind},{at + 1}.5,{10 * at + 7}" for at, kind in enumerate(["max", "mean", "total"] * 3)]
 
 
@@ -59,6 +65,7 @@ def table(tmp_path, rows):
         ([*ROWS, "Grand Total,,49.5,423"], "line 11"),
         ([*ROWS, ",Average,5.5,47", ",Max,9.5,87"], "lines 11, 12"),
         ([*ROWS, ",,49.5,423"], "line 11"),
+        ([*ROWS, ",,5.5,47"], "line 11"),
         ([*ROWS[:2], "Total left,,4,24", *ROWS[2:]], "line 4"),
         ([*ROWS[:2], "Subtotal,both,4,24", *ROWS[2:]], "line 4"),
         ([*ROWS[:2], "name,kind,size,>cost", *ROWS[2:]], "line 4"),

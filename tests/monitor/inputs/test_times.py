@@ -118,6 +118,17 @@ def test_a_time_of_day_is_joined_to_its_date(tmp_path, layout):
     assert check("x > 0", tmp_path / "t")["time"].to_list() == [each.timestamp() for each in moments]
 
 
+def test_year_month_and_day_may_each_have_a_column(tmp_path):
+    rows = [f"{day},1,2027,20:15:07" for day in (14, 15)]
+    assert times_of(tmp_path, "Day,Month,Year,Time", rows) == [SECONDS, SECONDS + 86400]
+    with pytest.raises(InputError, match="--time-format"):
+        times_of(tmp_path, "day,time", ["14,20:15:07", "15,20:15:08"])
+
+
+def test_minutes_and_seconds_are_read_as_stated(tmp_path):
+    assert times_of(tmp_path, "time [mm:ss]", ["00:59", "01:00"], time_format="%M:%S") == [59, 60]
+
+
 @pytest.mark.parametrize("period", [0.1, 0.02, 0.25, 1 / 30, 1 / 60, 0.001, 1, 15])
 @pytest.mark.parametrize("jitter", [0, 1e-4, 0.01, 0.1])
 @pytest.mark.parametrize("count", [40, 2000])
