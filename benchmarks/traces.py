@@ -13,6 +13,7 @@ import polars as pl
 from common import default_baseline, header, row
 from stlwatch.cli.main import main
 from stlwatch.monitor.inputs.fields import Fields
+from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
@@ -99,7 +100,7 @@ def decoded_a_second(frame, messages):
     values = frame.write_ndjson().encode().splitlines()
     decoder, began = RecordDecoder(Fields(system)), time.process_time()
     runs = [values[start : start + messages] for start in range(0, len(values), messages)]
-    samples = sum(len(decoder.messages(run, lambda _: None, str)) for run in runs)
+    samples = sum(len(decoder.messages(Messages(run), str)) for run in runs)
     return samples / (time.process_time() - began)
 
 

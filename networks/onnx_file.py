@@ -119,7 +119,7 @@ class Export:
 
 
 def read_export(path: Path, is_nnet: bool = False) -> Export:
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from google.protobuf.message import DecodeError
 
     _check_size(path, size := path.stat().st_size)
     if is_nnet:

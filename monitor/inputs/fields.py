@@ -11,6 +11,7 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import NO_STREAM, NOT_REPORTED, Batch
+from stlwatch.monitor.inputs.formats.json_paths import nested_options
 from stlwatch.monitor.inputs.timestamps import scale_epochs
 from stlwatch.monitor.inputs.units import Conversion, Days, conversion, split_unit
 from stlwatch.names import decision_name, plain_name
@@ -21,8 +22,26 @@ ONLY_STREAM = "main"
 LONGEST_STREAM_NAME = 256
 # A frame's own columns. No signal can have these names, since a name is stripped of spaces.
 POSITION, PROBLEM = " position", " problem"
-TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "time_s", "_time", "seconds", "t")
+TIME_NAMES = (
+    "time",
+    "timestamp",
+    "time_stamp",
+    "datetime",
+    "date_time",
+    "time_s",
+    "_time",
+    "header.stamp",
+    "seconds",
+    "t",
+)
 """The first of these that a trace has is its time."""
+ROLES = {
+    "name": ("signal", "signal_name", "pid", "variable", "parameter", "channel", "metric",
+             "name", "tag", "sensor", "field", "_field", "key"),
+    "value": ("value", "reading", "val", "_value"),
+    "unit": ("unit", "units"),
+}  # fmt: skip
+"""The labels of a reading that gives one signal by its name."""
 TIME_FORMAT = re.compile(r"(?i)utc|gmt|local|iso|hh|yy|epoch|unix")
 Columns = Mapping[str, Any]
 """A polars series for each field. For numbers, an array also does."""
@@ -104,6 +123,8 @@ class Fields:
         for field, source in self.renamed.items():
             name = plain_name(split_unit(source)[0])
             take(field, whole.get(name, ()))
+            # The labels of a record in Kafka Connect's envelope leave the envelope out.
+            take(field, whole.get(name.removeprefix("payload."), ()))
             # So that "T [°C]" finds a header whose degree sign is garbled.
             take(field, [label for label in bare.get(name, ()) if split_unit(label)[1] == split_unit(source)[1]])
         for name in TIME_NAMES if "time" not in self.renamed else ():
@@ -148,8 +169,9 @@ class Fields:
     def no_column(self, place: str, lacking: Sequence[str], labels: Sequence[str], noun: str = "column") -> InputError:
         missing = ", ".join(f'"{self.sources[name]}"' for name in lacking)
         present = ", ".join(f'"{label[:60]}"' for label in labels[:30] if label) + (", ..." * (len(labels) > 30))
+        options = nested_options(lacking, labels) or f"--column {lacking[0]}=NAME"
         return InputError(
-            f"{place}: no {noun} is named {missing}; rename one, or map it with --column {lacking[0]}=NAME"
+            f"{place}: no {noun} is named {missing}; rename one, or map it with {options}"
             + (f". It has {present}" if present else "")
         )
 

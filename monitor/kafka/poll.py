@@ -46,6 +46,9 @@ class Poll:
     def key(self, index: int) -> bytes | None:
         return self.records[index].key
 
+    def timestamp(self, index: int) -> int | None:
+        return self.records[index].timestamp
+
     def where(self, index: int) -> str:
         return place_of(self.records[index])
 

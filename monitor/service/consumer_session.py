@@ -9,13 +9,16 @@ from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from stlwatch.errors import UnavailableError
 from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Pointer
 from stlwatch.monitor.kafka.cluster import UNREACHABLE, Cluster
 from stlwatch.monitor.kafka.event_sink import KafkaSink
 from stlwatch.monitor.kafka.poll import Poll
 from stlwatch.monitor.kafka.sample_source import SampleSource
+from stlwatch.monitor.kafka.schema_registry import SchemaRegistry
 from stlwatch.monitor.kafka.shared_topic import SharedTopic
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.peer_sync import PeerSync
@@ -44,6 +47,7 @@ class Connections:
     kafka_sink: KafkaSink
     checkpoint_topic: CheckpointTopic
     shared_topic: SharedTopic
+    registry: SchemaRegistry | None
 
 
 class ConsumerSession:
@@ -67,6 +71,7 @@ class ConsumerSession:
         self._saving: asyncio.Task[None] | None = None
         self._handing_on: asyncio.Task[None] | None = None
         self._has_ended = False
+        self._registry_problem: str | None = None
         self._pointers: dict[int, Pointer] = {}
         self._handed_at, self._handoff_gap = 0.0, 0.0
 
@@ -94,6 +99,8 @@ class ConsumerSession:
     async def _consume(self) -> None:
         source, live, flush_at = self._source, self._live, 0.0
         async for messages in source.polls():
+            polled_at = time.monotonic()
+            await self._fetch_schemas(messages)
             async with self._between_batches:
                 if source.positioned:
                     repeated, new = messages.split(self._owned.done_elsewhere)
@@ -101,7 +108,7 @@ class ConsumerSession:
                     await self._feed(new, repeated=False)
                     # In a backlog, a stream that seems silent may have records further on.
                     if not source.is_behind and time.monotonic() >= flush_at:
-                        await self._owned.flush_silent()
+                        await self._owned.flush_silent(polled_at)
                         flush_at = time.monotonic() + FLUSH_SECONDS
                 elif source.assigned is not None:
                     await self._take_over(source.assigned)
@@ -112,13 +119,27 @@ class ConsumerSession:
                 if not self._saving and source.positioned and (live.checkpoint_is_due or is_stale):
                     await self._start_checkpoint(must_hand_off=False)
 
+    async def _fetch_schemas(self, messages: Poll) -> None:
+        """While the registry is away nothing is read, so nothing is lost."""
+        while registry := self._connections.registry:
+            try:
+                await registry.fetch_schemas(messages.values())
+                break
+            except UnavailableError as error:
+                self._registry_problem = f"{error}; reading has paused"
+                self._live.set_problem(self._registry_problem)
+                await asyncio.sleep(PROBE_SECONDS)
+        self._registry_problem = None
+
     async def _feed(self, messages: Poll, repeated: bool) -> None:
         if not messages:
             return
         undecodable: dict[tuple[int, int], tuple[Any, str]] = {}
 
         def decode() -> Batch:
-            batch = self._decoder.messages(messages.values(), messages.key, messages.where)
+            registry = self._connections.registry
+            values, refused = registry.as_json(messages.values()) if registry else (messages.values(), {})
+            batch = self._decoder.messages(Messages(values, messages.key, messages.timestamp, refused), messages.where)
             self._owned.stream_partitions.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
             for row, reason in sorted(batch.problems.items()):
                 record = messages.record_of(batch, row)
@@ -214,7 +235,7 @@ class ConsumerSession:
                 raise KafkaError(f"the topic {min(gone)} is gone")
             live.metrics.lag.set(lag)
             if self._source.positioned:
-                self._live.set_problem(None)
+                self._live.set_problem(self._registry_problem)
                 # Only with nothing left to read is it known that a stream is silent.
                 if not lag and time.monotonic() >= expire_at:
                     async with self._between_batches:

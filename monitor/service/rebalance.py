@@ -75,9 +75,10 @@ class OwnedPartitions:
             self._keep_within(number, start, end)
         self._live.unsaved = True
 
-    async def flush_silent(self) -> None:
+    async def flush_silent(self, polled_at: float) -> None:
+        """All that had come by `polled_at` has been fed."""
         live = self._live
-        moment = time.monotonic() - max(SILENT_SECONDS, SILENT_PERIODS * live.engine.system.period)
+        moment = polled_at - max(SILENT_SECONDS, SILENT_PERIODS * live.engine.system.period)
         waiting = await live.ask(lambda: live.engine.streams.waiting())
         if silent := self.stream_partitions.silent_since(moment, waiting):
             await live.flush(silent)

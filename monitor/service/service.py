@@ -19,6 +19,7 @@ from stlwatch.monitor.kafka import checkpoint_topic, shared_topic
 from stlwatch.monitor.kafka.cluster import LARGEST_RECORD, PATIENCE_SECONDS, UNREACHABLE, Cluster, create_topic
 from stlwatch.monitor.kafka.event_sink import KafkaSink
 from stlwatch.monitor.kafka.sample_source import consumer_options
+from stlwatch.monitor.kafka.schema_registry import SchemaRegistry
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.consumer_session import Connections, ConsumerSession
 from stlwatch.monitor.service.peer_sync import PeerSync
@@ -39,6 +40,12 @@ class Service:
         self.live, self._settings, self._cluster = live, settings, Cluster(settings)
         self._group = settings.group or f"stlwatch.{live.engine.system.name}.{settings.topic}"
         self._decoder = RecordDecoder(Fields(live.engine.system))
+        self._registry = None
+        if url := settings.schema_registry or live.engine.system.input.schema_registry:
+            # These libraries are slow to load.
+            from stlwatch.monitor.inputs.formats.binary_records import converter
+
+            self._registry = SchemaRegistry(url, converter)
         if settings.state:
             live.open(settings.state)
 
@@ -96,6 +103,7 @@ class Service:
             kafka_sink=kafka_sink,
             checkpoint_topic=checkpoint_topic.CheckpointTopic(cluster, bulk, topics["checkpoints"]),
             shared_topic=shared,
+            registry=self._registry,
         )
         owned = OwnedPartitions(live, prefix, resumed)
         return ConsumerSession(live, settings, self._decoder, connections, owned, peers, self._group)

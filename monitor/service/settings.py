@@ -31,6 +31,7 @@ class ServiceSettings(KafkaSettings, Retention):
     idle_seconds: float | None = Field(default=None, ge=1)
     column: Annotated[list[str], BeforeValidator(_pairs)] = Field(default_factory=list)
     time_format: str | None = None
+    schema_registry: str | None = Field(default=None, repr=False)
     engine: Annotated[Literal["batched", "rtamt"], Lower] = "batched"
     false_alarm_every: float | None = None
 

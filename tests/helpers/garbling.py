@@ -34,6 +34,7 @@ from stlwatch.monitor.core.requirements.compiler import Requirement
 from stlwatch.monitor.core.requirements.offline import check_batches
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.inputs.fields import Fields
+from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.inspect import trace_signals
 from stlwatch.monitor.inputs.read import read_trace, trace_period
@@ -150,7 +151,7 @@ def parsers(folder):
         sound = b'{"time": 1, "pressure": 5, "flow": 30}'
         for crowd in (0, 70):
             messages = [file.read_bytes(), *[sound] * crowd]
-            decoded = RecordDecoder(Fields(pump)).messages(messages, lambda _: None, str)
+            decoded = RecordDecoder(Fields(pump)).messages(Messages(messages), str)
             assert len(decoded) > crowd
             advance(Streams(pump), decoded)
 

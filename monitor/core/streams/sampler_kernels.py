@@ -36,6 +36,7 @@ CLOCK = np.dtype(
         ("ticks", "i8"),  # Samples since the origin.
         ("age", "i8"),  # The last sample's, in periods.
         ("run", "i8"),  # How often the clock has restarted.
+        ("rejected", "i8"),
         ("waiting", "i2"),
         ("heard", "?"),
         ("begun", "?"),
@@ -247,6 +248,9 @@ def _emit(s: State, clock: Clock, kind: int, time: float, values: Floats, source
     s.counts[SKIPPED] += kind == BETWEEN
     if kind != BETWEEN or s.reports_between:
         _write(s, clock, kind, time, values, source, detail)
+    if REPEATED <= kind <= AHEAD:
+        # Several may have one time, so each is numbered in place of its age.
+        s.out[AGE, s.counts[WRITTEN] - 1], clock.rejected = clock.rejected, clock.rejected + 1
 
 
 @helper

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from stlwatch.monitor.inputs.formats.json_paths import Path
 from stlwatch.signals import Ints
 
 POLARS_BYTES = 4 << 20
@@ -16,28 +17,28 @@ POLARS_BYTES = 4 << 20
 
 
 class BulkReader:
-    def __init__(self, kinds: Mapping[str, Any]) -> None:
-        """`kinds` has the type of each label to read: float, int, str, or a list of one of those."""
-        self._kinds = kinds
-        # Users' names need not be identifiers, so the struct's fields stand in for them.
-        names = {f"field{at}": label for at, label in enumerate(kinds)}
-        struct = msgspec.defstruct("Record", list(zip(names, kinds.values(), strict=True)), rename=names, gc=False)
-        self._decoder, self._getters = msgspec.json.Decoder(struct), list(map(attrgetter, names))
+    def __init__(self, kinds: Mapping[Path, Any]) -> None:
+        """`kinds` has the type of each value to read: float, int, str, or a list of one of those."""
+        # Users' names need not be identifiers, so the structs' fields stand in for them.
+        self._kinds, names = kinds, {key: f"field{at}" for at, key in enumerate(dict.fromkeys(chain(*kinds)))}
+        self._decoder = msgspec.json.Decoder(_struct(kinds, names))
+        self._getters = [attrgetter(".".join(names[key] for key in path)) for path in kinds]
+        self._is_flat = all(len(path) == 1 and kind in (float, str) for path, kind in kinds.items())
 
-    def read(self, text: bytes, count: int) -> tuple[dict[str, pl.Series], Ints]:
-        """Each label's column, and each sample's line. Raises ValueError if any of the `count` lines has a problem."""
+    def read(self, text: bytes, count: int) -> tuple[dict[Path, pl.Series], Ints]:
+        """Each path's column, and each sample's line. Raises ValueError if any of the `count` lines has a problem."""
         lines, kinds = np.arange(count), self._kinds
-        if len(text) >= POLARS_BYTES and set(kinds.values()) <= {float, str}:
+        if len(text) >= POLARS_BYTES and self._is_flat:
             try:
-                frame = pl.read_ndjson(text, schema=pl.Schema(kinds))
+                frame = pl.read_ndjson(text, schema=pl.Schema({str(key): kind for (key,), kind in kinds.items()}))
             except pl.exceptions.PolarsError as error:
                 raise ValueError(error) from error
             if frame.height == count:
-                return {label: column.alias("") for label, column in frame.to_dict().items()}, lines
+                return {(key,): column.alias("") for key, column in frame.to_dict().items()}, lines
         if len(records := self._decoder.decode_lines(text)) != count:
             raise ValueError("a line holds several records")
         columns, sizes = {}, None
-        for (label, kind), get in zip(kinds.items(), self._getters, strict=True):
+        for (path, kind), get in zip(kinds.items(), self._getters, strict=True):
             values: Any = map(get, records)
             size = count
             if items := getattr(kind, "__args__", None):
@@ -45,8 +46,16 @@ class BulkReader:
                 if not all(lengths) or lengths != (sizes := sizes or lengths):
                     raise ValueError("a record's lists differ in length")
                 kind, values, size = items[0], chain.from_iterable(values), sum(lengths)
-            columns[label] = pl.Series(np.fromiter(values, float, size) if kind is float else list(values))
+            columns[path] = pl.Series(np.fromiter(values, float, size) if kind is float else list(values))
         if sizes:
             lines = lines.repeat(sizes)
-            columns = {label: each.gather(lines) if len(each) < len(lines) else each for label, each in columns.items()}
+            columns = {path: each.gather(lines) if len(each) < len(lines) else each for path, each in columns.items()}
         return columns, lines
+
+
+def _struct(kinds: Mapping[Path, Any], names: Mapping[Any, str]) -> Any:
+    if () in kinds:
+        return kinds[()]
+    keys = dict.fromkeys(path[0] for path in kinds)
+    fields = [(names[key], _struct({path[1:]: kinds[path] for path in kinds if path[0] == key}, names)) for key in keys]
+    return msgspec.defstruct("Record", fields, rename={names[key]: str(key) for key in keys}, gc=False)

@@ -3,9 +3,11 @@
 `_read_record` says what a record means. Those that share a shape are read in bulk, as that says of the first.
 """
 
+import dataclasses
 import json
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, Protocol
 
 import msgspec
@@ -16,6 +18,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import LONGEST_STREAM_NAME, ONLY_STREAM, POSITION, PROBLEM, shown
 from stlwatch.monitor.inputs.formats.files import count_lines
 from stlwatch.monitor.inputs.formats.json_bulk import BulkReader
+from stlwatch.monitor.inputs.formats.json_paths import Path, leaves_of, seconds_of_stamp
 from stlwatch.monitor.inputs.formats.json_shapes import ODD, line_shapes
 from stlwatch.monitor.inputs.units import Conversion
 from stlwatch.signals import Ints
@@ -23,14 +26,25 @@ from stlwatch.signals import Ints
 MOST_SHAPES = 1024
 PARTS = 16
 """Records that are refused together are tried again in so many parts."""
-DATE = " date"
-"""The column of the times that are given as text."""
+CONTROL_CHARACTER = re.compile("[\x00-\x1f\ufffd]")
 Row = dict[str, Any]
-Key = Callable[[int], bytes | None]
 Columns = dict[str, pl.Series]
 """A row per sample, in order, with its record's POSITION. A column of nulls may be left out."""
+Plan = tuple[list[tuple[str, tuple[Path, ...], Conversion | None]], BulkReader]
+"""For records of one shape: each column with its paths and its conversion, and their reader."""
 _decode = msgspec.json.Decoder(float_hook=float).decode
 """1e999 is infinite and no error, since a bulk reader would skip it in a field that is not wanted."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Messages:
+    """Kafka's records. One that names no stream belongs to its key's, and one with no time has its timestamp."""
+
+    values: Sequence[bytes | None]
+    key: Callable[[int], bytes | None] = lambda _: None
+    milliseconds: Callable[[int], int | None] = lambda _: None
+    refused: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    """Why some are known to be unreadable."""
 
 
 class Wanted(Protocol):
@@ -38,9 +52,16 @@ class Wanted(Protocol):
 
     all: list[str]
     numbers: list[str]
+    may_be_text: list[str]
+    """Numbers for which any other value is no problem, and goes to their `text_column`."""
+    sources: dict[str, str]
 
     def match(self, labels: Iterable[str]) -> dict[str, str]: ...
     def conversion(self, field: str, label: str) -> Conversion | None: ...
+
+
+def text_column(field: str) -> str:
+    return f" {field} as text"
 
 
 def parse_record(line: bytes) -> Row:
@@ -49,6 +70,9 @@ def parse_record(line: bytes) -> Row:
     except RecursionError:
         raise InputError("not valid JSON: it is nested too deeply") from None
     except ValueError as error:
+        if line.startswith(b"\0"):
+            advice = "to read Avro, Protobuf or JSON Schema records, give serve --schema-registry URL"
+            raise InputError(f"it starts with a zero byte, as a schema registry's framing does; {advice}") from None
         hint = "; a signal must be a finite number" if b"NaN" in line or b"Infinity" in line else ""
         raise InputError(f"not valid JSON ({str(error).removeprefix('JSON is malformed: ')}){hint}") from None
     if type(record) is not dict:
@@ -58,23 +82,40 @@ def parse_record(line: bytes) -> Row:
 
 class JsonColumns:
     def __init__(self, wanted: Wanted) -> None:
-        self._numbers = set(wanted.numbers)
+        self._numbers, self._may_be_text, self._sources = set(wanted.numbers), wanted.may_be_text, wanted.sources
+        self._has_indices = any(re.search(r"\.\d+\b", source) for source in wanted.sources.values())
         self._schema: dict[str, Any] = {name: pl.Float64 if name in self._numbers else pl.String for name in wanted.all}
-        self._schema |= {DATE: pl.String, POSITION: pl.Int64, PROBLEM: pl.String}
+        self._schema |= dict.fromkeys([*map(text_column, wanted.may_be_text), PROBLEM], pl.String) | {
+            POSITION: pl.Int64
+        }
         self._match = lru_cache(maxsize=256)(wanted.match)
         self._conversion = lru_cache(maxsize=256)(wanted.conversion)
-        self._plans: dict[int, tuple[dict[str, str], BulkReader]] = {}
+        self._plans: dict[int, Plan] = {}
 
-    def of_messages(self, values: Sequence[Any], key: Key) -> Columns:
-        """A message that names no stream belongs to its key's."""
+    def of_messages(self, messages: Messages) -> Columns:
+        values: Any = messages.values
         text = b"\n".join([*values, b""]) if all(values) else b""
         if count_lines(text) != len(values):
             text = b"".join([(value or b"").replace(b"\n", b" ") + b"\n" for value in values])
-        columns = self.of_lines(text, len(values), skip_blank=False)
-        if "stream" in self._schema and ((streams := columns.get("stream")) is None or streams.has_nulls()):
-            names = [(key(at) or b"").decode(errors="replace") or ONLY_STREAM for at in range(len(values))]
-            keys = pl.Series(names, dtype=pl.String).gather(columns[POSITION])
-            columns["stream"] = keys if streams is None else streams.zip_with(streams.is_not_null(), keys)
+        columns, every = self.of_lines(text, len(values), skip_blank=False), range(len(values))
+
+        def fill(name: str, of_each: Callable[[], Iterable[Any]]) -> None:
+            if (own := columns.get(name)) is None or own.has_nulls():
+                others = pl.Series(list(of_each())).cast(self._schema[name]).gather(columns[POSITION])
+                columns[name] = others if own is None else own.zip_with(own.is_not_null(), others)
+
+        if "stream" in self._schema:
+            fill("stream", lambda: map(cache(_stream_name), map(messages.key, every)))
+        # A time that the user has named must not be replaced unnoticed.
+        if self._sources.get("time") == "time":
+            dated = (
+                set(columns[POSITION].filter(dates.is_not_null()))
+                if (dates := columns.get(text_column("time"))) is not None
+                else ()
+            )
+            fill("time", lambda: (None if at in dated else _seconds(messages.milliseconds(at)) for at in every))
+        if messages.refused:
+            columns[PROBLEM] = columns[POSITION].replace_strict(messages.refused, default=columns[PROBLEM])
         return columns
 
     def of_lines(self, text: bytes, count: int, skip_blank: bool = True) -> Columns:
@@ -102,27 +143,38 @@ class JsonColumns:
             if len(self._plans) >= MOST_SHAPES:
                 self._plans.clear()
             self._plans[shape] = self._plan(text[: text.index(b"\n")], shape)
-        labels, reader = self._plans[shape]
+        wanted, reader = self._plans[shape]
         read, lines = reader.read(text, len(positions))
         columns = {POSITION: pl.Series(positions[lines])}
-        for field, label in labels.items():
-            column, convert = read[label], self._conversion(field, label)
-            columns[field] = pl.Series(convert(column.to_numpy())) if convert else column.cast(self._schema[field])
+        for name, paths, convert in wanted:
+            column = (
+                read[paths[0]]
+                if len(paths) == 1
+                else pl.Series(seconds_of_stamp(*(read[path].to_numpy() for path in paths)))
+            )
+            columns[name] = pl.Series(convert(column.to_numpy())) if convert else column.cast(self._schema[name])
         return columns
 
-    def _plan(self, first: bytes, shape: int) -> tuple[dict[str, str], BulkReader]:
-        """Each column's label in records like this one, and their reader."""
-        if shape == ODD or any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
+    def _plan(self, first: bytes, shape: int) -> Plan:
+        # A shape does not tell how long its lists are, so whether they have an index can differ.
+        is_odd = shape == ODD or (self._has_indices and b"[" in first)
+        if is_odd or any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
             raise ValueError("the first record is odd")
-        record, labels, kinds = parse_record(first), {}, dict[str, Any]()
-        for field, label in self._match(tuple(record)).items():
-            if (value := record[label]) is not None:
-                is_text = type(value[0] if type(value) is list else value) is str
-                item: Any = str if is_text else float if field in self._numbers else int
-                labels[DATE if is_text and field in self._numbers else field] = label
-                if kinds.setdefault(label, kind := list[item] if type(value) is list else item) != kind:
+        record, wanted, kinds = leaves_of(parse_record(first), False), [], dict[Path, Any]()
+        for name, label in self._match(tuple(record)).items():
+            value, paths = record[label]
+            if value is not None:
+                is_text, is_number = type(value[0] if type(value) is list else value) is str, name in self._numbers
+                item: Any = str if is_text else float if is_number else int
+                kind = list[item] if type(value) is list else item
+                if any(kinds.setdefault(path, kind) != kind for path in paths) or (len(paths) > 1 and not is_number):
                     raise ValueError("a label is read both as a number and as text")
-        return labels, BulkReader(kinds)
+                wanted.append(
+                    (text_column(name), paths, None)
+                    if is_text and is_number
+                    else (name, paths, self._conversion(name, label))
+                )
+        return wanted, BulkReader(kinds)
 
     def _read_each(self, lines: Iterable[tuple[int, bytes]]) -> Columns:
         columns: dict[str, list[Any]] = {name: [] for name in self._schema}
@@ -138,12 +190,12 @@ class JsonColumns:
     def _read_record(self, line: bytes) -> Row:
         """Each field's value, or its list of values; and each sample's problem."""
         try:
-            record = parse_record(line)
+            record = leaves_of(parse_record(line), self._has_indices)
             found = self._match(tuple(record))
             conversions = {field: self._conversion(field, label) for field, label in found.items()}
         except InputError as error:
             return {PROBLEM: [str(error)]}
-        row = {field: record[label] for field, label in found.items()}
+        row = {field: record[label].value for field, label in found.items()}
         sizes = {len(value) for value in row.values() if type(value) is list}
         if len(sizes) > 1 or 0 in sizes or (sizes and "time" in self._numbers and type(row.get("time")) is not list):
             reason = 'a record of lists needs a list of "time", and all its lists as long as that'
@@ -155,9 +207,10 @@ class JsonColumns:
             if field not in self._numbers:
                 items = list(map(_text, items))
             elif convert or set(map(type, items)) != {float}:
-                if field == "time":
-                    row[DATE] = [item if type(item) is str else None for item in items]
-                    items = [None if type(item) is str else item for item in items]
+                if field in self._may_be_text:
+                    texts = [None if type(item) in (int, float) else _text(item) for item in items]
+                    items = [item if text is None else None for item, text in zip(items, texts, strict=True)]
+                    row[text_column(field)] = texts if is_list else texts[0]
                 for at, item in enumerate(items):
                     items[at], problem = _number(field, item, convert)
                     for sample in ([at] if is_list else range(len(problems))) if problem else ():
@@ -171,6 +224,16 @@ class JsonColumns:
 def problems_of(columns: Columns) -> dict[int, str]:
     reasons = columns.get(PROBLEM)
     return {} if reasons is None else dict(zip(reasons.is_not_null().arg_true(), reasons.drop_nulls(), strict=True))
+
+
+def _stream_name(key: bytes | None) -> str:
+    """A key that is not text, such as a Long, is written in hexadecimal, so that no two get the same name."""
+    name = (key := key or b"").decode(errors="replace")
+    return f"0x{key.hex()}" if CONTROL_CHARACTER.search(name) else name or ONLY_STREAM
+
+
+def _seconds(milliseconds: int | None) -> float | None:
+    return None if milliseconds is None or milliseconds < 0 else milliseconds / 1000
 
 
 def _number(field: str, value: object, convert: Conversion | None) -> tuple[float | None, str | None]:

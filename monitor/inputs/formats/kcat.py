@@ -6,12 +6,15 @@ from typing import Any
 
 import msgspec
 
+from stlwatch.monitor.inputs.formats.json_columns import Messages
+
 
 class Envelope(msgspec.Struct, gc=False):
     topic: str
     offset: int
     payload: str | dict[str, Any] | None
     key: Any = None
+    ts: int | None = None
 
 
 _decode = msgspec.json.Decoder(Envelope).decode
@@ -28,18 +31,13 @@ def is_dump(text: bytes) -> bool:
     return any(map(_opened, islice(io.BytesIO(text), 16)))
 
 
-def unwrap(text: bytes) -> tuple[list[bytes | None], list[bytes | None], list[int]]:
-    """Values, keys and line indices. A line that is no envelope stands for itself, so its fault gets named."""
+def unwrap(text: bytes) -> tuple[Messages, list[int]]:
+    """With each one's line. A line that is no envelope stands for itself, so its fault gets named."""
     lines = text.split(b"\n")
     indices = [at for at, line in enumerate(lines) if line and not line.isspace()]
-    values: list[bytes | None] = []
-    keys: list[bytes | None] = []
-    for at in indices:
-        if (envelope := _opened(lines[at])) is None:
-            values.append(lines[at])
-            keys.append(None)
-        else:
-            payload, key = envelope.payload, envelope.key
-            values.append(payload.encode() if type(payload) is str else msgspec.json.encode(payload))
-            keys.append(None if key is None else str(key).encode())
-    return values, keys, indices
+    envelopes = [_opened(lines[at]) or Envelope("", 0, msgspec.Raw(lines[at])) for at in indices]  # type: ignore[arg-type]
+    values = [
+        each.payload.encode() if type(each.payload) is str else msgspec.json.encode(each.payload) for each in envelopes
+    ]
+    keys = [None if each.key is None else str(each.key).encode() for each in envelopes]
+    return Messages(values, keys.__getitem__, lambda at: envelopes[at].ts), indices

@@ -11,11 +11,13 @@ import numpy as np
 import polars as pl
 
 from stlwatch.errors import InputError
-from stlwatch.monitor.inputs.fields import POSITION, Where
+from stlwatch.monitor.inputs.fields import POSITION, TIME_NAMES, Where, first_named
 from stlwatch.monitor.inputs.formats import csv_text, kcat
 from stlwatch.monitor.inputs.formats.files import File, Lines, Table, count_lines
 from stlwatch.monitor.inputs.formats.json_columns import Columns, JsonColumns, parse_record, problems_of
+from stlwatch.monitor.inputs.formats.json_paths import leaves_of
 from stlwatch.monitor.inputs.units import split_unit
+from stlwatch.names import plain_name
 from stlwatch.signals import Ints
 
 PARQUET_ROWS = 65_536
@@ -132,23 +134,27 @@ class JsonReader:
         self._is_dump = kcat.is_dump(opening.text)
         self.has_clock_times = bool(re.search(rb'"\d\d?:\d\d', file.opening))
         labels: dict[str, str] = {}
-        for index, line in enumerate(kcat.unwrap(opening.text)[0] if self._is_dump else io.BytesIO(opening.text)):
+        for index, line in enumerate(
+            kcat.unwrap(opening.text)[0].values if self._is_dump else io.BytesIO(opening.text)
+        ):
             with suppress(InputError):
-                for name in parse_record(line or b""):
+                record = parse_record(line or b"")
+                has_many_samples = any(type(record[name]) is list for name in record if plain_name(name) in TIME_NAMES)
+                for name in leaves_of(record, indexes_lists=not has_many_samples):
                     labels.setdefault(name.casefold(), name)
             if len(labels) > csv_text.MOST_COLUMNS or (
                 index % OPENING_RECORDS == OPENING_RECORDS - 1 and suffices(list(labels.values()))
             ):
                 break
         self.labels = list(labels.values())
-        if self._is_dump and "stream" not in labels:
-            self.labels.append("stream")
+        if self._is_dump:
+            self.labels += ["stream"] * ("stream" not in labels) + ["time"] * (not first_named(TIME_NAMES, self.labels))
 
     def decoded(self, decoder: JsonColumns) -> Iterator[tuple[Columns, Lines]]:
         for lines in self._pieces:
             if self._is_dump:
-                payloads, keys, indices = kcat.unwrap(lines.text)
-                columns = decoder.of_messages(payloads, keys.__getitem__)
+                messages, indices = kcat.unwrap(lines.text)
+                columns = decoder.of_messages(messages)
                 yield columns | {POSITION: pl.Series(indices, dtype=pl.Int64).gather(columns[POSITION])}, lines
             else:
                 yield decoder.of_lines(lines.text, count_lines(lines.text)), lines
@@ -165,6 +171,7 @@ class _Texts:
 
     def __init__(self, labels: list[str]) -> None:
         self.all, self.numbers = [label.casefold() for label in labels], list[str]()
+        self.may_be_text, self.sources = self.numbers, dict(zip(self.all, labels, strict=True))
 
     def match(self, labels: Iterable[str]) -> dict[str, str]:
         return {label.casefold(): label for label in labels if label.casefold() in self.all}

@@ -9,19 +9,13 @@ import polars as pl
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, peeked, taken
-from stlwatch.monitor.inputs.fields import Fields, first_named, shown
+from stlwatch.monitor.inputs.fields import ROLES, Fields, first_named, shown
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.readers import Cells, Reader
 from stlwatch.monitor.inputs.layouts.wide import dated_cells
 from stlwatch.monitor.inputs.period import OPENING_ROWS, steps_within
 from stlwatch.signals import LARGEST_VALUE
 
-ROLES = {
-    "name": ("signal", "signal_name", "pid", "variable", "parameter", "channel", "metric",
-             "name", "tag", "sensor", "field", "_field", "key"),
-    "value": ("value", "reading", "val", "_value"),
-    "unit": ("unit", "units"),
-}  # fmt: skip
 MOST_SORTED = 50_000_000
 MOST_NAMES = 100_000
 NAMES_SHOWN = 10

@@ -29,6 +29,7 @@ def serve(
     engine: Annotated[str | None, Option(metavar="batched|rtamt", help="What evaluates anchors. [batched]")] = None,
     column: options.Columns = None,
     time_format: options.TimeFormat = None,
+    schema_registry: Annotated[str | None, Option(metavar="URL", help="For Avro, Protobuf and JSON Schema.")] = None,
     false_alarm_every: options.FalseAlarmEvery = None,
     keep_events: Annotated[int | None, Option(help="How many events of each type are kept. [1000000]")] = None,
     keep_hours: Annotated[float | None, Option(help="How long an event is kept. [no limit]")] = None,

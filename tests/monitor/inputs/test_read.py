@@ -15,6 +15,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.inputs.fields import Fields, reading
 from stlwatch.monitor.inputs.formats import files
+from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.inspect import NO_SYSTEM, trace_signals
 from stlwatch.monitor.inputs.read import read_trace, trace_period
@@ -271,7 +272,7 @@ def test_a_damaged_trace_gives_samples_or_a_message(tmp_path, transmission):
 def test_records_of_lists_decode_like_flat_ones(transmission):
     def decode(records):
         values = [json.dumps(record).encode() for record in records]
-        batch = RecordDecoder(Fields(transmission)).messages(values, lambda at: b"key", lambda at: f":{at}")
+        batch = RecordDecoder(Fields(transmission)).messages(Messages(values, lambda at: b"key"), lambda at: f":{at}")
         return *contents(batch), batch.reported.tolist()
 
     sound = {"time": [0, 1], "rpm": [5, 6.5], "speed": 7, "throttle": [0.5, 1], "decision": ["1", "2"], "x": {}}

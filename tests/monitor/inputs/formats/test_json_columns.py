@@ -10,15 +10,30 @@ from hypothesis import strategies as st
 
 from stlwatch.monitor.inputs.fields import Fields
 from stlwatch.monitor.inputs.formats import json_bulk
-from stlwatch.monitor.inputs.formats.json_columns import JsonColumns
+from stlwatch.monitor.inputs.formats.json_columns import JsonColumns, Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 
 CLEAN = {"time": "0", "rpm": "1", "speed": "1.5", "throttle": "0.5"}
 LISTS = {"stream": '"a"', "time": "[0,1]", "rpm": "[1,2]", "speed": "1", "throttle": "0.5", "decision": '["1","2"]'}
-NAMES = [*CLEAN, "stream", "decision", "Decision", "STREAM", "Speed", "speed [km/h]", "t", "other", "spee\\u0064"]
+NAMES = [
+    *CLEAN,
+    "stream",
+    "decision",
+    "Decision",
+    "STREAM",
+    "Speed",
+    "speed [km/h]",
+    "t",
+    "other",
+    "header",
+    "value",
+    "signal",
+    "spee\\u0064",
+]
 ODD_VALUES = [
     *("1e999", "01", "1.", "-", "-0", "-0.0", "1E5", "1e21", "7.0", "9" * 30, "9" * 400, "NaN", "tru", "", "1 2"),
     *('"\\ud800"', '"\\ud83d\\ude00"', '"a\tb"', '"\\x"', '"4"', '"2.0"', '"a', '"\\""', '"2027-01-31T08:15:00Z"'),
+    *('{"stamp":{"sec":1,"nanosec":5}}', '{"sec":1,"nanosec":1e999}', '{"sec":1,"nanosec":5}', '"rpm"'),
     *("{}", '{"a":1}', "[]", "[[1],[2]]", '[1,"2"]', '["1",2]', "[1,null]", "[true,1]", "[1,]", "[1,2,3]", "[1]"),
 ]
 scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(max_size=3)
@@ -46,7 +61,7 @@ def carefully(system, record):
 
 def decoded(system, messages, skipped=0, polars_bytes=json_bulk.POLARS_BYTES):
     with mock.patch.object(json_bulk, "POLARS_BYTES", polars_bytes):
-        batch = RecordDecoder(Fields(system)).messages(messages, lambda _: b"key", str)
+        batch = RecordDecoder(Fields(system)).messages(Messages(messages, lambda _: b"key"), str)
     own = [row for row in range(len(batch)) if int(batch.where(row).partition("[")[0]) == skipped]
     names = [*batch.names, None]
     return [
