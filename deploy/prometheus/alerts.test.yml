@@ -159,6 +159,30 @@ tests:
         eval_time: 30m
         exp_samples: [{labels: '{alertname="StlwatchRejections"}', value: 1}]
 
+  - name: StlwatchGaps
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stlwatch"}', values: 1x60}
+      - {series: 'stlwatch_samples_total{job="stlwatch"}', values: 0+6000x60}
+      - {series: 'stlwatch_gaps_total{job="stlwatch"}', values: 0+1200x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="StlwatchGaps"}', value: 1}]
+
+  - name: StlwatchSignalMissing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stlwatch"}', values: 1x90}
+      - {series: 'stlwatch_data_problems_total{cause="missing-signal", job="stlwatch"}', values: 1x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="StlwatchSignalMissing"}', value: 1}]
+      - expr: *firing
+        eval_time: 80m
+        exp_samples: []
+
   - name: StlwatchSearchesShed
     interval: 1m
     input_series:

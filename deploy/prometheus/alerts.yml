@@ -105,6 +105,21 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of records are rejected."
           advice: "stlwatch query --type rejected gives each one's reason; mend the producer."
+      - alert: StlwatchGaps
+        expr: rate(stlwatch_gaps_total[5m]) / rate(stlwatch_samples_total[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of samples come after a gap."
+          advice: "Records are being lost, or come more slowly than the system's period."
+      - alert: StlwatchSignalMissing
+        expr: |
+          stlwatch_data_problems_total{cause="missing-signal"} > 0
+            unless stlwatch_data_problems_total == stlwatch_data_problems_total offset 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A stream is not being watched, since one of its signals has no value."
+          advice: "stlwatch query --type data_quality names the stream and the signal."
 
       - alert: StlwatchSearchesShed
         expr: rate(stlwatch_searches_shed_total[5m]) > 0

@@ -92,7 +92,7 @@ class Engine:
             streams=len(self.streams),
             drift=self.drift.status().against_itself() if self.settings.baseline_is_own else self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
-            rejections=self._tallied("rejections", CAUSES),
+            rejections=self._tallied("rejections", CAUSES) | self._counted("rejections"),
             data_problems=self._tallied("data_problems", DATA_PROBLEMS),
             decisions=self._tallied("decisions", system.decisions),
             out_of_range=self._tallied("out_of_range", [*system.model_ranges]),
@@ -141,6 +141,10 @@ class Engine:
 
     def _tallied(self, name: str, labels: Sequence[str]) -> dict[str, int]:
         return {label: self._totals[f"{name}:{label}"] for label in labels}
+
+    def _counted(self, name: str) -> dict[str, int]:
+        """Whatever labels have a count, since an earlier release may have had others."""
+        return {key.removeprefix(f"{name}:"): n for key, n in self._totals.items() if key.startswith(f"{name}:") and n}
 
     def _step(self, arrivals: Arrivals) -> EventBatch:
         step, first_record = Step(arrivals, self.library, self.provisional), arrivals.first_record

@@ -133,7 +133,7 @@ def parsers(folder):
         holds(parse_formula(text()), pump.signals, Windows.of(windows))
 
     def requirement():
-        list(check_batches(Requirement.of(text(), pump), pump, [batch], "batched"))
+        list(check_batches(Requirement.of(text(), pump), Streams(pump), [batch], "batched"))
 
     def derived():
         body = f"[derived]\nx = {{ value = {json.dumps(text())}, default = 0 }}"

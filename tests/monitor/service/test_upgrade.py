@@ -28,6 +28,7 @@ def old(request, tmp_path):
         packed.extractall(tmp_path, filter="data")
     system = load_system(tmp_path / "pump.toml" if request.param == "pump" else request.param)
     held = json.loads((tmp_path / "held.json").read_text())
+    held["status"]["rejections"] = {cause: count for cause, count in held["status"]["rejections"].items() if count}
     edit_run(tmp_path / "state", system=system.source)
     return SimpleNamespace(folder=tmp_path, system=system, **held)
 
