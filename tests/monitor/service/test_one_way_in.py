@@ -118,7 +118,8 @@ async def test_a_kill_in_the_middle_of_messy_streams_changes_no_event(cars, topi
     expected = events_of(cars, as_messages(cars.system, records, 10**6))
     pairs, state = [(record["stream"].encode(), json.dumps(record).encode()) for record in records], tmp_path / "state"
     await topic.publish(pairs[: len(pairs) // 2], partitions=2)
-    async with serving("transmission", topic, state, "--explain", "none"):
+    async with serving("transmission", topic, state, "--explain", "none") as (_, client):
+        await client.until_ready()
         await topic.until_committed(len(pairs) // 2)
         await topic.publish(pairs[len(pairs) // 2 :])
 
