@@ -14,12 +14,13 @@ import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Formula, Term
-from stlwatch.explainer.anchors.population import Population, Subject
+from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.networks.policy import Branch
 from stlwatch.networks.verifier import DEFAULT_BUDGET, Polytopes, Verdict, Verifier
 from stlwatch.signals import LARGEST_VALUE, Floats, Ints, Windows
+from stlwatch.system import System
 
 QUICK_BUDGET = 200
 """Every network gets this many boxes first, so that a hard proof does not hold up an easy counter-example."""
@@ -52,7 +53,7 @@ class Proof:
 
 class Prover:
     def __init__(
-        self, subject: Subject, branches: Sequence[Branch], length: int, traffic: Sequence[Population] = ()
+        self, subject: System, branches: Sequence[Branch], length: int, traffic: Sequence[Population] = ()
     ) -> None:
         """`length` is the window's. Counter-examples are sought in `traffic` first, since those really happen."""
         self._subject, self._branches, self._length, self._traffic = subject, branches, length, traffic
@@ -83,7 +84,9 @@ class Prover:
                 if answers.verdicts[0] == Verdict.PROVED:
                     del boxes[at]
                 elif answers.verdicts[0] == Verdict.WITNESS:
-                    windows = self._windows_near(answers.witnesses[0], at, box, formula)
+                    windows = self._windows_near(
+                        self._modest(answers.witnesses[0], at, box, decision), at, box, formula
+                    )
                     before = previous if self._branches[at].previous is None else self._branches[at].previous
                     if found := self._first_wrong(
                         windows, formula, decision, np.full(len(windows), before or 0), "search"
@@ -96,6 +99,18 @@ class Prover:
                 rest = f"a window that also meets {' and '.join(ignored)}" if ignored else "more than a tie"
                 return Proof("unknown", f"another decision is taken within its box, but the search did not find {rest}")
         return Proof("proved", ignored=ignored)
+
+    def _modest(self, witness: Floats, at: int, box: Floats, decision: int) -> Floats:
+        """Where nothing limits an input, the search finds absurd values first. Smaller boxes may hold a witness too."""
+        verifier, (lags, columns) = self._verifier(at), np.array(self._branches[at].inputs).T
+        ends, network = box[:, -1 - lags, columns], verifier.network
+        centre, radius = network.input_mean.clip(*ends), np.abs(network.input_range)
+        while (np.abs(witness - centre) > radius).any():
+            near = Polytopes.of(*np.array([centre - radius, centre + radius]).clip(*ends))
+            if (found := verifier.search(near, decision, "loses", QUICK_BUDGET)).verdicts[0] == Verdict.WITNESS:
+                return found.witnesses[0]
+            radius = radius * 4
+        return witness
 
     def _column(self, term: Term) -> int:
         return column_of(term.signal, self._subject.all_signals)

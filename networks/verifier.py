@@ -80,6 +80,10 @@ class Verifier:
     def _session(self) -> Session:
         return Session(to_onnx(self.network))
 
+    def scores(self, inputs: Floats) -> Floats:
+        """By onnxruntime, of shape (row, output)."""
+        return self._session(inputs).astype(float)
+
     def search(
         self, polytopes: Polytopes, output: ArrayLike, goal: Literal["wins", "loses"], budget: int = DEFAULT_BUDGET
     ) -> Answers:
@@ -102,7 +106,7 @@ class Verifier:
 
         verdicts = np.where((effort > 0) & (best[:, -1] < 0), Verdict.PROVED, Verdict.UNKNOWN)
         if len(found := np.flatnonzero(best[:, -1] >= 0)):
-            scores = self._session(best[found, :-1]).astype(float)
+            scores = self.scores(best[found, :-1])
             own = scores[np.arange(len(found)), outputs[found]]
             scores[np.arange(len(found)), outputs[found]] = -np.inf
             verdicts[found[own >= scores.max(axis=1) if goal == "wins" else own <= scores.max(axis=1)]] = (

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from stlwatch.explainer.anchors.anchor import Measured
+from stlwatch.explainer.anchors.verdicts import count
 from stlwatch.signals import Bools, Ints
 
 
@@ -32,17 +33,24 @@ def clustered_floor(hits: Ints, matches: Ints, risk: float) -> float:
     return precision_floor(float(share * effective), float(effective), risk)
 
 
-def measure(matched: Bools, agrees: Bools, total: int, risk: float, clusters: Ints | None = None) -> Measured:
-    """`matched` and `agrees` describe the windows in scope, out of `total`. No clusters means independence."""
-    hits, matches = int((matched & agrees).sum()), int(matched.sum())
+def measure(
+    matched: Bools, agrees: Bools, total: float, risk: float, clusters: Ints | None = None, judged: Bools | None = None
+) -> Measured:
+    """The flags describe the windows in scope, out of `total`. No clusters means independence.
+
+    Windows that are not `judged` have no outcome, and count only as coverage.
+    """
+    rows = np.flatnonzero(matched if judged is None else matched & judged)
+    right = agrees[rows]
+    hits, matches = count(right), len(rows)
     if clusters is None:
         floor = precision_floor(hits, matches, risk)
     else:
-        by_cluster = np.bincount(clusters[matched])
-        floor = clustered_floor(np.bincount(clusters[matched & agrees], minlength=len(by_cluster)), by_cluster, risk)
+        by_cluster = np.bincount(own := clusters[rows])
+        floor = clustered_floor(np.bincount(own[right], minlength=len(by_cluster)), by_cluster, risk)
     return Measured(
         precision=hits / max(1, matches),
         precision_lower=floor,
-        coverage=matches / max(1, total),
-        base_rate=int(agrees.sum()) / max(1, len(agrees)),
+        coverage=count(matched) / max(1, total),
+        base_rate=count(agrees) / max(1, len(agrees) if judged is None else count(judged)),
     )

@@ -1,29 +1,31 @@
-"""What a search ends with: a certified anchor, or a plain statement of why there is none."""
+"""What an explanation holds, and how a search for its anchor ends: with one, or with a plain statement of why not."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
 from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.anchors.response import ResponseListing
 from stlwatch.explainer.anchors.robustness import column_of, term_robustness
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
+from stlwatch.explainer.anchors.wording import describe_anchor, floor_percent, percent
+from stlwatch.explainer.causes.cause import Cause
+from stlwatch.explainer.causes.flips import Flip
 from stlwatch.signals import Floats, Signal, Windows
 
 Status = Literal["certified", "not-needed", "missed", "too-short"]
 Source = Literal["known", "fleet", "local"]
 """An anchor of the baseline; a new one certified on the whole population; or one certified near the window."""
 
-SOURCE_WORDS = {"known": "Known anchor", "fleet": "New fleet-wide anchor", "local": "Local anchor"}
+SOURCE_WORDS = {"known": "Known anchor", "fleet": "New anchor", "local": "Local anchor"}
 
 
 @dataclass(frozen=True, slots=True)
 class TermMargin:
     term: str
     margin: float
-    """How far past its threshold the explained window is."""
+    """How far the explained window is from the rule's edge, which is not the decision's."""
     unit: str
 
 
@@ -32,6 +34,11 @@ class Explanation:
     status: Status
     decision: str
     summary: str
+    """A line each for the cause, the flips, the anchor, the response rule and the proof, where there is one."""
+    cause: Cause | None = None
+    flips: list[Flip] = field(default_factory=list)
+    proved: Ranges | None = None
+    response: ResponseListing | None = None
     source: Source | None = None
     anchor: str | None = None
     """The anchor's id."""
@@ -56,26 +63,18 @@ class Explanation:
         return Anchor(**{name: getattr(self, name) for name in Anchor.__dataclass_fields__})
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.3g} %"
-
-
-def floor_percent(share: float) -> str:
-    """Rounded down, as a lower bound must be."""
-    return f"{math.floor(1000 * share) / 10:g} %"
-
-
 def certified(anchor: Anchor, source: Source, window: Floats, signals: Sequence[Signal]) -> Explanation:
     terms = parse_formula(anchor.formula).terms
     margins = term_robustness(terms, signals, Windows.of(window[None]))[:, 0].tolist()
-    population = "draws near this window" if source == "local" else "all windows"
-    summary = (
-        f"{SOURCE_WORDS[source]}, {KIND_WORDS[anchor.kind]}: {describe_anchor(anchor, signals)}. "
-        f"It is right at least {floor_percent(anchor.precision_lower)} of the time, against "
-        f"{percent(anchor.base_rate)} with no rule, and covers {percent(anchor.coverage)} of {population}."
-    )
-    if anchor.precision_on_change is not None:
-        summary += f" Just after another decision, it is right {percent(anchor.precision_on_change)} of the time."
+    record = f"at least {floor_percent(anchor.precision_lower)} of the time"
+    if source == "local":
+        record = f"on at least {floor_percent(anchor.precision_lower)} of draws there"
+    else:
+        record += f", against {percent(anchor.base_rate)} with no rule"
+        record += f"; covers {percent(anchor.coverage)} of all windows" * (anchor.previous is None)
+    summary = f"{SOURCE_WORDS[source]}: {describe_anchor(anchor, signals)}. Right {record}."
+    if (formula := parse_formula(anchor.formula)).depth > 1:
+        summary += f"\nAs a formula: {formula.short()}"
     return Explanation(
         status="certified",
         summary=summary,
@@ -90,11 +89,13 @@ def certified(anchor: Anchor, source: Source, window: Floats, signals: Sequence[
     )
 
 
-def not_needed(decision: str, base_rate: float, floor: float) -> Explanation:
+def not_needed(decision: str, base_rate: float, floor: float, previous: str | None = None) -> Explanation:
+    windows = "all windows" if previous is None else f"the windows after {previous}"
     return Explanation(
         status="not-needed",
         decision=decision,
-        summary=f"No condition is needed: {percent(base_rate)} of all windows get {decision}.",
+        summary=f"No condition is needed: {percent(base_rate)} of {windows} get {decision}.",
+        previous=previous,
         precision=base_rate,
         precision_lower=floor,
         coverage=1.0,
@@ -134,3 +135,8 @@ def unproven(
 def too_short(decision: str, length: int) -> Explanation:
     summary = f"{decision} fired before the stream had {length} samples in a row, so there is no window to explain."
     return Explanation(status="too-short", decision=decision, summary=summary)
+
+
+def no_traffic(decision: str) -> Explanation:
+    summary = "There is no baseline to find an anchor in; learn one from a longer recording."
+    return Explanation(status="missed", decision=decision, summary=summary)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from stlwatch.errors import InputError
@@ -44,9 +44,17 @@ class Term:
 
     def __str__(self) -> str:
         operator = "once" if self.once else "historically"
-        name = self.signal if re.fullmatch(r"[^\W\d]\w*", self.signal) else json.dumps(self.signal)
         bounds = f"[{self.lookback.newest},{self.lookback.oldest}]"
-        return f"{operator}{bounds}({name} {'>' if self.above else '<'} {number_text(self.threshold)})"
+        return f"{operator}{bounds}({self.comparison})"
+
+    @property
+    def name(self) -> str:
+        """The signal, as a formula writes it."""
+        return self.signal if re.fullmatch(r"[^\W\d]\w*", self.signal) else json.dumps(self.signal)
+
+    @property
+    def comparison(self) -> str:
+        return f"{self.name} {'>' if self.above else '<'} {number_text(self.threshold)}"
 
     def rounded(self) -> "Term":
         """For display only: four digits."""
@@ -85,3 +93,15 @@ class Formula:
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.terms)) or "true"
+
+    def short(self, past: Callable[[Term], str] = str) -> str:
+        """As people write it, such as "1920 < rho < 3280". `past` writes each term that looks back."""
+        now = {(term.signal, term.above): term for term in self.terms if not term.lookback.oldest}
+        parts = []
+        for term in self.terms:
+            low, high = now.get((term.signal, True)), now.get((term.signal, False))
+            if term.lookback.oldest:
+                parts.append(past(term))
+            else:
+                parts.append(f"{number_text(low.threshold)} < {high.comparison}" if low and high else term.comparison)
+        return " and ".join(dict.fromkeys(parts)) or "true"

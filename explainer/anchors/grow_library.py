@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
-from stlwatch.explainer.anchors.propose import propose
+from stlwatch.explainer.anchors.cover_firings import change_anchors
+from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
-from stlwatch.explainer.anchors.search_data import SearchData
-from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
+from stlwatch.explainer.anchors.search_data import Claim, SearchData
+from stlwatch.explainer.anchors.search_problem import Goal
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.signals import Bools, Ints
@@ -27,11 +30,11 @@ FEW_CONTRADICTIONS = 0.15
 """While it contradicts a smaller share of the firings, only ample coverage is enough."""
 RESERVED_SHARE = 1 / 7
 """Of the places, for the lower prices, while it covers too little."""
-FIRING_WEIGHT = 2.5
-"""In held windows."""
+CHANGE_SHARE = 0.6
+"""Of the places, the most that go to anchors of changes."""
 LEAST_GAIN = 0.00025
 LEAST_ATTEMPTS = 6
-MAX_ATTEMPTS = 18
+MAX_ATTEMPTS = 12
 
 Group = tuple[int, int]
 """A decision, and the one that it must follow."""
@@ -55,6 +58,8 @@ def grow_library(
     """Adds certified anchors to `start`, up to `size` in all. The broadest comes first."""
     cover = _Cover(search_data, settings)
     library = list(start)
+    library += islice(change_anchors(search_data, settings, start), max(0, int(CHANGE_SHARE * (size - len(start)))))
+    progress(len(library) / max(1, size))
     for anchor in library:
         cover.add(cover.proposal(anchor))
     for stage, price in enumerate(MISS_PRICES):
@@ -72,11 +77,11 @@ def grow_library(
 
 
 class _Cover:
+    """Covers the windows that are left: with anchors of why a decision holds, or of where it is taken at all."""
+
     def __init__(self, search_data: SearchData, settings: SearchSettings) -> None:
         self.search_data, self.settings = search_data, settings
-        # To say that a memoryless model's decision holds, the past adds little, and it is what rtamt spends
-        # its time on when a stream leaves the anchor.
-        self.holding_pool = search_data.pool_within(1) if search_data.subject.depth == 1 else search_data.pool
+        self.fleet = cache(lambda group: FleetSearch(search_data, Claim(group[1], (group[0],)), settings))
         self.price = MISS_PRICES[0]
         self.rng = np.random.default_rng(settings.seed)
         self.fired = search_data.searched.decisions != search_data.searched.previous
@@ -91,7 +96,7 @@ class _Cover:
     def additions(self, price: float) -> Iterator[Anchor]:
         self.price = price
         # Each group's last known gain bounds its next, so only the leader ever needs a new search.
-        bounds = {group: self.weight(self.wanted(group)) for group in self.groups()}
+        bounds = {group: float(self.wanted(group).sum()) for group in self.groups()}
         proposals: dict[Group, _Proposal] = {}
         while bounds:
             group = max(bounds, key=bounds.__getitem__)
@@ -107,25 +112,22 @@ class _Cover:
                 del bounds[group]
 
     def groups(self) -> list[Group]:
-        searched = self.search_data.searched
-        seen = sorted(set(zip(searched.decisions.tolist(), searched.previous.tolist(), strict=True)))
-        return [
-            *seen,
-            *((decision, ANY_PREVIOUS) for decision in np.unique(searched.decisions).tolist()),
+        taken = np.unique(self.search_data.searched.decisions).tolist()
+        # For a model with memory, a rule that ignores it is a last resort, where none could say why a decision holds.
+        model, searched = self.search_data.subject.model, self.search_data.searched
+        served = set(searched.decisions[self.explained & ~self.fired].tolist())
+        is_first_round = self.price == MISS_PRICES[0]
+        unscoped = [
+            each for each in taken if not (model and model.uses_previous and (is_first_round or each in served))
         ]
+        return [*((decision, decision) for decision in taken), *((decision, ANY_PREVIOUS) for decision in unscoped)]
 
     def wanted(self, group: Group) -> Bools:
-        hits, _ = self.search_data.hits_and_misses(*group)
-        # A rule with no scope is worth having only for the firings that it explains.
-        return hits & ~self.explained & (self.fired | (group[1] != ANY_PREVIOUS))
-
-    def weight(self, windows: Bools | Ints) -> float:
-        return float(np.where(self.fired[windows], FIRING_WEIGHT, 1.0).sum())
+        return self.fleet(group).now & ~self.explained
 
     def gain(self, proposal: _Proposal) -> float:
-        new_hits = proposal.hits[~self.explained[proposal.hits]]
-        new_misses = (~self.contradicted[proposal.misses]).sum()
-        return self.weight(new_hits) - self.price * float(new_misses)
+        new_hits, new_misses = (~self.explained[proposal.hits]).sum(), (~self.contradicted[proposal.misses]).sum()
+        return float(new_hits - self.price * new_misses)
 
     def add(self, proposal: _Proposal) -> None:
         self.explained[proposal.hits] = True
@@ -139,27 +141,19 @@ class _Cover:
         return _Proposal(anchor, matches[agrees], matches[~agrees])
 
     def search(self, group: Group) -> _Proposal | None:
-        search_data, settings = self.search_data, self.settings
-        hits, misses = search_data.hits_and_misses(*group)
-        wanted = self.wanted(group)
-        ladder = [Goal(share * (1 - settings.precision), caution) for share, caution in GOALS]
-        pool = self.holding_pool if group[0] == group[1] else search_data.pool
+        fleet, wanted, settings = self.fleet(group), self.wanted(group), self.settings
         found: list[_Proposal] = []
         for attempt in range(MAX_ATTEMPTS if wanted.any() else 0):
             # Hits that are covered already can pay for many misses, so every other attempt leaves them out.
-            goals, classes = (
-                (FRINGE_GOALS, (wanted, np.zeros_like(wanted), misses))
-                if attempt % 2
-                else (ladder, (wanted, hits & ~wanted, misses))
+            goals, spare = (
+                (FRINGE_GOALS, np.zeros_like(wanted)) if attempt % 2 else (fleet.goals(GOALS), fleet.now & ~wanted)
             )
             # Later attempts must cover one chosen window, which leads them somewhere else.
             chosen = self.rng.choice(np.flatnonzero(wanted), 1)
-            instance = search_data.searched.windows[chosen].stacked()[0] if attempt >= LEAST_ATTEMPTS else None
-            problem = SearchProblem.of(pool, classes, goals[attempt // 2 % len(goals)], self.rng, instance)
-            for formula in propose(problem, goals, settings, self.rng)[0]:
-                anchor = search_data.score(formula, *group, settings.risk / len(goals))
-                if formula.terms and anchor.precision_lower >= settings.certified_precision:
-                    found.append(self.proposal(anchor))
+            instance = fleet.data.searched.windows[chosen].stacked()[0] if attempt >= LEAST_ATTEMPTS else None
+            ladder, _ = fleet.propose(wanted, spare, goals, goals[attempt // 2 % len(goals)], self.rng, instance)
+            scored = fleet.scored(ladder, settings.risk / len(goals))
+            found += [self.proposal(anchor) for anchor in scored if is_certified(anchor, settings)]
             if attempt + 1 >= LEAST_ATTEMPTS and found and self.gain(best := max(found, key=self.gain)) > 0:
                 return best
         return None

@@ -8,7 +8,6 @@ import numpy as np
 from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.anchor import Anchor, Ranges
 from stlwatch.explainer.anchors.certify import measure
-from stlwatch.explainer.anchors.formula import Lookback
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
@@ -98,7 +97,7 @@ def _search_near(
     """Adds its search, if it makes one, to `searches`."""
     subject, window = near.search_data.subject, near.window
     signals, depth = subject.all_signals, subject.depth
-    lookbacks = every_lookback(depth, len(signals)) if depth > 1 else [Lookback(0, 0)]
+    lookbacks = every_lookback(depth, len(signals))
     most_draws = max(1024, MOST_VALUES // (depth * len(signals)))
     pool_draws = min(POOL_DRAWS, most_draws)
     # The window one step earlier is on the other side of the boundary that the rule must find.
@@ -113,7 +112,9 @@ def _search_near(
     order = rng.permutation(len(windows))
     pool, agrees = Pool(Windows.of(windows[order]), signals, lookbacks), agrees[order]
     classes = (agrees, np.zeros_like(agrees), ~agrees)
-    problem = SearchProblem.of(pool, classes, Goal(0), rng, window, settings.margin * near.search_data.spans)
+    # The fleet may never have made the model use a signal that it reads here, so only what it cannot read is barred.
+    readable = np.isin(np.arange(len(signals)), subject.relevant_columns)
+    problem = SearchProblem.of(pool, classes, Goal(0), rng, window, settings.margin * near.search_data.spans, readable)
     ladder, search = propose(problem, [Goal(0)], settings, rng, PATIENCE)
     searches.append(search)
     if not ladder:

@@ -14,6 +14,7 @@ GRAMMAR = r"""
     start: "true"i | term (("and"i | "&&" | "&") term)*
     ?term: OPERATOR "[" INT ("," | ":") INT "]" "(" comparison ")" -> temporal
          | comparison
+         | [SIGN] NUMBER RELATION (NAME | QUOTED) [RELATION [SIGN] NUMBER] -> between
          | "(" term ")"
     comparison: (NAME | QUOTED) RELATION [SIGN] NUMBER
     OPERATOR.2: /(once|historically)(?=\s*\[)/i
@@ -32,25 +33,35 @@ def parse_formula(text: str) -> Formula:
     """
     >>> str(parse_formula("rho > 3.5e3 AND historically[1:2](psi < -1.2)"))
     'once[0,0](rho > 3500) and historically[1,2](psi < -1.2)'
+    >>> str(parse_formula("1920 < rho < 3280"))
+    'once[0,0](rho > 1920) and once[0,0](rho < 3280)'
     """
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a formula has at most {MAX_CHARACTERS:,} characters")
     try:
-        return Formula.of(map(_term, _parser().parse(text).children))
+        return Formula.of(term for node in _parser().parse(text).children for term in _terms(node))
     except UnexpectedInput as error:
         raise InputError(
             f"cannot read the formula at character {error.column}; write strict comparisons "
-            'joined by "and", as in: once[0,3](x > 1) and historically[1,2](y < -2.5)'
+            'joined by "and", as in: 1 < x < 4 and historically[1,2](y < -2.5)'
         ) from error
     except ValueError as error:
         raise InputError(str(error)) from error
 
 
-def _term(node: Any) -> Term:
-    once, lookback = True, Lookback(0, 0)
+def _terms(node: Any) -> list[Term]:
+    once, lookback, comparisons = True, Lookback(0, 0), []
     if node.data == "temporal":
         operator, newest, oldest, node = node.children
         once, lookback = str(operator).lower() == "once", Lookback(int(str(newest)), int(str(oldest)))
-    name, relation, sign, number = node.children
-    threshold = float(number) if sign in (None, "+") else -float(number)
-    return Term(unquoted(str(name)), once, lookback, relation == ">", threshold)
+    if node.data == "between":
+        sign, number, relation, name, *rest = node.children
+        comparisons.append((relation == "<", sign, number))
+    else:
+        name, *rest = node.children
+    if rest[0] is not None:
+        comparisons.append((rest[0] == ">", *rest[1:]))
+    return [
+        Term(unquoted(str(name)), once, lookback, above, float(number) if sign in (None, "+") else -float(number))
+        for above, sign, number in comparisons
+    ]

@@ -15,9 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.formula import Term
+from stlwatch.explainer.anchors.formula import Formula, Term
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.search import Node, Search
+from stlwatch.explainer.causes.cause import SignalChange
 from stlwatch.signals import Floats, Signal
 
 STILL_FORMATS = (".png", ".svg", ".pdf")
@@ -35,15 +36,17 @@ def check_format(path: Path, animated: bool = False) -> None:
 
 
 def draw_window(explanation: Explanation, window: Floats, signals: Sequence[Signal], path: Path) -> None:
-    """A panel for each signal that the anchor reads, or for all if there is no anchor."""
+    """A panel for each signal that the cause or the anchor names, or for all if they name none."""
     check_format(path)
-    if np.isnan(window).any():
-        raise InputError("this decision has no full window to draw")
+    if not len(window):
+        raise InputError("this decision was stored without its samples, so there is nothing to draw")
     terms = parse_formula(explanation.formula).terms if explanation.formula else ()
-    columns = [at for at, signal in enumerate(signals) if not terms or any(t.signal == signal.name for t in terms)]
+    named = {term.signal for term in terms} | {change.signal for change in _changes(explanation)}
+    columns = [at for at, signal in enumerate(signals) if not named or signal.name in named]
+    title = [part for line in explanation.summary.split("\n") for part in textwrap.wrap(line, 125)]
     with matplotlib.rc_context(PLAIN_TEXT):
-        figure = Figure(figsize=(10, 1.3 + 2.1 * len(columns)), layout="constrained")
-        figure.suptitle(textwrap.fill(explanation.summary, 120), fontsize=10, x=0.01, ha="left")
+        figure = Figure(figsize=(10, 0.9 + 0.2 * len(title) + 2.1 * len(columns)), layout="constrained")
+        figure.suptitle("\n".join(title), fontsize=10, x=0.01, ha="left")
         panels = figure.subplots(len(columns), 1, sharex=True, squeeze=False)[:, 0]
         for panel, column in zip(panels, columns, strict=True):
             own = [(term, at) for at, term in enumerate(terms) if term.signal == signals[column].name]
@@ -54,25 +57,35 @@ def draw_window(explanation: Explanation, window: Floats, signals: Sequence[Sign
         figure.savefig(path, dpi=110)
 
 
+def _changes(explanation: Explanation) -> list[SignalChange]:
+    return explanation.cause.signals if explanation.cause else []
+
+
 def _draw_signal(
     panel: Axes, values: Floats, signal: Signal, terms: list[tuple[Term, int]], explanation: Explanation
 ) -> None:
-    extent = [*values, *(term.threshold for term, _ in terms)]
+    tipping = [
+        each.threshold for each in _changes(explanation) if each.signal == signal.name and each.threshold is not None
+    ]
+    extent = [*values, *tipping, *(term.threshold for term, _ in terms)]
     room = 0.2 * (np.ptp(extent) or abs(extent[0]) or 1.0)
     low, high = min(extent) - room, max(extent) + room
     for term, index in terms:
         span, colour = [term.lookback.newest - 0.4, term.lookback.oldest + 0.4], COLOURS[index % len(COLOURS)]
-        margin = signal.quantity(explanation.margins[index].margin, digits=3)
         panel.fill_between(span, term.threshold, high if term.above else low, color=colour, alpha=0.13, linewidth=0)
         style = "--" if term.once and term.lookback.newest < term.lookback.oldest else "-"
-        panel.plot(span, [term.threshold] * 2, style, color=colour, linewidth=2, label=f"{term}\nmargin {margin}")
+        panel.plot(span, [term.threshold] * 2, style, color=colour, linewidth=2, label=Formula((term,)).short())
+    for threshold in tipping:
+        panel.plot(
+            [0, 1], [threshold] * 2, ":", color="black", label=f"the decision tips at {signal.quantity(threshold, 5)}"
+        )
     panel.plot(np.arange(len(values))[::-1], values, "o-", color="black", markersize=4)
     panel.set(
         ylim=(low, high),
         ylabel=f"{signal.name} ({signal.unit})" if signal.unit not in ("", signal.name) else signal.name,
     )
     panel.spines[["top", "right"]].set_visible(False)
-    if terms:
+    if terms or tipping:
         panel.legend(loc="center left", bbox_to_anchor=(1.01, 0.5), frameon=False, fontsize=9)
 
 

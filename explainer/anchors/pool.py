@@ -37,12 +37,6 @@ def every_lookback(length: int, signal_count: int) -> list[Lookback]:
     return [Lookback(newest, oldest) for oldest in lags for newest in reversed(lags) if newest <= oldest]
 
 
-def recent_lookbacks(length: int) -> list[Lookback]:
-    """Enough for a model that reads the newest sample only: it, the one before, and stretches up to now."""
-    stretches = [Lookback(0, oldest) for oldest in sorted({0, min(1, length - 1), length - 1})]
-    return [stretches[0], Lookback(1, 1), *stretches[1:]] if length > 1 else stretches
-
-
 def _bin_edges(values: Floats, count: int) -> Floats:
     """The roundest number between each two quantiles, since people's thresholds are round.
 

@@ -1,35 +1,13 @@
-"""What the explainer is given: a model to ask, and windows of its traffic."""
+"""Windows of a system's traffic, with the decisions around each."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
-from stlwatch.signals import Bools, Floats, Ints, Signal, Windows
+import numpy as np
+from numpy.typing import NDArray
 
+from stlwatch.signals import Bools, Ints, Windows
 
-class Subject(Protocol):
-    """The system whose decisions are explained."""
-
-    @property
-    def signals(self) -> tuple[Signal, ...]: ...
-
-    @property
-    def all_signals(self) -> tuple[Signal, ...]:
-        """The raw signals, then the derived ones."""
-
-    @property
-    def decisions(self) -> tuple[str, ...]: ...
-
-    @property
-    def depth(self) -> int:
-        """How many of a window's newest samples the model reads."""
-
-    @property
-    def has_model(self) -> bool:
-        """Without one, `decide` cannot be called, and only recorded traffic can bear a rule out."""
-
-    def decide(self, windows: Floats, previous: Ints) -> Ints: ...
-
-    def with_derived(self, raw: Floats) -> Floats: ...
+UNKNOWN = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +19,30 @@ class Population:
     previous: Ints
     clusters: Ints
     """Windows of one cluster, such as a stream, are not independent of each other."""
+    upcoming: NDArray[np.int16] | None = None
+    """The decisions that follow, of shape (window, samples ahead - 1). From the stream's end or a gap on, UNKNOWN."""
 
     def __len__(self) -> int:
         return len(self.decisions)
 
     def __getitem__(self, chosen: Ints | Bools) -> "Population":
-        return Population(self.windows[chosen], self.decisions[chosen], self.previous[chosen], self.clusters[chosen])
+        upcoming = None if self.upcoming is None else self.upcoming[chosen]
+        return Population(
+            self.windows[chosen], self.decisions[chosen], self.previous[chosen], self.clusters[chosen], upcoming
+        )
+
+    def outcomes(self, decisions: tuple[int, ...], within: int) -> tuple[Bools, Bools]:
+        """Whether one of `decisions` is taken now or within so many samples, and whether that can be judged.
+
+        A window whose stream ends before the deadline counts on neither side, whatever happened before the end.
+        """
+        met, judged = np.zeros(len(self), bool), np.ones(len(self), bool)
+        columns: list[np.ndarray] = [self.decisions]
+        if within:
+            assert self.upcoming is not None
+            columns += list(np.ascontiguousarray(self.upcoming[:, :within].T))
+            judged = columns[-1] != UNKNOWN
+        for column in columns:
+            for decision in decisions:
+                met |= column == decision
+        return met & judged, judged

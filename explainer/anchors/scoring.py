@@ -4,14 +4,13 @@ from dataclasses import asdict, dataclass, replace
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.explanation import floor_percent, percent
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
+from stlwatch.explainer.anchors.wording import describe_anchor, floor_percent, percent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +43,7 @@ def score_rule(
         else f"It holds on none of {len(search_data.held_out):,} windows."
     )
     verdict = f"{'Certified' if certified else 'Not certified'} at {percent(settings.certified_precision)}"
-    summary = f"{verdict}, {KIND_WORDS[rule.kind]}: {describe_anchor(rule, signals)}. {record}"
+    summary = f"{verdict}: {describe_anchor(rule, signals)}. {record}"
     return Score(**asdict(rule), certified=certified, matches=matches, summary=summary)
 
 

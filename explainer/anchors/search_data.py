@@ -1,43 +1,79 @@
 """A fleet's traffic in two halves: one binned for searches, the other held out to certify what they find."""
 
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.anchor import Anchor, Measured
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.pool import Pool, every_lookback, recent_lookbacks
-from stlwatch.explainer.anchors.population import Population, Subject
+from stlwatch.explainer.anchors.pool import Pool, every_lookback
+from stlwatch.explainer.anchors.population import Population
+from stlwatch.explainer.anchors.reading import Reading, what_is_read
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
+from stlwatch.explainer.anchors.verdicts import count
 from stlwatch.signals import Bools, Floats
+from stlwatch.system import System
 
 POOL_VALUES = 1 << 26
 """Of long, wide windows, fewer are searched."""
 
 
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What a rule promises after `previous`: one of `decisions`, now or within so many samples."""
+
+    previous: int
+    decisions: tuple[int, ...]
+    within: int = 0
+
+    @property
+    def is_change(self) -> bool:
+        return self.previous not in (ANY_PREVIOUS, *self.decisions)
+
+
+@dataclass(frozen=True, slots=True)
+class Drawn:
+    """Simulated windows that all follow one decision."""
+
+    searched: Population
+    held_out: Population
+    share: float
+    """Of all windows, those that follow it."""
+
+
+Draw = Callable[[int], Mapping[int, Drawn]]
+"""From a length of window to more traffic, by previous decision."""
+
+
 class SearchData:
-    def __init__(self, subject: Subject, searched: Population, held_out: Population) -> None:
-        self.subject, self.held_out = subject, held_out
+    def __init__(self, subject: System, searched: Population, held_out: Population, draw: Draw | None = None) -> None:
+        self.subject, self.held_out, self._draw = subject, held_out, draw
+        self._share = 1.0
         values_per_window = searched.windows.length * len(subject.all_signals)
         # In random order within each previous decision, so that a scope is one stretch of the pool's bits.
         shuffled = np.random.default_rng(0).permutation(len(searched))[: POOL_VALUES // values_per_window]
         self.searched = searched[shuffled[np.argsort(searched.previous[shuffled], kind="stable")]]
-        self._held_out_after = {ANY_PREVIOUS: held_out} | {
-            previous: held_out[held_out.previous == previous] for previous in range(len(subject.decisions))
-        }
+        self._held_out_after = cache(self._held_out_after_uncached)
+        self._outcomes = cache(
+            lambda claim: self._held_out_after(claim.previous).outcomes(claim.decisions, claim.within)
+        )
+        self._after = cache(self._drawn_after)
+
+    def for_claim(self, claim: Claim) -> "SearchData":
+        """Changes are rare, so they get more traffic where it can be drawn."""
+        return self._after(claim.previous) if claim.is_change else self
+
+    @cached_property
+    def reading(self) -> Reading:
+        return what_is_read(self.subject, self.searched)
 
     @cached_property
     def pool(self) -> Pool:
-        return self.pool_within(self.searched.windows.length)
-
-    def pool_within(self, recent: int) -> Pool:
-        """If the model reads only the newest sample, terms look back over at most `recent` samples."""
-        windows, signals = self.searched.windows, self.subject.all_signals
-        if self.subject.depth > 1:
-            return Pool(windows, signals, every_lookback(windows.length, len(signals)))
-        return Pool(windows, signals, recent_lookbacks(min(recent, windows.length)))
+        signals = self.subject.all_signals
+        return Pool(self.searched.windows, signals, every_lookback(self.reading.depth, len(signals)))
 
     @cached_property
     def newest(self) -> Floats:
@@ -59,29 +95,58 @@ class SearchData:
         windows = self.searched.windows
         return np.ptp(windows.series[windows.ends], axis=0)
 
-    def hits_and_misses(self, decision: int, previous: int) -> tuple[Bools, Bools]:
-        """The searched windows in scope that have the decision, and those that have another."""
-        in_scope = (self.searched.previous == previous) | (previous == ANY_PREVIOUS)
-        agrees = self.searched.decisions == decision
-        return in_scope & agrees, in_scope & ~agrees
+    def classes(self, claim: Claim) -> tuple[Bools, Bools, Bools]:
+        """The searched windows in scope on which the claim is met now, met later, and missed."""
+        searched = self.searched
+        met, judged = searched.outcomes(claim.decisions, claim.within)
+        judged &= (searched.previous == claim.previous) | (claim.previous == ANY_PREVIOUS)
+        now = searched.outcomes(claim.decisions, 0)[0] if claim.within else met
+        return judged & now, judged & met & ~now, judged & ~met
 
-    def ceiling(self, decision: int, risk: float) -> float:
-        """The bound on precision of a rule that holds just where the decision is taken."""
-        agrees = self.held_out.decisions == decision
-        return measure(agrees, agrees, len(agrees), risk, self.held_out.clusters).precision_lower
+    def ceiling(self, claim: Claim, risk: float) -> float:
+        """The bound on precision of a rule that holds just where the claim is met."""
+        return self.measure(self._outcomes(claim)[0], claim, risk).precision_lower
+
+    def matches(self, formula: Formula, previous: int) -> Bools:
+        """On the held-out windows that follow `previous`."""
+        return holds(formula, self.subject.all_signals, self._held_out_after(previous).windows)
+
+    def measure(self, matches: Bools, claim: Claim, risk: float) -> Measured:
+        """A rule's record on the held-out half, from its `matches`."""
+        clusters, (met, judged) = self._held_out_after(claim.previous).clusters, self._outcomes(claim)
+        return measure(matches, met, len(self.held_out) / self._share, risk, clusters, judged)
+
+    def share_of_firings(self, matches: Bools, claim: Claim) -> float:
+        """Of the held-out windows on which one of the claim's decisions is taken, those that match."""
+        taken = self._outcomes(Claim(claim.previous, claim.decisions))[0]
+        return count(matches & taken) / max(1, count(taken))
 
     def score(self, formula: Formula, decision: int, previous: int, risk: float) -> Anchor:
         """The rule's record on the held-out half. It is certified if `precision_lower` reaches the target."""
-        scope, names = self._held_out_after[previous], self.subject.decisions
-        matched = holds(formula, self.subject.all_signals, scope.windows)
-        measured = measure(matched, scope.decisions == decision, len(self.held_out), risk, scope.clusters)
-        changes = scope.decisions[matched & (scope.previous != decision) & (scope.previous != ANY_PREVIOUS)]
+        scope, names = self._held_out_after(previous), self.subject.decisions
+        matches, on_change = self.matches(formula, previous), None
+        if previous == ANY_PREVIOUS:
+            changes = scope.decisions[matches & (scope.previous != decision) & (scope.previous != ANY_PREVIOUS)]
+            on_change = float((changes == decision).mean()) if len(changes) else None
         return Anchor(
             decision=names[decision],
             previous=None if previous == ANY_PREVIOUS else names[previous],
             formula=str(formula),
-            precision_on_change=float((changes == decision).mean())
-            if previous == ANY_PREVIOUS and len(changes)
-            else None,
-            **asdict(measured),
+            precision_on_change=on_change,
+            **asdict(self.measure(matches, Claim(previous, (decision,)), risk)),
         )
+
+    def _held_out_after_uncached(self, previous: int) -> Population:
+        in_scope = (self.held_out.previous == previous) | (previous == ANY_PREVIOUS)
+        return self.held_out if in_scope.all() else self.held_out[in_scope]
+
+    @cached_property
+    def _drawn(self) -> dict[int, Drawn]:
+        return dict(self._draw(self.reading.depth)) if self._draw else {}
+
+    def _drawn_after(self, previous: int) -> "SearchData":
+        if (drawn := self._drawn.pop(previous, None)) is None:
+            return self
+        more = SearchData(self.subject, drawn.searched, drawn.held_out)
+        more._share, more.reading = drawn.share, self.reading
+        return more

@@ -43,10 +43,12 @@ class SearchProblem:
         rng: np.random.Generator,
         instance: Floats | None = None,
         margins: Floats | float = 0.0,
+        readable: Bools | None = None,
     ) -> "SearchProblem":
         """Keep the most wanted windows within the goal, with terms that `instance` satisfies by `margins`.
 
         `classes` flags the pool's wanted, spare and missed windows. `margins` are per signal, in its units.
+        Terms read only the signals that `readable` flags.
         """
         bits = pack(np.array(classes))
         used = np.flatnonzero(bits.any(axis=0))
@@ -55,6 +57,8 @@ class SearchProblem:
         if instance is not None:
             room = np.broadcast_to(margins, len(pool.signals))[pool.columns]
             limits = tightest_thresholds(pool.features_of(instance), room).T
+        if readable is not None:
+            limits[~readable[pool.columns]] = np.inf, -np.inf
         edges = pool.edges[pool.columns]
         cut_limits = np.column_stack([(edges < limits[:, :1]).sum(axis=1), (edges <= limits[:, 1:]).sum(axis=1) - 1])
         arena = Arena(

@@ -12,6 +12,10 @@ def words_for(rules: int) -> int:
     return max(1, -(-rules // WORD))
 
 
+def count(flags: Bools) -> int:
+    return int(np.count_nonzero(flags))
+
+
 def pack(flags: Bools) -> Bits:
     """Along the last axis, 64 to a word."""
     padded = np.zeros((*flags.shape[:-1], words_for(flags.shape[-1]) * 8), np.uint8)

@@ -93,6 +93,7 @@ class Engine:
             drift=self.drift.status().against_itself() if self.settings.baseline_is_own else self.drift.status(),
             anchors=live_anchors(self.library, provisional=False) + live_anchors(self.provisional, provisional=True),
             rejections=self._tallied("rejections", CAUSES) | self._counted("rejections"),
+            responses=self.anchors.responses.live(),
             data_problems=self._tallied("data_problems", DATA_PROBLEMS),
             decisions=self._tallied("decisions", system.decisions),
             out_of_range=self._tallied("out_of_range", [*system.model_ranges]),

@@ -19,7 +19,10 @@ from stlwatch.signals import Bools, Floats
 class Firing:
     event: Decision | GuardViolation
     window: Floats
-    """Raw signals (time, signal), all NaN if the stream lacks a full window."""
+    """Raw signals (time, signal), with NaN for samples that the stream lacks.
+
+    Where the model reads the whole window it has one sample more, which the cause needs.
+    """
 
     @classmethod
     def of(cls, event: Mapping[str, Any], window: Floats) -> "Firing":
@@ -30,9 +33,16 @@ class Firing:
             raise InputError(f'"{event["id"]}" is about a requirement, not a decision, so it has no explanation')
         return cls(msgspec.convert(event, GuardViolation), window)
 
-    def explain(self, explainer: Explainer) -> tuple[Explanation, list[Search]]:
-        names = explainer.search_data.subject.decisions
-        return explainer.explain(self.window, names.index(self.event.previous), names.index(self.event.decision))
+    def explain(self, explainer: Explainer, prove: bool = False) -> tuple[Explanation, list[Search]]:
+        event = self.event
+        previous, decision = map(explainer.system.decisions.index, (event.previous, event.decision))
+        after_gap, chatter = (event.after_gap, event.chatter) if isinstance(event, Decision) else (False, None)
+        return explainer.explain(self.window, previous, decision, after_gap=after_gap, chatter=chatter, prove=prove)
+
+    def samples(self, length: int) -> Floats:
+        """Those of the newest `length` that the stream had."""
+        newest = self.window[-length:]
+        return newest[~np.isnan(newest).any(axis=1)]
 
     def explained_by(self, explanation: Explanation) -> Explained:
         event = self.event
@@ -50,6 +60,7 @@ class Firings:
     events: list[Decision | GuardViolation]
     windows: Floats
     full: Bools
+    """The stream had all the samples that the decision rests on."""
     covered: Bools
     """A provisional anchor of its decision holds, so its search is the first to be shed."""
 

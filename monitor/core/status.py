@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
 from stlwatch.monitor.core.drift.status import DriftStatus
 from stlwatch.monitor.core.watchers.anchor_library import Library
+from stlwatch.monitor.core.watchers.responses import LiveResponse
 
 
 class AnchorListing(BaseModel):
@@ -68,6 +69,7 @@ class Status(BaseModel):
     """Per requirement, the samples on which it holds, fails or is unknown."""
     drift: DriftStatus
     anchors: list[LiveAnchor]
+    responses: list[LiveResponse] = []
 
 
 def live_anchors(library: Library, provisional: bool) -> list[LiveAnchor]:

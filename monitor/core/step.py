@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stlwatch.explainer.anchors.verdicts import any_rule, words_for
+from stlwatch.explainer.anchors.verdicts import words_for
 from stlwatch.monitor.core.batch import NO_STREAM
 from stlwatch.monitor.core.events import DataQuality, Decision, GuardViolation, Placed, Rejected
 from stlwatch.monitor.core.firings import Firings
@@ -30,18 +30,20 @@ class Step:
         """New, real samples that end a full window. Only they get a verdict."""
         self.ends = np.flatnonzero(self.known)
         self.verdicts, self.provisional_verdicts = self._screen(approved), self._screen(provisional)
-        self._covered = any_rule(provisional.right(self.provisional_verdicts, traffic.decisions))
+        self._provisional = provisional
         self.fired = self.in_arrival_order(traffic.decisions != traffic.previous)
-        self.decisions = self._decisions(approved)
+        self.totals: Counter[str] = Counter()
+        """What to add to the engine's counts."""
+        self.decisions = self._decisions(approved) if len(self.fired) else []
         """An event for each place in `fired`."""
 
         # Watchers fill these in.
-        self.totals: Counter[str] = Counter()
-        """What to add to the engine's counts."""
         self.refusals: tuple[Ints, list[GuardViolation]] = (self.fired[:0], [])
         """The places where the guard began to refuse, and their events."""
         self.reports: tuple[Ints, Bools] = (self.fired[:0], self.known[:0])
         """The rows whose reported decision was compared with the model's, and whether each differs."""
+        self.deadlines: tuple[Ints, Bools] = (self.fired[:0], self.known[:0])
+        """The rows at which a stream's stay in a response rule ended, and whether each missed its deadline."""
 
     def count(self, name: str, labels: Sequence[str], counts: Ints) -> None:
         for label, count in zip(labels, counts.tolist(), strict=False):
@@ -87,7 +89,10 @@ class Step:
         traffic, names, places = self.traffic, self.system.decisions, self.fired
         decisions, rows = traffic.decisions[places], self.row_of[places]
         ids = [*(anchor.id for anchor in library.anchors), None]
-        columns = (decisions, traffic.previous[places], library.cited(self.verdicts[places], decisions))
+        ages = traffic.ages[places]
+        after_gap = (ages > 0) & ((traffic.ages[places - 1] != ages - 1) | traffic.held[places - 1])
+        cited = library.cited(self.verdicts[places], decisions)
+        columns = (decisions, traffic.previous[places], cited, self._chatter(places, after_gap), after_gap)
         return [
             Decision(
                 id="decision:" + key,
@@ -95,26 +100,52 @@ class Step:
                 time=time,
                 decision=names[now],
                 previous=names[before],
-                anchor=ids[cited],
+                anchor=ids[anchor],
+                chatter=chatter,
+                after_gap=resumes,
             )
-            for (_, key, stream, time), now, before, cited in zip(
+            for (_, key, stream, time), now, before, anchor, chatter, resumes in zip(
                 self.samples(rows), *(column.tolist() for column in columns), strict=True
             )
         ]
+
+    def _chatter(self, places: Ints, after_gap: Bools) -> np.ndarray:
+        """Firings that return to the decision of two samples ago, and would have on the inputs of one sample ago."""
+        system, traffic = self.system, self.traffic
+        if not (system.model and system.can_ask_model):
+            return np.full(len(places), None)
+        chatter = np.zeros(len(places), bool)
+        if system.model.uses_previous:
+            returns = (traffic.decisions[places] == traffic.decisions[places - 2]) & ~after_gap
+            asked = np.flatnonzero(
+                returns & (traffic.ages[places] - traffic.ages[places - system.depth] == system.depth)
+            )
+            if len(asked):
+                earlier = Windows(traffic.values, places[asked] - 1, system.depth).stacked()
+                chatter[asked] = (
+                    system.decide(earlier, traffic.previous[places[asked]]) == traffic.decisions[places[asked]]
+                )
+                self.totals["chatter"] += int(chatter.sum())
+        return chatter
 
     def firings(self) -> Firings:
         """Decisions and the guard's violations. No provisional anchor lets the search of a violation be shed."""
         refused, violations = self.refusals
         events: list[Decision | GuardViolation] = [*self.decisions, *violations]
-        places, covered = self.fired, self._covered[self.fired]
+        system, traffic, places = self.system, self.traffic, self.fired
+        length = max(system.window, system.depth + system.can_ask_model)
+        if not events:
+            return Firings([], np.empty((0, length, len(system.signals))), self.known[:0], self.known[:0])
+        covered = self._provisional.cited(self.provisional_verdicts[places], traffic.decisions[places]) >= 0
         if violations:
             places, covered = np.append(places, refused), np.append(covered, np.zeros(len(refused), bool))
             order = np.argsort(self.row_of[places], kind="stable")
             events, places, covered = [events[at] for at in order.tolist()], places[order], covered[order]
-        windows = self._windows(places).stacked()[:, :, : len(self.system.signals)]
-        full = self.known[places]
-        windows[~full] = np.nan
-        return Firings(events, windows, full, covered)
+        windows = Windows(traffic.values, places, length)
+        lacking = traffic.ages[windows.rows()] != traffic.ages[places, None] + np.arange(1 - length, 1)
+        raw = windows.stacked()[:, :, : len(system.signals)]
+        raw[lacking] = np.nan
+        return Firings(events, raw, ~lacking[:, -system.depth], covered)
 
     def _windows(self, places: Ints) -> Windows:
         return Windows(self.traffic.values, places, self.system.window)

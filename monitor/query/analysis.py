@@ -3,8 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from stlwatch.explainer.anchors.explanation import Explanation, certified, too_short
 from stlwatch.explainer.anchors.scoring import score_rule
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -13,16 +11,17 @@ from stlwatch.monitor.core.firings import Firing
 
 
 def without_search(baseline: Baseline, firing: Firing) -> Explanation | None:
-    """Quick enough for any thread. None if it takes a search."""
+    """The cited anchor alone, which needs no model and is quick enough for any thread. None if there is none."""
     system, event = baseline.system, firing.event
-    if not firing_is_full(firing):
-        return too_short(event.decision, system.window)
-    cited = next((anchor for anchor in baseline.anchors if anchor.id == event.anchor), None)
-    return certified(cited, "known", system.with_derived(firing.window), system.all_signals) if cited else None
+    if len(samples := firing.samples(system.window)) < system.depth:
+        return too_short(event.decision, system.depth)
+    # Release 0.3.0 also cited anchors that name no previous decision, which say little about a change.
+    cited = next((anchor for anchor in baseline.anchors if anchor.id == event.anchor and anchor.previous), None)
+    return certified(cited, "known", system.with_derived(samples), system.all_signals) if cited else None
 
 
-def firing_is_full(firing: Firing) -> bool:
-    return not np.isnan(firing.window).any()
+def explain(baseline: Baseline, settings: SearchSettings, firing: Firing) -> Explanation:
+    return firing.explain(baseline.explainer(settings))[0]
 
 
 def score(

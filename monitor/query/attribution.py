@@ -13,7 +13,6 @@ from stlwatch.explainer.attribution.settings import AttributionSettings
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.signals import Floats, Ints
-from stlwatch.simulators.differentiable import has_network, network_of
 from stlwatch.system import System
 
 TRAFFIC_WINDOWS = 2000
@@ -37,7 +36,11 @@ class FiringAttribution:
 
 def methods_for(system: System) -> list[str]:
     """The default comes first."""
-    return ["shap", "lime", *(GRADIENT_METHODS[::-1] if has_network(system) else ())] if system.has_model else []
+    return ["shap", "lime", *(GRADIENT_METHODS[::-1] if _has_network(system) else ())] if system.can_ask_model else []
+
+
+def _has_network(system: System) -> bool:
+    return system.differentiable(0, np.zeros((1, len(system.signals)))) is not None
 
 
 def attribute_firing(baseline: Baseline, firing: Firing, method: str = "shap") -> FiringAttribution:
@@ -50,8 +53,10 @@ class DecisionAttributor:
 
     def __init__(self, baseline: Baseline, previous: int, reference: str | Floats = "typical") -> None:
         system = self._system = baseline.system
-        if not system.has_model:
-            raise InputError(f"{system.name} has no model to ask, so its decisions cannot be attributed")
+        if not system.can_ask_model:
+            raise InputError(
+                f"{system.name} has no model that a window can be put to, so its decisions cannot be attributed"
+            )
         self._previous, self._reference = previous, reference
         self._traffic = _traffic_after(baseline, previous)
         self._decided = self.decide(self._traffic)
@@ -63,15 +68,16 @@ class DecisionAttributor:
         self, window: Floats, decision: int, method: str, settings: AttributionSettings = EVERY_CELL
     ) -> FiringAttribution:
         system, chosen = self._system, method_named(method)
-        if chosen in GRADIENT_METHODS and not has_network(system):
+        if chosen in GRADIENT_METHODS and not _has_network(system):
             raise InputError(f"{system.name}'s model gives no gradients; use shap or lime")
-        if np.isnan(window).any():
-            raise InputError(f"this decision has no full window: its stream lacked {system.window} samples in a row")
+        window = window[-system.window :]
+        if np.isnan(window[-system.depth :]).any():
+            raise InputError(f"this decision has no full window: its stream lacked {system.depth} samples in a row")
         reference, rival, against = self._contrast(decision)
         names, read = system.decisions, slice(-system.depth, None)
         # A lead, since scores may all rise and fall together.
         quantity = f"the lead of {names[decision]}'s score over {names[rival]}'s"
-        network = network_of(system, self._previous, window) if chosen in GRADIENT_METHODS else None
+        network = system.differentiable(self._previous, window) if chosen in GRADIENT_METHODS else None
         scores = system.model.scores if system.model else None
         if network is None and scores is None:
             quantity = f"whether the model decides {names[decision]}"

@@ -151,7 +151,8 @@ def merged_status(statuses: Sequence[Fields]) -> Fields:
 
     whole = total(list(statuses))
     drifts, certificates = ([status[part] for status in statuses] for part in ("drift", "certificate"))
-    whole["anchors"] = list(map(anchor, grouped((each for status in statuses for each in status["anchors"]), "id")))
+    for rules in ("anchors", "responses"):
+        whole[rules] = list(map(anchor, grouped((each for status in statuses for each in status.get(rules, ())), "id")))
     whole["drift"] |= {
         "state": max((drift["state"] for drift in drifts), key=DRIFT_STATES.index),
         "episodes": [each[0] for each in grouped((each for drift in drifts for each in drift["episodes"]), "id")],

@@ -47,7 +47,13 @@ class SearchQueue:
     def snapshot(self) -> WaitingSearches:
         firings = [*self._under_way.values(), *self._uncovered, *self._covered]
         events = msgspec.json.encode([firing.event for firing in firings]).decode()
-        return WaitingSearches(events, np.array([each.window for each in firings]), len(firings) - len(self._covered))
+        # A search from a checkpoint of release 0.3.0 may have a sample fewer than the rest.
+        length = max((len(each.window) for each in firings), default=0)
+        windows = [
+            each.window if len(each.window) == length else np.vstack([each.window[:1] * np.nan, each.window])
+            for each in firings
+        ]
+        return WaitingSearches(events, np.array(windows), len(firings) - len(self._covered))
 
     def add_snapshot(self, waiting: WaitingSearches, of_stream: Callable[[str], bool]) -> int:
         pairs = enumerate(zip(msgspec.json.decode(waiting.events), waiting.windows, strict=True))

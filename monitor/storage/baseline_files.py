@@ -86,7 +86,8 @@ def _assembled(system: System, manifest: Manifest, stored: dict[str, Any]) -> Ba
     check_regions(system, regions)
     if manifest.samples and not raw.is_full(system.window).any():
         raise ValueError("it holds no window")
-    screen_of(manifest.anchors, manifest.system.signals + manifest.system.derived, system.decisions, system.window)
+    rules = [*manifest.anchors, *manifest.responses]
+    screen_of(rules, manifest.system.signals + manifest.system.derived, system.decisions, system.window)
     return Baseline(system, manifest, replace(raw, values=system.with_derived(raw.values)), dynamics, regions)
 
 
@@ -100,7 +101,7 @@ def _derived_sums(system: System, traffic: Traffic) -> dict[str, Floats]:
 def _changed_derived(baseline: Baseline, stored_sums: dict[str, Floats]) -> list[str]:
     """Those that now have other values, or that anchors read and the system lacks. Older baselines store no sums."""
     now = _derived_sums(baseline.system, baseline.traffic)
-    read = {term.signal for anchor in baseline.anchors for term in anchor.condition.terms}
+    read = {term.signal for rule in (*baseline.anchors, *baseline.responses) for term in rule.condition.terms}
     return sorted(read - {signal.name for signal in baseline.system.all_signals}) + [
         name
         for name, then in stored_sums.items()

@@ -160,14 +160,15 @@ class OfflineReport:
 
     def _study(self, firing: Firing, is_studied: bool) -> dict[str, Any]:
         """What its page shows."""
-        baseline, is_full = self._engine.baseline, analysis.firing_is_full(firing)
-        searched = self._searched.get(firing.event.id)
-        explanation = searched[1] if searched else analysis.without_search(baseline, firing)
-        values: dict[str, Any] = {"event": asdict(firing.event), "raw": firing.window if is_full else None}
+        baseline, raw = self._engine.baseline, firing.samples(self._engine.system.window)
+        searched, is_full = self._searched.get(firing.event.id), len(raw) >= baseline.system.depth
+        explanation = (
+            searched[1] if searched else Finished.of(analysis.explain, baseline, self._settings, firing).result
+        )
+        values: dict[str, Any] = {"event": asdict(firing.event), "raw": raw if is_full else None}
         can_study = is_full and baseline.manifest.samples > 0
-        if can_study and (is_studied or not explanation):
-            values["search"] = search = Finished.of(search_afresh, baseline, self._settings, firing)
-            explanation = explanation or (search.result and search.result[0])
+        if can_study and is_studied:
+            values["search"] = Finished.of(search_afresh, baseline, self._settings, firing)
         if can_study and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}

@@ -33,7 +33,7 @@ def replayed(cli, *arguments):
 def test_the_demo_shows_anchors_and_then_drift(cli):
     printed = " ".join(cli("demo").split())
     healthy, faulty = printed.split("has a fault")
-    assert "gear 1 -> 2" in healthy and " mph" in healthy and "once[" in healthy and "status: no-drift" in healthy
+    assert "gear 1 -> 2" in healthy and " mph" in healthy and " rose " in healthy and "status: no-drift" in healthy
     assert "drift [fleet" in faulty
 
 
@@ -58,20 +58,10 @@ def test_searches_are_capped_spread_and_the_same_with_two_workers(cli, drones):
     assert decisions == dict.fromkeys(drones.system.decisions, 4)
 
 
-def test_anchors_learned_early_in_a_replay_watch_the_rest(cli, drones):
-    cli(
-        "simulate",
-        "acas-xu",
-        "--streams",
-        800,
-        "--fault",
-        "rho-tenfold",
-        "--fault-from-stream",
-        500,
-        "--out",
-        "a.jsonl",
-    )
-    events = replayed(cli, "acas-xu", "a.jsonl", "--explain", 40)
+def test_anchors_learned_early_in_a_replay_watch_the_rest(cli, cars):
+    fault = ("--fault", "heavy-foot", "--fault-from-stream", 500)
+    cli("simulate", "transmission", "--streams", 1500, *fault, "--out", "a.jsonl")
+    events = replayed(cli, "transmission", "a.jsonl", "--explain", 200)
     learned = {event["anchor"] for event in events if event["type"] == "explanation"}
     (drift,) = [event for event in events if event["type"] == "drift" and event["kind"] == "provisional"]
     assert set(drift["anchors"]) <= learned and drift["time"] > 500
@@ -96,7 +86,7 @@ def test_a_stored_decision_gets_the_explanation_that_it_had_live(cli, drones):
     live = json.loads(cli("query", "--state", "run", "--type", "explanation", "--limit", 1, "--json"))[0]
     later = json.loads(cli("explain", live["decision_id"], "--state", "run", "--json", "--plot", "w.svg"))
     assert later.pop("seconds") > 0 and later == live
-    assert live["formula"] in cli("query", "run", "--type", "explanation")
+    assert live["summary"].split("\n")[0] in cli("query", "run", "--type", "explanation")
     assert "why it holds" in cli("status", "run")
     assert "earlier run" in cli("replay", "acas-xu", "a.jsonl", "--state", "run", fails=True)
 

@@ -69,7 +69,7 @@ def test_a_trace_too_short_to_learn_from_still_gives_its_decisions(cli, tmp_path
     assert "too short to learn" in printed and "status: uncalibrated" in printed
     assert decisions(tmp_path / "e") == expected
     for time, _ in expected:
-        assert "too short" in cli("explain", f"decision:pump:main:{time}", "--state", "run", fails=True)
+        assert " became " in cli("explain", f"decision:pump:main:{time}", "--state", "run")
 
 
 def test_a_clock_step_is_counted_alike_in_the_summary_the_state_and_the_report(cli, tmp_path):

@@ -73,7 +73,7 @@ def command_named(name):
 
 
 def words_of(text):
-    return " ".join(re.sub(r"\b[0-9a-f]{10}\b|[-+]?\d[\d.,]*(e[-+]\d+)?", "#", text).split())
+    return " ".join(re.sub(r"\b([ar]-)?[0-9a-f]{10}\b|[-+]?\d[\d.,]*(e[-+]\d+)?", "#", text).split())
 
 
 def run(arguments, shown, capsys):

@@ -10,13 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explainer import Explainer
+from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.drift.calibration import Calibration
 from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.search_data import search_data_of
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import Floats, Signal, Windows
+from stlwatch.simulators.fleet import FleetPlan
 from stlwatch.system import System
 
 
@@ -66,6 +69,10 @@ class Manifest(BaseModel):
     samples: int
     rejected_rate: float = Field(ge=0, le=1)
     mismatch_rate: float = Field(ge=0, le=1)
+    responses: list[Response] = Field(default=[], max_length=MOST_RESPONSES)
+    deadline_miss_rate: float = Field(default=0.0, ge=0, le=1)
+    simulated: FleetPlan | None = None
+    """The fleet that the traffic is, unless it was recorded."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,10 @@ class Baseline:
     def anchors(self) -> list[Anchor]:
         return self.manifest.anchors
 
+    @property
+    def responses(self) -> list[Response]:
+        return self.manifest.responses
+
     @cached_property
     def witness(self) -> Floats | None:
         """A window that the model has decided, if there is one."""
@@ -92,11 +103,12 @@ class Baseline:
     def search_data(self) -> SearchData:
         if not self.manifest.samples:
             raise InputError("the trace was too short to learn from, so nothing can be explained; give --baseline")
-        return SearchData(self.system, *self.traffic.halves(self.system.window))
+        return search_data_of(self.system, self.traffic, self.manifest.simulated)
 
     @cached_property
     def calibration(self) -> Calibration:
         return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
 
     def explainer(self, settings: SearchSettings) -> Explainer:
-        return Explainer(self.search_data, self.anchors, settings)
+        search_data = self.search_data if self.manifest.samples else None
+        return Explainer(self.system, search_data, [*self.anchors, *self.responses], settings)

@@ -1,12 +1,13 @@
 """From healthy traffic to a baseline."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.cover_firings import grow_responses
 from stlwatch.explainer.anchors.grow_library import grow_library
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.search_data import SearchData
@@ -17,9 +18,11 @@ from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Man
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.drift.dynamics import fit_dynamics
 from stlwatch.monitor.core.requirements.online import compile_requirements
+from stlwatch.monitor.core.search_data import search_data_of
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
 from stlwatch.monitor.core.watchers.anchor_library import Library
+from stlwatch.monitor.core.watchers.responses import deadline_miss_rate
 from stlwatch.signals import Floats, Windows
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.system import System
@@ -42,6 +45,7 @@ class Recording:
     mismatch_rate: float = 0.0
     first_problem: str | None = None
     notes: Sequence[str] = ()
+    simulated: FleetPlan | None = None
 
 
 def record(system: System, batches: Iterable[Batch]) -> Recording:
@@ -73,7 +77,7 @@ def _thinned(traffic: Traffic, share: float) -> Traffic:
 
 
 def record_simulation(system: System, plan: FleetPlan = BASELINE_FLEET) -> Recording:
-    return record(system, [Batch.of_fleet(simulate_fleet(system, plan))])
+    return replace(record(system, [Batch.of_fleet(simulate_fleet(system, plan))]), simulated=plan)
 
 
 def learn_baseline(
@@ -87,7 +91,6 @@ def learn_baseline(
 ) -> Baseline:
     """`keep` names anchors to start from, and `regions` are recalibrated instead of learned anew."""
     traffic, length, width = recording.traffic, system.window, len(system.signals)
-    searched, held_out = traffic.halves(length)
     fit_tiles, held_out_tiles = tile_windows(system, traffic)
     if min(len(fit_tiles), len(held_out_tiles)) < LEAST_WINDOWS:
         cause = f"; the first rejected record is {recording.first_problem}" if recording.first_problem else ""
@@ -95,10 +98,11 @@ def learn_baseline(
             f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
             f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
         )
-    anchors = []
+    anchors, responses = [], []
     if system.decisions:
-        search_data = SearchData(system, searched, held_out)
-        anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda at: progress(0.85 * at))
+        search_data = search_data_of(system, traffic, recording.simulated)
+        anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda at: progress(0.6 * at))
+        responses = grow_responses(search_data, settings)
     steps = np.flatnonzero(traffic.is_full(2) & ~traffic.held_out(length))
     before, after = traffic.values[steps - 1, :width], traffic.values[steps, :width]
     dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], max(1, len(system.decisions)))
@@ -111,7 +115,10 @@ def learn_baseline(
         system=Outline.of(system),
         settings=settings,
         anchors=anchors,
-        record=library_record(system, anchors, held_out),
+        record=library_record(system, anchors, traffic.halves(length)[1]),
+        responses=responses,
+        deadline_miss_rate=deadline_miss_rate(system, responses, traffic),
+        simulated=recording.simulated,
         streams=traffic.stream_count(),
         samples=len(traffic),
         rejected_rate=recording.rejected_rate,
@@ -159,6 +166,6 @@ def library_record(system: System, anchors: Sequence[Anchor], population: Popula
     return LibraryRecord(
         covered=covered.mean(),
         precision=(covered & ~wrong).sum() / max(1, covered.sum()),
-        firings_explained=(fired & any_rule(right)).sum() / max(1, fired.sum()),
+        firings_explained=(fired & (library.cited(verdicts, population.decisions) >= 0)).sum() / max(1, fired.sum()),
         firings_contradicted=(fired & wrong).sum() / max(1, fired.sum()),
     )

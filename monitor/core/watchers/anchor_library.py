@@ -55,10 +55,8 @@ class Library:
         return verdicts & self._of_decision.take(decisions, axis=0)
 
     def cited(self, verdicts: Bits, decisions: Ints) -> Ints:
-        """The broadest right anchor, or -1. One that names the previous decision comes first: it says more."""
-        right = self.right(verdicts, decisions)
-        scoped = first_rule(right & self._scoped)
-        return np.where(scoped < 0, first_rule(right), scoped)
+        """The broadest right anchor that names the previous decision, or -1. Any other may be poor at a change."""
+        return first_rule(self.right(verdicts, decisions) & self._scoped)
 
     def count(self, verdicts: Bits, decisions: Ints) -> None:
         by_decision = count_rules(verdicts, decisions, len(self._of_decision))[:, : len(self)]

@@ -13,11 +13,14 @@ from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.streams import Streams
 from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL, Library
+from stlwatch.monitor.core.watchers.responses import MISSED, NO_PROMISES, ResponseMonitor
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher
 from stlwatch.signals import Ints, Windows
 
 INSIDE = "anchor"
 """The column that has the broadest approved anchor that held on a stream's last sample, or -1."""
+PROMISES = "promises"
+"""The column that has what the response rules have promised of a stream."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,7 @@ class AnchorState:
     provisional_tallies: Ints
     joined: int
     """How many provisional anchors there have ever been."""
+    response_tallies: Ints | None = None
 
 
 class AnchorWatcher(FleetWatcher[AnchorState]):
@@ -37,6 +41,9 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
         self.provisional = Library(baseline.system, (), evaluator)
         self._table, self._joined = streams.table, 0
         self._table.add_column(INSIDE, np.array(-1), of_baseline=True)
+        self.responses = ResponseMonitor(baseline.system, baseline.responses, evaluator)
+        if baseline.responses:
+            self._table.add_column(PROMISES, NO_PROMISES, of_baseline=True)
 
     def add_provisional(self, anchor: Anchor) -> int:
         """Returns its index. With no room, it takes that of the oldest."""
@@ -46,6 +53,8 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
 
     def observe(self, step: Step) -> Iterator[Placed]:
         """The screen finds who left. The anchor's rtamt monitor says by how much."""
+        if self.responses.rules:
+            self._judge_deadlines(step)
         inside = first_rule(step.verdicts)
         before = step.arrivals.swap(self._table[INSIDE], inside)
         step.totals["covered"] += int(np.count_nonzero(inside >= 0))
@@ -59,14 +68,27 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
                 name, term = "uncovered:" + key, weakest if robustness <= 0 else None
                 yield row, Uncovered(id=name, stream=stream, time=time, anchor=anchor, term=term, robustness=robustness)
 
+    def _judge_deadlines(self, step: Step) -> None:
+        arrivals, states = step.arrivals, self._table[PROMISES]
+        reports = self.responses.advance(
+            step.traffic, step.ends, arrivals.firsts, arrivals.lasts, states, arrivals.slots
+        )
+        if len(places := step.in_arrival_order(reports > 0)):
+            step.deadlines = step.row_of[places], reports[places] == MISSED
+
     def snapshot(self) -> AnchorState:
         provisional = self.provisional
         return AnchorState(
-            self.approved.tallies.copy(), [*provisional.anchors], provisional.tallies.copy(), self._joined
+            self.approved.tallies.copy(),
+            [*provisional.anchors],
+            provisional.tallies.copy(),
+            self._joined,
+            self.responses.tallies.copy(),
         )
 
     def restore(self, state: AnchorState) -> None:
         self.approved.tallies = state.tallies.copy()
+        self.responses.tallies[:] = 0 if state.response_tallies is None else state.response_tallies
         self.restore_provisional(state)
 
     def restore_provisional(self, state: AnchorState) -> None:

@@ -88,6 +88,8 @@ def _shortened(text: str) -> str:
 
 def search_afresh(baseline: Baseline, settings: SearchSettings, firing: Firing) -> tuple[Explanation, Dag | None]:
     """It passes over the known anchors, which leave no search to draw."""
-    explanation, searches = firing.explain(Explainer(baseline.search_data, (), settings))
+    explanation, searches = firing.explain(
+        Explainer(baseline.system, baseline.search_data, baseline.responses, settings)
+    )
     drawable = [search for search in searches if search.steps]
     return explanation, dag_of(drawable[-1]) if drawable else None

@@ -22,7 +22,6 @@ class Band:
 
     term: Term
     words: str
-    margin: float
     colour: int
     x: float
     width: float
@@ -52,6 +51,10 @@ class Panel:
     cells: list[Cell]
     bands: list[Band]
     weight: float | None
+    is_leading: bool
+    """The cause or the anchor names its signal."""
+    tipping: tuple[float, float] | None
+    """The value at which the decision tipped, and its height."""
 
 
 def window_panels(
@@ -60,7 +63,10 @@ def window_panels(
     window, length = system.with_derived(raw), len(raw)
     formula = explanation and explanation["formula"]
     terms = parse_formula(formula).terms if formula else ()
-    margins = [each["margin"] for each in explanation["margins"]] if explanation else []
+    changes = ((explanation or {}).get("cause") or {}).get("signals", [])
+    tipping = {each["signal"]: each["threshold"] for each in changes}
+    # An attribution spans the whole window, though the stream may have fewer samples.
+    weights = weights and weights[-length:]
     strongest = (float(np.abs(weights).max()) if weights else 0.0) or 1.0
     x = Scale(0.5 - length, 0.5)
     x_ticks = [(x(-ago), f"-{ago}" if ago else "now") for ago in range(0, length, -(-length // 6))]
@@ -68,7 +74,8 @@ def window_panels(
     for column, signal in enumerate(system.all_signals):
         values, is_derived = window[:, column].tolist(), column >= len(system.signals)
         own = [(at, term) for at, term in enumerate(terms) if term.signal == signal.name]
-        y = Scale.around([*values, *(term.threshold for _, term in own)])
+        tips_at = tipping.get(signal.name)
+        y = Scale.around([*values, *(term.threshold for _, term in own), values[-1] if tips_at is None else tips_at])
         # Less than this is rounding error.
         shares = (
             [row[column] * (abs(row[column]) > 1e-9 * strongest) + 0.0 for row in weights]
@@ -83,7 +90,6 @@ def window_panels(
             Band(
                 term=term,
                 words=describe_term(term, system.all_signals),
-                margin=margins[at],
                 colour=at % COLOURS,
                 x=x(-term.lookback.oldest - 0.42),
                 width=round(100 * (term.lookback.oldest - term.lookback.newest + 0.84) / length, 2),
@@ -92,7 +98,7 @@ def window_panels(
             for at, term in own
         ]
         path = line((cell.x, cell.y) for cell in cells)
-        panels.append(
-            Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, sum(shares) if shares else None)
-        )
+        weight, is_leading = sum(shares) if shares else None, bool(bands) or signal.name in tipping
+        tip = None if tips_at is None else (tips_at, y(tips_at))
+        panels.append(Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, weight, is_leading, tip))
     return panels

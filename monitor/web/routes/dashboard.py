@@ -81,9 +81,10 @@ class Pages:
         backend = self._backend
         firing = await backend.firing(event["id"])
         at_once = await asyncio.to_thread(analysis.without_search, backend.baseline, firing)
-        known = await self._reader.read(EventStore.event, explanation_id(event["id"])) or (at_once and asdict(at_once))
-        is_full = analysis.firing_is_full(firing)
-        explaining = None if known else backend.explanation(firing)
+        stored = await self._reader.read(EventStore.event, explanation_id(event["id"]))
+        known, raw = stored or (at_once and asdict(at_once)), firing.samples(backend.baseline.system.window)
+        is_full = len(raw) >= backend.baseline.system.depth
+        explaining = backend.explanation(firing) if is_full and not stored else None
         attribution = backend.attribution(firing, method) if method and is_full else None
         search = backend.search(firing) if is_full else None
         await _briefly(explaining, attribution, search)
@@ -93,7 +94,7 @@ class Pages:
         return await self._show(
             "decision",
             event=event,
-            raw=firing.window if is_full else None,
+            raw=raw if is_full else None,
             explanation=known,
             explaining=explaining,
             attribution=attribution,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from stlwatch.api.arrays import numbers
+from stlwatch.api.arrays import column_names, in_order, numbers, signals_of
 from stlwatch.errors import InputError, ModelError, first_problem
 from stlwatch.explainer.anchors import explainer
 from stlwatch.explainer.anchors.explanation import Explanation
@@ -49,6 +49,7 @@ class Explainer:
             self._settings = SearchSettings.model_validate(options)
         except ValidationError as error:
             raise InputError(first_problem(error)) from error
+        self._columns, signals = column_names(data), signals_of(data, signals)
         given = numbers(data, "data")
         if given.ndim not in (2, 3) or len(given) < LEAST_WINDOWS or not given.size:
             raise InputError(
@@ -74,13 +75,13 @@ class Explainer:
 
     def explain(self, window: ArrayLike, plot: str | Path | None = None) -> Explanation:
         """Why the model decides as it does on `window`. `plot` names a picture to draw of it."""
-        given = numbers(window, "window")
+        given = numbers(in_order(window, self._columns), "window")
         if given.shape != self._shape:
             raise InputError(f"the window has shape {given.shape}, and those of the data have {self._shape}")
         raw = given.reshape(-1, given.shape[-1])
         label = str(self._predict(raw[None])[0])
         explainer = self._knowing(label)
-        explanation, _ = explainer.explain(raw, ANY_PREVIOUS, explainer.search_data.subject.decisions.index(label))
+        explanation, _ = explainer.explain(raw, ANY_PREVIOUS, explainer.system.decisions.index(label))
         if plot is not None:
             from stlwatch.explainer.anchors.pictures import draw_window
 
@@ -120,7 +121,7 @@ class Explainer:
             previous = np.full(len(self._windows), ANY_PREVIOUS)
             whole = Population(self._windows, positions(self._labels), previous, self._clusters)
             search_data = SearchData(system, whole[~self._held_out], whole[self._held_out])
-            self._explainers[names] = explainer.Explainer(search_data, (), self._settings)
+            self._explainers[names] = explainer.Explainer(system, search_data, (), self._settings)
         return self._explainers[names]
 
 

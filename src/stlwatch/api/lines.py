@@ -27,11 +27,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def explanation_lines(fields: Fields) -> list[str]:
-    lines = [fields["summary"]]
-    if fields["formula"]:
-        lines.append(f"{fields['anchor']}: {fields['formula']}")
-    lines += [f"  {each['term']} holds by {each['margin']:.4g} {each['unit']}".rstrip() for each in fields["margins"]]
-    if fields["ranges"]:
+    lines = fields["summary"].split("\n")
+    # Release 0.3.0 stored no cause, and left a local anchor's box out of its summary.
+    if fields["ranges"] and "cause" not in fields:
         lines.append(
             "  within " + ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in fields["ranges"].items())
         )

@@ -32,7 +32,7 @@ class Decisions:
         with closing(EventStore(folder)) as event_store:
             baseline, run, _ = stored_baseline(event_store)
             firing = event_store.firing(decision_id, len(baseline.system.signals))
-        event, window = firing.event, firing.window
+        event, window = firing.event, firing.window[-baseline.system.window :]
         previous, decision = map(baseline.system.decisions.index, (event.previous, event.decision))
         attributor = DecisionAttributor(baseline, previous, self._chosen_reference(window.shape))
         found = attributor.attribute(window, decision, self._method, self._settings)

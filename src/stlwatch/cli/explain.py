@@ -37,6 +37,7 @@ def explain(
     case: Annotated[
         str | None, Option(help="A published case: thermostat, alarm1 to alarm5, passing or acas_xu.")
     ] = None,
+    prove: Annotated[bool, Option("--prove", help="Prove how far the inputs could move, for a network.")] = False,
     precision: options.Precision = None,
     risk: options.Risk = None,
     margin: options.Margin = None,
@@ -51,10 +52,12 @@ def explain(
     """Explain a stored decision or a published case."""
     search = options.given(precision=precision, risk=risk, margin=margin, terms=terms, budget=budget, seed=seed)
     check_pictures({"--plot": plot, "--dag": dag}, animated="--dag")
+    if case and prove:
+        raise InputError("--prove is for a stored decision; a published case has no network to prove")
     if case and not (decision_id or state):
         result = _published(case, search)
     elif decision_id and state and not case:
-        result = _stored(decision_id, state, search, afresh=dag is not None)
+        result = _stored(decision_id, state, search, afresh=dag is not None, prove=prove)
     else:
         raise InputError("give either --case NAME, or a decision's id and --state FOLDER")
 
@@ -95,7 +98,7 @@ def _published(name: str, search: dict[str, object]) -> _Result:
     return _Result(explanation, searches, case.instance, case.signals, time.perf_counter() - began)
 
 
-def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: bool) -> _Result:
+def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: bool, prove: bool) -> _Result:
     """`afresh` passes over the known anchors, which leave no search to draw."""
     from stlwatch.explainer.anchors.explainer import Explainer
     from stlwatch.monitor.storage.event_store import EventStore
@@ -105,12 +108,15 @@ def _stored(decision_id: str, folder: Path, search: dict[str, object], afresh: b
         baseline, run, _ = stored_baseline(event_store)
         system = baseline.system
         firing = event_store.firing(decision_id, len(system.signals))
-    explainer = Explainer(
-        baseline.search_data, () if afresh else baseline.anchors, options.search_settings(run.search, search)
+    settings = options.search_settings(run.search, search)
+    explainer = (
+        Explainer(system, baseline.search_data, baseline.responses, settings)
+        if afresh
+        else baseline.explainer(settings)
     )
     began = time.perf_counter()
-    explanation, searches = firing.explain(explainer)
-    window, seconds = system.with_derived(firing.window), time.perf_counter() - began
+    explanation, searches = firing.explain(explainer, prove)
+    window, seconds = system.with_derived(firing.samples(system.window)), time.perf_counter() - began
     return _Result(firing.explained_by(explanation), searches, window, system.all_signals, seconds)
 
 

@@ -60,28 +60,29 @@ def learn(
     say(*learned.notes, *baseline_lines(learned.core), f"wrote {out}")
 
 
-def anchors(baseline: Annotated[Path, Argument(help="A baseline file.")], as_json: options.AsJson = False) -> None:
+def anchors(
+    baseline: Annotated[Path, Argument(help="A baseline file.")],
+    responses: Annotated[bool, Option("--responses", help="List its response rules instead.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
     """List a baseline's anchors, the broadest first."""
+    from dataclasses import asdict
+
     from stlwatch.api.baseline import library_line
-    from stlwatch.explainer.anchors.explanation import floor_percent, percent
-    from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_anchor
+    from stlwatch.explainer.anchors.response import ResponseListing
+    from stlwatch.explainer.anchors.wording import listing_lines
     from stlwatch.monitor.core.status import AnchorListing
     from stlwatch.monitor.storage.baseline_files import read_manifest
 
     manifest = read_manifest(baseline)
+    if as_json and responses:
+        say_json([asdict(ResponseListing.of(rule)) for rule in manifest.responses])
+        return
     if as_json:
         say_json([AnchorListing.of(anchor).model_dump() for anchor in manifest.anchors])
         return
-    signals = manifest.system.signals + manifest.system.derived
-    for anchor in manifest.anchors:
-        on_change = anchor.precision_on_change
-        say(
-            f"{anchor.id}  {KIND_WORDS[anchor.kind]}: {describe_anchor(anchor, signals)}",
-            f"    {anchor.condition}",
-            f"    precision {percent(anchor.precision)} (at least {floor_percent(anchor.precision_lower)}), "
-            f"base rate {percent(anchor.base_rate)}, coverage {percent(anchor.coverage)}"
-            + ("" if on_change is None else f"; just after another decision, precision {percent(on_change)}"),
-        )
+    for rule in manifest.responses if responses else manifest.anchors:
+        say(*listing_lines(rule, manifest.system.signals + manifest.system.derived, manifest.system.period))
     say(library_line(manifest))
 
 

@@ -48,6 +48,13 @@ def _status_table(now: dict[str, Any]) -> Iterator[str]:
             f"{anchor['id']:14}{anchor['decision']:{width}}{KIND_WORDS[anchor['kind']]:19}"
             f"{floor_percent(anchor['precision_lower']):>10}{live:>8}{anchor['live_matches']:>12,}  {state}"
         )
+    for rule in now.get("responses", ()):
+        live = "-" if rule["live_precision"] is None else percent(rule["live_precision"])
+        is_poor = is_imprecise(rule["live_precision"], rule["live_matches"], rule["precision_lower"])
+        yield (
+            f"{rule['id']:14}{rule['decision']:{width}}{'what follows':19}{floor_percent(rule['precision_lower']):>10}"
+            f"{live:>8}{rule['live_matches']:>12,}  {'IMPRECISE' if is_poor else 'response rule'}"
+        )
     if imprecise:
         yield f"imprecise: {counted(imprecise, 'anchor')}, with a live precision clearly below the certificate"
     suspect = sum(region["state"] == "suspect" for region in certificate["regions"])

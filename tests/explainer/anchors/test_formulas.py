@@ -102,3 +102,14 @@ def test_a_typeset_minus_and_either_quote_read_as_in_a_requirement():
 def test_text_that_rtamt_would_misread_is_refused(text):
     with pytest.raises(InputError):
         parse_formula(text)
+
+
+@given(term_lists)
+def test_the_short_form_parses_back_to_the_same_terms(chosen):
+    formula = Formula.of(chosen)
+    assert set(parse_formula(formula.short()).terms) == set(formula.terms)
+
+
+@pytest.mark.parametrize("text", ["-2 < s < 3.5", "3.5 > s > -2", "-2 < s and 3.5 > s", "(-2<s<3.5)"])
+def test_a_range_is_two_terms(text):
+    assert parse_formula(text).short() == "-2 < s < 3.5"

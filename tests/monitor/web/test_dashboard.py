@@ -34,6 +34,8 @@ async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones,
             await page.locator("[data-live=decisions] a.row").first.click()
             newest = (await client.events("decision"))[0]
             explanation = await client.json("/api/explanation", decision_id=newest["id"])
+            await page.locator(".pending").first.wait_for(state="detached")
+            assert await page.locator("[data-live=why] .headline").first.inner_text() in explanation["summary"]
             assert await page.inner_text("[data-live=why] pre") == explanation["formula"]
             await page.locator(".band").first.wait_for()
             assert sorted(await page.locator(".band title").all_text_contents()) == sorted(

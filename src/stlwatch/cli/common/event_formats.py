@@ -62,7 +62,7 @@ def _row(event: Fields) -> tuple[list[str], list[str]]:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict | bool):
         return json.dumps(value)
     if not isinstance(value, str):
         return value

@@ -78,7 +78,7 @@ def test_the_status_counts_what_went_wrong(cars):
 
 def test_with_no_model_the_recorded_decisions_are_learned_and_explained(transmission, tmp_path):
     system = replace(transmission, model=None, simulator=None)
-    recording = record(system, [fleet_batch(transmission, True, streams=300)])
+    recording = record(system, [fleet_batch(transmission, True, streams=1500)])
     save_baseline(learn_baseline(system, recording, SearchSettings(), library_size=4), tmp_path / "b")
     baseline, batch = load_baseline(system, tmp_path / "b"), fleet_batch(transmission, True, streams=1, seed=3)
     batch.reported[30], batch.reported[40] = 3 - batch.reported[30], NOT_REPORTED
@@ -88,8 +88,11 @@ def test_with_no_model_the_recorded_decisions_are_learned_and_explained(transmis
     assert not of_type(report.events, "rejected")
     assert not of_type(report.events, "mismatch")
     explainer = baseline.explainer(SearchSettings())
-    answers = [report.firings[at].explain(explainer)[0] for at in np.flatnonzero(report.firings.full)]
-    assert {answer.status for answer in answers} == {"certified", "missed"}
+    firings = Engine(baseline).feed(fleet_batch(transmission, True, streams=8, seed=4)).firings
+    answers = [firings[at].explain(explainer)[0] for at in np.flatnonzero(firings.full)]
+    assert {answer.status for answer in answers} <= {"certified", "missed"}
+    assert any(answer.status == "certified" for answer in answers)
+    assert all(answer.cause is None and not answer.flips for answer in answers)
     assert "local" not in {answer.source for answer in answers}
 
 
@@ -140,4 +143,4 @@ def test_with_no_model_a_miss_says_why(transmission, noise, cause):
     window = np.tile(batch.values[batch.values[:, 1].argmax()], (system.window, 1))
     answer, _ = baseline.explainer(SearchSettings()).explain(window, 0, 1)
     assert answer.status == "missed" and answer.as_anchor() is None and cause in answer.summary
-    assert noise or re.search(r"best guess, not certified: .*speed .*above", answer.summary)
+    assert noise or re.search(r"best guess, not certified: .*speed.* (above|>)", answer.summary)

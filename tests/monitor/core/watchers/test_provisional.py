@@ -16,22 +16,30 @@ def provisional(engine):
     return [anchor for anchor in engine.status().anchors if anchor.provisional]
 
 
+@pytest.fixture(scope="module")
+def holding(cars):
+    """With no anchors of changes, so that every firing takes a search."""
+    holding = [anchor for anchor in cars.anchors if anchor.kind != "changes"]
+    record = cars.manifest.record.model_copy(update={"firings_explained": 0})
+    return replace(cars, manifest=cars.manifest.model_copy(update={"anchors": holding, "record": record}))
+
+
 @pytest.fixture
-def taught(drones):
+def taught(holding):
     """An engine that has searched its first hundred firings."""
-    engine, explainer = Engine(drones), drones.explainer(SearchSettings())
-    firings = engine.feed(fleet_batch(drones.system, streams=30)).firings
+    engine, explainer = Engine(holding), holding.explainer(SearchSettings())
+    firings = engine.feed(fleet_batch(holding.system, streams=30)).firings
     for index in firings.uncited()[:100]:
         engine.answer(firings[index], firings[index].explain(explainer)[0])
     return engine
 
 
-def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, taught):
-    untaught = Engine(drones)
-    untaught.feed(fleet_batch(drones.system, streams=30))
-    restored = Engine(drones)
+def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(holding, taught):
+    untaught = Engine(holding)
+    untaught.feed(fleet_batch(holding.system, streams=30))
+    restored = Engine(holding)
     restored.restore(stored_snapshot(taught))
-    batch = fleet_batch(drones.system, streams=2000, seed=1)
+    batch = fleet_batch(holding.system, streams=2000, seed=1)
     expected = untaught.feed(batch).events
     assert taught.feed(batch).events == restored.feed(batch).events == expected and not of_type(expected, "drift")
     assert len(provisional(taught)) > 10 and taught.status() == restored.status()
@@ -39,22 +47,23 @@ def test_provisional_anchors_are_tracked_and_change_no_baseline_verdict(drones, 
         assert anchor.live_matches / taught.status().windows == pytest.approx(anchor.coverage, abs=0.03)
 
     accepted = accept(taught, [])
-    assert len(accepted.anchors) == len(drones.anchors) + len(provisional(taught))
-    assert {anchor.id for anchor in accepted.anchors} > {anchor.id for anchor in drones.anchors}
-    assert accepted.manifest.record.firings_explained > drones.manifest.record.firings_explained
+    assert len(accepted.anchors) == len(holding.anchors) + len(provisional(taught))
+    assert {anchor.id for anchor in accepted.anchors} > {anchor.id for anchor in holding.anchors}
+    assert accepted.manifest.record.firings_explained > holding.manifest.record.firings_explained
 
 
-def test_a_provisional_anchor_flags_a_fall_in_its_precision(drones, taught):
-    def restless(samples, previous):
-        return np.where(previous == 0, 1, drones.system.model.decide(samples, previous))
+def test_a_provisional_anchor_flags_a_model_that_now_decides_otherwise(holding, taught):
+    def skipping_third(samples, previous):
+        gears = holding.system.model.decide(samples, previous)
+        return np.where((previous == 1) & (gears == 2), 3, gears)
 
     changed = Engine(
-        replace(drones, system=replace(drones.system, model=replace(drones.system.model, decide=restless)))
+        replace(holding, system=replace(holding.system, model=replace(holding.system.model, decide=skipping_third)))
     )
     changed.restore(taught.snapshot())
-    drifts = of_type(changed.feed(fleet_batch(drones.system, streams=300, seed=1)).events, "drift")
+    drifts = of_type(changed.feed(fleet_batch(holding.system, streams=1500, seed=1)).events, "drift")
     (drift,) = [each for each in drifts if each.kind == "provisional"]
-    assert drift.moved[0].measure == "misses" and drift.moved[0].now > 3 * drift.moved[0].baseline
+    assert set(drift.anchors) & {anchor.id for anchor in provisional(taught)}
 
 
 def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):
@@ -62,7 +71,9 @@ def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):
     firings = engine.feed(fleet_batch(cars.system, streams=100)).firings
     # With no known anchors and too little traffic to certify on, every explanation is local.
     thin = replace(
-        cars, traffic=cars.traffic[np.arange(2400)], manifest=cars.manifest.model_copy(update={"anchors": []})
+        cars,
+        traffic=cars.traffic[np.arange(2400)],
+        manifest=cars.manifest.model_copy(update={"anchors": [], "simulated": None}),
     )
     explainer = thin.explainer(SearchSettings())
     answers = [
@@ -80,8 +91,8 @@ def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):
     assert all(anchor.live_precision >= 0.95 for anchor in provisional(engine) if anchor.live_matches > 50)
 
 
-async def test_covered_searches_are_shed_first(drones, taught):
-    firings = taught.feed(fleet_batch(drones.system, streams=50, seed=1)).firings
+async def test_covered_searches_are_shed_first(holding, taught):
+    firings = taught.feed(fleet_batch(holding.system, streams=50, seed=1)).firings
     asking = [at for at in firings.uncited() if firings.full[at]]
     uncovered = [firings.events[at].id for at in asking if not firings.covered[at]]
     queue = SearchQueue(capacity=len(uncovered))
