@@ -85,9 +85,10 @@ def test_a_fault_is_one_line_that_names_its_cause(cli, trace, arguments, message
     assert message in printed and printed.count("\n") == 1
 
 
-def test_a_decision_with_stray_punctuation_is_not_taken_for_another():
+@pytest.mark.parametrize("spelling", ["run.", "\uff52\uff55\uff4e"])
+def test_another_spelling_of_a_decision_is_not_taken_for_another_decision(spelling):
     with pytest.raises(InputError, match="spell them alike"):
-        check("decision == run", {"decision": ["run", "run."]})
+        check("decision == run", {"decision": ["run", spelling]})
 
 
 def test_a_frame_may_have_dates_streams_and_missing_values():

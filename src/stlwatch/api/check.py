@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
@@ -115,7 +116,8 @@ class Check:
             raise InputError('the formula reads the decision, and the trace has no "decision" recorded')
         self._unseen = [label for label in dict.fromkeys(labels) if label.casefold() not in names]
         for name, label in product(recorded, labels):
-            if name.casefold() != label.casefold() and name.casefold().strip(".,;:!?'\" ") == label.casefold():
+            bare = unicodedata.normalize("NFKC", name).strip(".,;:!?'\" ")
+            if name.casefold() != label.casefold() == bare.casefold():
                 raise InputError(
                     f'the trace has the decision "{name}", and the formula names "{label}"; spell them alike'
                 )
