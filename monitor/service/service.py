@@ -43,7 +43,7 @@ class Service:
         self._registry = None
         if url := settings.schema_registry or live.engine.system.input.schema_registry:
             # These libraries are slow to load.
-            from stlwatch.monitor.inputs.formats.binary_records import converter
+            from stlwatch.monitor.kafka.binary_records import converter
 
             self._registry = SchemaRegistry(url, converter)
         if settings.state:

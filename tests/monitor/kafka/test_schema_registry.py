@@ -17,9 +17,9 @@ from helpers.registry import Registry
 from helpers.serving import running, stored
 from stlwatch.errors import InputError, UnavailableError
 from stlwatch.monitor.inputs.fields import Fields, reading
-from stlwatch.monitor.inputs.formats.binary_records import converter
 from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
+from stlwatch.monitor.kafka.binary_records import converter
 from stlwatch.monitor.kafka.schema_registry import SchemaRegistry
 
 START = 1_800_000_000
