@@ -12,9 +12,6 @@ import polars as pl
 
 from common import default_baseline, header, row
 from stlwatch.cli.main import main
-from stlwatch.monitor.inputs.fields import Fields
-from stlwatch.monitor.inputs.formats.json_columns import Messages
-from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -96,14 +93,6 @@ def replay(path, piped):
     return time.process_time() - began
 
 
-def decoded_a_second(frame, messages):
-    values = frame.write_ndjson().encode().splitlines()
-    decoder, began = RecordDecoder(Fields(system)), time.process_time()
-    runs = [values[start : start + messages] for start in range(0, len(values), messages)]
-    samples = sum(len(decoder.messages(Messages(run), str)) for run in runs)
-    return samples / (time.process_time() - began)
-
-
 with tempfile.TemporaryDirectory() as folder:
     path = Path(folder, "trace")
     fleet.head(600).write_ndjson(path)
@@ -116,11 +105,3 @@ with tempfile.TemporaryDirectory() as folder:
         first = first or seconds
         row(label, f"{SAMPLES / seconds:,.0f}", f"{seconds / first:.1f}")
     print(f"\nLoading the system and its baseline, {loading:.2f} s, is left out.")
-
-header("Kafka messages", "Samples decoded a CPU second")
-for label, frame, messages in (
-    ("flat", fleet, 10_000),
-    ("lists of 100", lists(100), 100),
-    ("lists of 1,000", lists(1000), 10),
-):
-    row(label, f"{max(decoded_a_second(frame, messages) for _ in range(ROUNDS)):,.0f}")
