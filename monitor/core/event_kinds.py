@@ -1,5 +1,6 @@
 """What is true of each type of event, wherever it is shown. It imports nothing heavy, since `query` needs it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -22,7 +23,7 @@ EVENT_KINDS = {
     "rejected": EventKind("{where}: {reason}", "warn"),
     "data_quality": EventKind(tone="warn"),
     "drift_cleared": EventKind("the episode is over: {drift_id}", "good", of_fleet=True),
-    "promoted": EventKind("traffic bears out {anchor}: {formula}", of_fleet=True),
+    "promoted": EventKind("traffic bears out the local anchor {anchor}, which is now a monitor", of_fleet=True),
     "uncovered": EventKind("left {anchor}: {term} fails by {shortfall}"),
     "decision": EventKind("{previous} -> {decision}"),
     "explanation": EventKind(),
@@ -36,5 +37,6 @@ def event_words(event: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
     if event["type"] == "uncovered":
         if not event["term"]:
             return "left {anchor}: its scope ended", event
-        event = {**event, "shortfall": f"{abs(event['robustness']):.4g}"}
+        term = re.sub(r"^once\[0,0\]\((.*)\)$", r"\1", event["term"])
+        event = {**event, "term": term, "shortfall": f"{abs(event['robustness']):.4g}"}
     return EVENT_KINDS.get(event["type"], EventKind()).words, event

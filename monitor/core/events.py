@@ -153,6 +153,8 @@ class Promoted:
     formula: str
     precision: float
     precision_lower: float
+    ranges: dict[str, tuple[float, float]] | None = None
+    """The box that the formula holds within."""
 
 
 Event = (

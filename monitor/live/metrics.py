@@ -138,6 +138,8 @@ class Metrics:
         yield from drift_metrics(status.drift)
         labels = ["anchor", "decision", "kind", "provisional"]
         listed = [each for at, each in enumerate(status.anchors) if at < BROADEST_ANCHORS or each.provisional]
+        rules: list[tuple[Any, str, bool]] = [(each, each.kind, each.provisional) for each in listed]
+        rules += [(each, "response", False) for each in status.responses]
         for name, field, text in (
             (
                 "certified_precision_ratio",
@@ -148,7 +150,7 @@ class Metrics:
             ("live_matches", "live_matches", "Live windows that an anchor has held on."),
         ):
             family = GaugeMetricFamily(f"stlwatch_anchor_{name}", text, labels=labels)
-            for anchor in listed:
+            for anchor, kind, provisional in rules:
                 if (value := getattr(anchor, field)) is not None:
-                    family.add_metric([anchor.id, anchor.decision, anchor.kind, str(anchor.provisional).lower()], value)
+                    family.add_metric([anchor.id, anchor.decision, kind, str(provisional).lower()], value)
             yield family

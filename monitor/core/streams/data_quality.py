@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numba import njit
 
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.events import Cause, DataProblem
 from stlwatch.monitor.core.streams import sampler_kernels as kernels
-from stlwatch.signals import LARGEST_VALUE, number_text
+from stlwatch.signals import LARGEST_VALUE, Floats, number_text
 from stlwatch.system import System
 
 Problem = tuple[Cause, str]
@@ -17,10 +18,11 @@ Notice = tuple[DataProblem, str]
 def unusable(system: System, batch: Batch) -> dict[int, Problem]:
     """The rows that no stream can take, whatever came before them. NaN is a signal that a row does not have."""
     problems: dict[int, Problem] = {}
-    if (too_large := np.abs(batch.values) > LARGEST_VALUE).any():
-        for row, column in np.argwhere(too_large)[::-1].tolist():
-            name = system.signals[column].name
-            problems[row] = "value", f'"{name}" is {batch.values[row, column]}; it must be finite, within ±3e38'
+    if not batch.problems and _is_in_range(batch.times, batch.values):
+        return problems
+    for row, column in np.argwhere(np.abs(batch.values) > LARGEST_VALUE)[::-1].tolist():
+        name = system.signals[column].name
+        problems[row] = "value", f'"{name}" is {batch.values[row, column]}; it must be finite, within ±3e38'
     for row in np.flatnonzero(~np.isfinite(batch.times)).tolist():
         problems[row] = "value", f'"time" is {batch.times[row]}; it must be a finite number of seconds'
     if batch.problems:
@@ -29,6 +31,16 @@ def unusable(system: System, batch: Batch) -> dict[int, Problem]:
         for row, reason in batch.problems.items():
             problems[row] = "undecodable" if nothing_read[row] else "value", reason
     return problems
+
+
+@njit(cache=True, nogil=True)
+def _is_in_range(times: Floats, values: Floats) -> bool:
+    faults = 0
+    for time in times:
+        faults += int(not np.isfinite(time))
+    for value in values.flat:
+        faults += int(abs(value) > LARGEST_VALUE)
+    return not faults
 
 
 def out_of_order(kind: int, time: float, other: float) -> Problem:

@@ -1,6 +1,5 @@
 """Readings with any timing to samples on the system's period. Files, Kafka and Python all come through here."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -14,12 +13,8 @@ from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import System
 
 CLOCK, ROW, POLLS, WAITING = ("clock", "row", "polls", "waiting")
-COUNTED = {
-    "gaps": kernels.GAPS,
-    "reordered": kernels.REORDERED,
-    "between_ticks": kernels.SKIPPED,
-    "same_time": kernels.SAME_TIME,
-}
+COUNTED = ("gaps", "clock_steps", "reordered", "between_ticks", "same_time")
+"""The names of the kernels' last counts."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,11 +29,13 @@ class Sampled(Batch):
     """How often each row's stream had restarted its clock."""
     sources: Ints
     """How many readings the sampler had been given before each row's own; -1 for a held sample or a notice."""
-    waited: Bools
-    """The row was not settled as its own reading came."""
+    waited: Ints
+    """1 if the row was not settled as its own reading came."""
     rejections: Mapping[int, Problem]
     notices: Mapping[int, Notice]
-    counts: Counter[str]
+    counts: dict[str, int]
+    is_plain: bool
+    """Every row is a real sample."""
 
     @property
     def is_sample(self) -> Bools:
@@ -83,14 +80,16 @@ class Sampler:
         self._defaults = np.array([*defaults, np.nan], float)
         self._needed = np.isnan(self._defaults)
         self._needed[-1] = bool(system.decisions) and not system.has_model
+        self._spare_room = int(4 * (kernels.MOST_WAITING + 2) * (system.input.max_gap + 5))
         self._scratch = np.empty((kernels.MOST_WAITING + 3, kernels.VALUES + len(self._needed)))
-        self._readings = 0
+        self._readings, self._no_clock = 0, np.zeros(1, kernels.CLOCK)
 
     def feed(self, batch: Batch) -> Iterator[Sampled]:
         """Use each part before asking for the next."""
         problems, usable = unusable(self._system, batch), np.ones(len(batch), bool)
-        usable[list(problems)] = False
-        slots = self._slots_of(batch, usable, set(batch.streams[list(problems)].tolist()) if problems else set())
+        if problems:
+            usable[list(problems)] = False
+        slots = self._slots_of(batch, usable if problems else None)
         numbers = (np.ascontiguousarray(batch.times, float), np.ascontiguousarray(batch.values, float))
         columns = (batch.streams, slots[batch.streams], *numbers, batch.reported, usable)
         done, is_first = 0, True
@@ -123,23 +122,26 @@ class Sampler:
                 float(np.maximum(clocks["last"], clocks["latest"]).max()), int(clocks["run"].max()) + 1
             )
 
-    def _slots_of(self, batch: Batch, usable: Bools, with_problems: set[int]) -> Ints:
-        """A stream that has sent nothing usable gets no slot."""
-        present = np.flatnonzero(np.bincount(batch.streams[usable], minlength=len(batch.names)))
-        slots = np.full(len(batch.names) + 1, -1)
-        slots[present] = self._table.slots_for([batch.names[stream] for stream in present.tolist()])
-        for stream in with_problems - {-1}:
-            slots[stream] = self._table.slots.get(batch.names[stream], -1)
+    def _slots_of(self, batch: Batch, usable: Bools | None) -> Ints:
+        """A stream that has sent nothing usable gets no slot. `usable` is None if all rows are."""
+        names, table = batch.names, self._table
+        if usable is None and len(names) == 1 and len(batch):
+            return np.array([*table.slots_for(names), -1])
+        present = np.bincount(batch.streams if usable is None else batch.streams[usable]).nonzero()[0]
+        slots = np.full(len(names) + 1, -1)
+        slots[present] = table.slots_for([names[stream] for stream in present.tolist()])
+        for stream in () if usable is None else set(batch.streams[~usable].tolist()) - {-1}:
+            slots[stream] = table.slots.get(names[stream], -1)
         return slots
 
     def _state(self, rows: int) -> kernels.State:
         system, table, until = self._system, self._table, self.forgotten.until
-        room = rows + rows // 4 + 4 * (kernels.MOST_WAITING + 2) * (system.input.max_gap + 5)
+        room = rows + rows // 4 + self._spare_room
         return kernels.State(
             float(system.period), system.input.max_gap, self._readings, self._defaults, self._needed,
             self.reports_between, -np.inf if until is None else until, self.forgotten.runs,
             table[CLOCK], table[ROW], table[POLLS], table[WAITING],
-            np.zeros(kernels.COUNTS, np.int64), self._scratch, np.zeros(1, kernels.CLOCK),
+            np.zeros(kernels.COUNTS, np.int64), self._scratch, self._no_clock,
             np.empty((kernels.OUT_WIDTH, room), np.int64), np.empty((2, room)), np.empty((room, len(system.signals))),
         )  # fmt: skip
 
@@ -152,14 +154,12 @@ class Sampler:
         problems: Mapping[int, Problem],
         readings: int,
     ) -> Sampled:
-        size, system, first = int(state.counts[kernels.WRITTEN]), self._system, state.readings
-        (kinds, streams, sources, waited, ages, runs, reported), (times, details) = (
-            state.out[:, :size],
-            state.out_times[:, :size],
-        )
-        counts = Counter({name: int(state.counts[at]) for name, at in COUNTED.items()} | {"readings": readings})
+        (size, _, _, special, *counted), system, first = state.counts.tolist(), self._system, state.readings
+        kinds, streams, sources, waited, ages, runs, reported = state.out[:, :size]
+        times, details = state.out_times[0, :size], state.out_times[1]
+        counts = {"readings": readings} | {name: count for name, count in zip(COUNTED, counted, strict=True) if count}
         rejections, notices = {}, {}
-        for row in np.flatnonzero(kinds >= kernels.UNUSABLE).tolist():
+        for row in np.flatnonzero(kinds >= kernels.UNUSABLE).tolist() if special else ():
             kind, time, detail = int(kinds[row]), float(times[row]), float(details[row])
             if kind == kernels.UNUSABLE:
                 rejections[row] = problems[int(sources[row]) - first]
@@ -167,7 +167,6 @@ class Sampler:
                 rejections[row] = out_of_order(kind, time, detail)
             else:
                 notices[row] = notice(system, kind, time, detail)
-                counts["clock_steps"] += int(kind == kernels.CLOCK_STEP)
 
         def place(row: int) -> str:
             return f"{names[streams[row]]} at {times[row]:.15g} s" if waited[row] else where(int(sources[row]) - first)
@@ -175,5 +174,6 @@ class Sampler:
         values: Floats = state.out_values[:size]
         return Sampled(
             names, streams, times, values, reported, place, slots=slots, kinds=kinds, ages=ages, runs=runs,
-            sources=sources, waited=waited > 0, rejections=rejections, notices=notices, counts=counts,
+            sources=sources, waited=waited, rejections=rejections, notices=notices, counts=counts,
+            is_plain=not special,
         )  # fmt: skip

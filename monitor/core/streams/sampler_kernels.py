@@ -52,7 +52,7 @@ SAMPLE, HELD, BETWEEN, UNUSABLE, REPEATED, LATE, AHEAD, GAP, CLOCK_STEP, MISSING
 """The kinds of output row: samples, a reading between two ticks, rejected readings, and notices."""
 KIND, STREAM, SOURCE, WAITED, AGE, RUN, REPORTED, OUT_WIDTH = range(8)
 """An output row's source is the number of its reading, or of the newest if it has several."""
-WRITTEN, CURRENT_STREAM, CURRENT_SOURCE, GAPS, REORDERED, SKIPPED, SAME_TIME, COUNTS = range(8)
+WRITTEN, CURRENT_STREAM, CURRENT_SOURCE, NOT_SAMPLES, GAPS, RESTARTS, REORDERED, SKIPPED, SAME_TIME, COUNTS = range(10)
 VALUE, READ_AT, INTERVAL, STATE = range(4)
 NEVER_READ, READ_EARLIER, IN_ROUND = range(3)
 TIME, NUMBER, OVERTAKEN, VALUES = range(4)
@@ -246,8 +246,10 @@ def _write(s: State, clock: Clock, kind: int, time: float, values: Floats, sourc
 @helper
 def _emit(s: State, clock: Clock, kind: int, time: float, values: Floats, source: int, detail: float) -> None:
     s.counts[SKIPPED] += kind == BETWEEN
+    s.counts[RESTARTS] += kind == CLOCK_STEP
     if kind != BETWEEN or s.reports_between:
         _write(s, clock, kind, time, values, source, detail)
+        s.counts[NOT_SAMPLES] += kind != SAMPLE
     if REPEATED <= kind <= AHEAD:
         # Several may have one time, so each is numbered in place of its age.
         s.out[AGE, s.counts[WRITTEN] - 1], clock.rejected = clock.rejected, clock.rejected + 1

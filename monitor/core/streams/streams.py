@@ -43,7 +43,7 @@ class Arrivals:
     places: Ints
     """Where each is in `traffic`."""
     rejections: dict[int, Problem]
-    counts: Counter[str]
+    counts: dict[str, int]
     slots: Ints
     firsts: Ints
     lasts: Ints
@@ -98,6 +98,8 @@ class Streams:
         self.first_problem: str | None = None
         """The first rejected record or missing signal, in words."""
         self._swept = 0
+        cells = self._carried * (len(system.all_signals) + CELLS_A_PLACE)
+        self._streams_at_once = max(1, min(MAX_BATCH_ROWS, MAX_CARRIED_CELLS // cells))
 
     def __len__(self) -> int:
         return len(self.table.slots)
@@ -105,8 +107,9 @@ class Streams:
     def feed(self, batch: Batch) -> Iterator[Arrivals]:
         """Each stream in a part brings its carried samples along. Where few repeat, small parts save that memory."""
         few_repeat = 2 * len(batch.names) > min(len(batch), MAX_BATCH_ROWS)
-        for part in batch.parts(self._streams_at_once() if few_repeat else MAX_BATCH_ROWS):
-            yield from self._forget_idle()
+        for part in batch.parts(self._streams_at_once if few_repeat else MAX_BATCH_ROWS):
+            if len(self.table.slots) > MANY_STREAMS:
+                yield from self._forget_idle()
             yield from map(self._advance, self.sampler.feed(part))
 
     def waiting(self) -> list[str]:
@@ -117,7 +120,7 @@ class Streams:
     def flush(self, names: Collection[str] | None = None) -> Iterator[Arrivals]:
         """Ends all that these streams wait for; by default, all that any does."""
         chosen = sorted(name for name in self.waiting() if names is None or name in names)
-        for first in range(0, len(chosen), size := self._streams_at_once()):
+        for first in range(0, len(chosen), size := self._streams_at_once):
             yield from map(self._advance, self.sampler.flush(chosen[first : first + size]))
 
     def read(self, batches: Iterable[Batch]) -> Iterator[Arrivals]:
@@ -130,16 +133,12 @@ class Streams:
     def notes(self) -> list[str]:
         return timing_notes(self.system, self.totals)
 
-    def _streams_at_once(self) -> int:
-        cells = self._carried * (len(self.system.all_signals) + CELLS_A_PLACE)
-        return max(1, min(MAX_BATCH_ROWS, MAX_CARRIED_CELLS // cells))
-
     def _advance(self, batch: Sampled) -> Arrivals:
         accepted, rejections, first_record = batch.is_sample, dict(batch.rejections), self.records
         number(batch.streams, batch.slots, accepted, first_record, self.table["counts"])
         self.records += len(batch)
         while True:
-            rows = np.flatnonzero(accepted)
+            rows = accepted.nonzero()[0]
             traffic, places, slots, firsts, counts = self._lay_out(batch, rows)
             if not self.system.has_model:
                 traffic.decisions[places] = batch.reported[rows] if self.system.decisions else 0
@@ -157,15 +156,18 @@ class Streams:
         return Arrivals(batch, first_record, traffic, rows, places, rejections, batch.counts, slots, firsts, lasts)
 
     def _count(self, batch: Sampled, rows: Ints, rejections: dict[int, Problem]) -> None:
-        counts, held = batch.counts, int(np.count_nonzero(batch.is_held[rows]))
-        counts["samples"], counts["held"], counts["rejected"] = len(rows) - held, held, len(rejections)
-        counts.update(f"rejections:{cause}" for cause, _ in rejections.values())
-        counts.update(f"data_problems:{cause}" for cause, _ in batch.notices.values())
-        self.totals.update(counts)
-        if not self.first_problem:
+        counts = batch.counts
+        counts["samples"] = len(rows)
+        if rejections or not batch.is_plain:
+            held = int(np.count_nonzero(batch.is_held[rows]))
+            counts |= {"samples": len(rows) - held, "held": held, "rejected": len(rejections)}
+            counts |= Counter(f"rejections:{cause}" for cause, _ in rejections.values())
+            counts |= Counter(f"data_problems:{cause}" for cause, _ in batch.notices.values())
             missing = {row: notice for row, notice in batch.notices.items() if notice[0] == "missing-signal"}
-            if problems := {**rejections, **missing}:
+            if not self.first_problem and (problems := {**rejections, **missing}):
                 self.first_problem = f"{batch.where(row := min(problems))}: {problems[row][1]}"
+        for name, count in counts.items():
+            self.totals[name] += count
 
     def snapshot(self) -> StreamsSnapshot:
         """Clean streams never use the sampler's two widest columns, which are then left out."""
@@ -214,16 +216,17 @@ class Streams:
         return slots
 
     def _lay_out(self, batch: Sampled, rows: Ints) -> tuple[Traffic, Ints, Ints, Ints, Ints]:
-        raw = batch.values if len(rows) == len(batch) else batch.values.take(rows, axis=0)
-        new = (self.system.with_derived(raw), batch.ages[rows], batch.is_held[rows])
-        places, slots, firsts, counts = deal(batch.streams[rows], batch.slots, self._carried)
+        columns: tuple[np.ndarray, ...] = (batch.values, batch.ages, batch.is_held, batch.streams)
+        raw, *others, streams = columns if len(rows) == len(batch) else (each.take(rows, axis=0) for each in columns)
+        new = (self.system.with_derived(raw), *others)
+        places, slots, firsts, counts = deal(streams, batch.slots, self._carried)
         values, ages, decisions, held = fill(*new, places, slots, firsts, *(self.table[name] for name in CARRIED))
         numbers = self.table["counts"][slots, NUMBER].repeat(counts + self._carried)
         traffic = Traffic(values, decisions, np.zeros(len(decisions), np.int64), numbers, ages, held)
         return traffic, places, slots, firsts, counts
 
     def _forget_idle(self) -> Iterator[Arrivals]:
-        if len(self) > MANY_STREAMS and self.records - self._swept >= IDLE_RECORDS // 4:
+        if self.records - self._swept >= IDLE_RECORDS // 4:
             self._swept = self.records
             is_idle = self.records - self.table["counts"][: len(self), SEEN] > IDLE_RECORDS
             yield from self.flush(idle := set(compress(self.table.slots, is_idle.tolist())))

@@ -75,6 +75,7 @@ class CandidateWatcher(FleetWatcher[CandidateState]):
                 anchor=anchor.id,
                 decision=anchor.decision,
                 formula=anchor.formula,
+                ranges=anchor.ranges,
                 precision=anchor.precision,
                 precision_lower=anchor.precision_lower,
             )

@@ -96,7 +96,7 @@ def test_anchors_beyond_the_first_word_of_a_verdict_act_alike(cars):
     status = resumed.status()
     assert status.anchors[len(never) :] == plain.status().anchors
     scrape = (metrics := Metrics(status)).render(status, metrics.totals(status), 1.0)
-    assert scrape.count(b"stlwatch_anchor_live_matches{") == 64
+    assert scrape.count(b"stlwatch_anchor_live_matches{") == 64 + len(status.responses)
 
 
 def watching(cars, formula, previous=None):
