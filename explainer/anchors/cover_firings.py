@@ -24,9 +24,11 @@ MISS_PRICE = 2.0
 """Overlapping rules add up their misses, so each must bring this many new firings per new miss at the present."""
 
 
-def change_anchors(search_data: SearchData, settings: SearchSettings, start: Sequence[Anchor]) -> Iterator[Anchor]:
+def change_anchors(
+    search_data: SearchData, settings: SearchSettings, start: Sequence[Anchor], least_gain: float
+) -> Iterator[Anchor]:
     shares = {Claim(previous, (decision,)): share for previous, decision, share in _changes(search_data)}
-    return _greedy(search_data, shares, settings, start)
+    return _greedy(search_data, shares, settings, start, least_gain)
 
 
 def grow_responses(search_data: SearchData, settings: SearchSettings) -> list[Response]:
@@ -35,7 +37,7 @@ def grow_responses(search_data: SearchData, settings: SearchSettings) -> list[Re
     for previous, decision, share in _changes(search_data):
         claim = response_claim(search_data.subject, previous, decision)
         shares[claim] = shares.get(claim, 0) + share
-    rules = islice(_greedy(search_data, shares, settings, ()), MOST_RESPONSES)
+    rules = islice(_greedy(search_data, shares, settings, (), LEAST_GAIN), MOST_RESPONSES)
     return sorted((rule for rule in rules if isinstance(rule, Response)), key=lambda rule: -rule.firing_coverage)
 
 
@@ -50,18 +52,22 @@ def _changes(search_data: SearchData) -> Iterator[tuple[int, int, float]]:
 
 
 def _greedy(
-    search_data: SearchData, shares: dict[Claim, float], settings: SearchSettings, start: Sequence[Anchor]
+    search_data: SearchData,
+    shares: dict[Claim, float],
+    settings: SearchSettings,
+    start: Sequence[Anchor],
+    least_gain: float,
 ) -> Iterator[Anchor]:
     rng = np.random.default_rng(settings.seed)
     covers = [
         _Cover(FleetSearch(search_data, claim, settings), share, start)
         for claim, share in shares.items()
-        if share >= LEAST_GAIN
+        if share >= least_gain
     ]
     # Each kind's last gain stands for its next, so only the leader needs a search.
     while covers:
         leader = max(covers, key=lambda cover: cover.gain)
-        if leader.gain < LEAST_GAIN:
+        if leader.gain < least_gain:
             return
         if leader.proposed:
             yield leader.take()

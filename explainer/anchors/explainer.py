@@ -44,6 +44,10 @@ if TYPE_CHECKING:
 GOALS = ((0.7, 1.7), (0.35, 1.3))
 GUESS_GOALS = ((1.0, 0.0),)
 """On a short recording, caution leaves no rule at all. What this finds is never certified."""
+Aim = tuple[int, bool]
+RESPONSE_TRIES: tuple[Aim, ...] = ((0, False), (-1, False), (-1, True))
+"""The broadest rule may be a fluke of the searched half, so later tries aim at a stricter goal, and then also count
+the windows before the change as a gain."""
 UNRECORDED_REACH = 4.0
 """A signal with no known range is varied by up to this many times its size."""
 
@@ -56,7 +60,7 @@ class Explainer:
     ) -> None:
         """`known` may include response rules. With no `search_data`, only the model is asked."""
         self.system, self.settings, self._search_data = system, settings, search_data
-        self._risk = settings.risk / (2 * len(GOALS))
+        self._risk = settings.risk / len(GOALS)
         self._known: defaultdict[tuple[str | None, bool], list[Anchor]] = defaultdict(list)
         for rule in known:
             self._known[rule.previous, isinstance(rule, Response)].append(rule)
@@ -168,8 +172,7 @@ class Explainer:
         rule = self._cite(window, previous, self.system.decisions[decision], response=True)
         claim = response_claim(self.system, previous, decision)
         if not rule and self._fleet(claim).base_error > 1 - self.settings.certified_precision:
-            # The broadest rule may be a fluke of the searched half. The second try aims at a surer one.
-            tries = (each for surer in (False, True) for each in self._search(claim, window, GOALS, rng, surer)[0])
+            tries = (each for aim in RESPONSE_TRIES for each in self._search(claim, window, GOALS, rng, aim)[0])
             rule = next((each for each in tries if is_certified(each, self.settings)), None)
         return rule if isinstance(rule, Response) else None
 
@@ -193,13 +196,13 @@ class Explainer:
         return self._fleet(claim).data.score(Formula(), claim.decisions[0], claim.previous, self._risk)
 
     def _search(
-        self, claim: Claim, window: Floats, rungs: Rungs, rng: np.random.Generator, surer: bool = False
+        self, claim: Claim, window: Floats, rungs: Rungs, rng: np.random.Generator, aim: Aim = RESPONSE_TRIES[0]
     ) -> tuple[Iterable[Anchor], Search]:
         fleet, margins = self._fleet(claim), self.settings.margin * self.search_data.spans
-        goals = fleet.goals(rungs)
-        wanted, spare = (fleet.now | fleet.later, np.zeros_like(fleet.now)) if surer else (fleet.now, fleet.later)
-        ladder, search = fleet.propose(wanted, spare, goals, goals[-1 if surer else 0], rng, window, margins)
-        return fleet.scored(ladder, self._risk), search
+        goals, (rung, wants_later) = fleet.goals(rungs), aim
+        wanted, spare = (fleet.now | fleet.later, np.zeros_like(fleet.now)) if wants_later else (fleet.now, fleet.later)
+        ladder, search = fleet.propose(wanted, spare, goals, goals[rung], rng, window, margins)
+        return fleet.scored(ladder, self._risk / (len(RESPONSE_TRIES) if claim.within else 1)), search
 
 
 def _useful(rules: Iterable[Anchor]) -> list[Anchor]:

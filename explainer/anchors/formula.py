@@ -56,6 +56,9 @@ class Term:
     def comparison(self) -> str:
         return f"{self.name} {'>' if self.above else '<'} {number_text(self.threshold)}"
 
+    def short(self) -> str:
+        return str(self) if self.lookback.oldest else self.comparison
+
     def rounded(self) -> "Term":
         """For display only: four digits."""
         return replace(self, threshold=float(f"{self.threshold:.4g}"))

@@ -8,13 +8,14 @@ from itertools import islice
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
+from stlwatch.explainer.anchors.cover_firings import LEAST_GAIN as LEAST_CHANGE_GAIN
 from stlwatch.explainer.anchors.cover_firings import change_anchors
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
-from stlwatch.explainer.anchors.verdicts import any_rule
+from stlwatch.explainer.anchors.verdicts import any_rule, count
 from stlwatch.signals import Bools, Ints
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))
@@ -33,6 +34,9 @@ RESERVED_SHARE = 1 / 7
 CHANGE_SHARE = 0.6
 """Of the places, the most that go to anchors of changes."""
 LEAST_GAIN = 0.00025
+BRIEF_GAIN = 0.02
+"""A model with no memory has one boundary, which a few broad anchors describe better than many slivers. So once
+enough is covered, each further anchor must bring this share of the windows, or thrice that of the firings."""
 LEAST_ATTEMPTS = 6
 MAX_ATTEMPTS = 12
 
@@ -58,7 +62,8 @@ def grow_library(
     """Adds certified anchors to `start`, up to `size` in all. The broadest comes first."""
     cover = _Cover(search_data, settings)
     library = list(start)
-    library += islice(change_anchors(search_data, settings, start), max(0, int(CHANGE_SHARE * (size - len(start)))))
+    changes = change_anchors(search_data, settings, start, 3 * BRIEF_GAIN if cover.is_brief else LEAST_CHANGE_GAIN)
+    library += islice(changes, max(0, int(CHANGE_SHARE * (size - len(start)))))
     progress(len(library) / max(1, size))
     for anchor in library:
         cover.add(cover.proposal(anchor))
@@ -82,6 +87,8 @@ class _Cover:
     def __init__(self, search_data: SearchData, settings: SearchSettings) -> None:
         self.search_data, self.settings = search_data, settings
         self.fleet = cache(lambda group: FleetSearch(search_data, Claim(group[1], (group[0],)), settings))
+        model = search_data.subject.model
+        self.is_brief = model is not None and not (model.uses_previous or model.has_state)
         self.price = MISS_PRICES[0]
         self.rng = np.random.default_rng(settings.seed)
         self.fired = search_data.searched.decisions != search_data.searched.previous
@@ -89,9 +96,11 @@ class _Cover:
         self.contradicted = np.zeros(len(self.fired), bool)
 
     def is_enough(self) -> bool:
-        covered = (self.explained | self.contradicted).mean()
         cheap = (self.contradicted & self.fired).sum() < FEW_CONTRADICTIONS * self.fired.sum()
-        return bool(covered >= (AMPLE_COVERAGE if cheap else ENOUGH_COVERAGE))
+        return self.covered() >= (AMPLE_COVERAGE if cheap and not self.is_brief else ENOUGH_COVERAGE)
+
+    def covered(self) -> float:
+        return float((self.explained | self.contradicted).mean())
 
     def additions(self, price: float) -> Iterator[Anchor]:
         self.price = price
@@ -100,8 +109,9 @@ class _Cover:
         proposals: dict[Group, _Proposal] = {}
         while bounds:
             group = max(bounds, key=bounds.__getitem__)
-            if bounds[group] < LEAST_GAIN * len(self.fired):
-                return
+            if bounds[group] < self.least_gain(group):
+                del bounds[group]
+                continue
             waiting = proposals.pop(group, None)
             if waiting and self.gain(waiting) >= 0.9 * bounds[group]:
                 self.add(waiting)
@@ -110,6 +120,14 @@ class _Cover:
                 proposals[group], bounds[group] = found, self.gain(found)
             else:
                 del bounds[group]
+
+    def least_gain(self, group: Group) -> float:
+        least = LEAST_GAIN * len(self.fired)
+        if self.is_brief and self.is_enough():
+            # A rare decision still gets an anchor, if one covers a good part of it.
+            own = count(self.search_data.searched.decisions == group[0])
+            return max(least, min(BRIEF_GAIN * len(self.fired), own / 4))
+        return least
 
     def groups(self) -> list[Group]:
         taken = np.unique(self.search_data.searched.decisions).tolist()

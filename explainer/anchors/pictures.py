@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.formula import Formula, Term
+from stlwatch.explainer.anchors.formula import Term
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.search import Node, Search
 from stlwatch.explainer.causes.cause import SignalChange
@@ -74,7 +74,7 @@ def _draw_signal(
         span, colour = [term.lookback.newest - 0.4, term.lookback.oldest + 0.4], COLOURS[index % len(COLOURS)]
         panel.fill_between(span, term.threshold, high if term.above else low, color=colour, alpha=0.13, linewidth=0)
         style = "--" if term.once and term.lookback.newest < term.lookback.oldest else "-"
-        panel.plot(span, [term.threshold] * 2, style, color=colour, linewidth=2, label=Formula((term,)).short())
+        panel.plot(span, [term.threshold] * 2, style, color=colour, linewidth=2, label=term.short())
     for threshold in tipping:
         panel.plot(
             [0, 1], [threshold] * 2, ":", color="black", label=f"the decision tips at {signal.quantity(threshold, 5)}"
@@ -137,7 +137,7 @@ def _draw_dag(panel: Axes, search: Search, places: dict[Node, tuple[int, float]]
             across, down = zip(*(places[node] for node in edge), strict=True)
             panel.plot(across, down, color=COLOURS[1] if lit else "0.65", linewidth=2.2 if lit else 1, zorder=1)
     for node, count in visits.items():
-        terms = "\n".join(str(term.rounded()) for term in search.problem.pool.terms(node.literals)) or "true"
+        terms = "\n".join(term.rounded().short() for term in search.problem.pool.terms(node.literals)) or "true"
         lit = node in marked.path
         box = {
             "boxstyle": "round,pad=0.35",

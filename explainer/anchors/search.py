@@ -79,11 +79,13 @@ class Search:
         """A roll-out's result, as measured on the pool."""
         share = step.result.counts.sum() / len(self.problem.pool.windows)
         verdict = "" if step.reward else ", too imprecise or narrow"
-        return f"{self.formula(step.result)}: precision {step.result.precision:.3f}, coverage {share:.3g}{verdict}"
+        return (
+            f"{self.formula(step.result).short()}: precision {step.result.precision:.3f}, coverage {share:.3g}{verdict}"
+        )
 
     def log(self) -> list[str]:
         return [
-            f"roll-out {number}: from {self.formula(step.path[-1])} to {self.describe(step)}"
+            f"roll-out {number}: from {self.formula(step.path[-1]).short()} to {self.describe(step)}"
             for number, step in enumerate(self.steps, 1)
         ]
 

@@ -10,7 +10,7 @@ from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
 from stlwatch.signals import Bools, Floats
 from stlwatch.system import System
 
-WIDEST = 0.05
+WIDEST = 0.1
 """No side reaches further than this share of its signal's range. Wider boxes are much slower to prove."""
 SCALES = 0.85 ** np.arange(96)
 CORNERS, INNER_POINTS = 64, 32

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from stlwatch.errors import ModelError
 from stlwatch.explainer.anchors.population import UNKNOWN, Population
 from stlwatch.explainer.anchors.response import LONGEST_DEADLINE
 from stlwatch.explainer.anchors.search_data import Drawn, SearchData
@@ -61,7 +62,11 @@ def _draw(system: System, traffic: Traffic, plan: FleetPlan, length: int) -> dic
     most = min(MOST_WINDOWS, MOST_VALUES // (length * len(system.all_signals)))
     parts, first = defaultdict[int, list[tuple[np.ndarray, ...]]](list), system.window - 1
     for number in range(math.ceil(wanted_streams / count)):
-        values, decisions = system.simulator(rng, count, plan.steps, {}, 0)
+        try:
+            values, decisions = system.simulator(rng, count, plan.steps, {}, 0)
+        except ModelError:
+            # Ten times the traffic may meet an input on which the model fails, and the baseline does without it.
+            break
         # Every stream starts from the first decision.
         padded = np.pad(decisions, ((0, 0), (1, LONGEST_DEADLINE)), constant_values=((0, 0), (0, UNKNOWN)))
         for previous in range(len(system.decisions)):

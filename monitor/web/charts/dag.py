@@ -44,7 +44,7 @@ def dag_of(search: Search) -> Dag:
     from stlwatch.explainer.anchors.pictures import lay_out
 
     places, best = lay_out(search), max(search.steps, key=lambda step: step.reward)
-    terms = {node: [str(term.rounded()) for term in search.problem.pool.terms(node.literals)] for node in places}
+    terms = {node: [term.rounded().short() for term in search.problem.pool.terms(node.literals)] for node in places}
     lines = {node: [_shortened(term) for term in own] or ["no condition"] for node, own in terms.items()}
     width = max(ROOT_WIDTH, round(20 + LETTER * max(len(line) for own in lines.values() for line in own)))
     tallest = PADDING + LINE * max(map(len, lines.values()))
