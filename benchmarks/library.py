@@ -16,7 +16,6 @@ header(
     "Covered",
     "Precision",
     "Firings explained",
-    "By a scoped anchor",
     "Contradicted",
 )
 with tempfile.TemporaryDirectory() as folder:
@@ -29,6 +28,5 @@ with tempfile.TemporaryDirectory() as folder:
             seconds, _ = stlwatch("learn", name, "--from", trace, "--out", baseline)
             anchors = read_manifest(baseline).anchors
             record = library_record(system, anchors, fleet)
-            scoped = library_record(system, [anchor for anchor in anchors if anchor.previous], fleet).firings_explained
-            shares = (record.covered, record.precision, record.firings_explained, scoped, record.firings_contradicted)
+            shares = (record.covered, record.precision, record.firings_explained, record.firings_contradicted)
             row(name, seed, f"{seconds:.0f} s", len(anchors), *(f"{share:.3f}" for share in shares))

@@ -65,3 +65,15 @@ def count_rules(verdicts: Bits, groups: Ints, group_count: int) -> Ints:
                 counts[groups[window], WORD * word + _lowest_bit(held)] += 1
                 held &= held - np.uint64(1)
     return counts
+
+
+@njit(cache=True)
+def tally_rules(verdicts: Bits, groups: Ints, of_group: Bits, tallies: Ints) -> None:
+    """Adds each rule that holds to row 1 of `tallies` if it is among those of its window's group, and else to row 0."""
+    for window in range(len(verdicts)):
+        for word in range(verdicts.shape[1]):
+            held, own = verdicts[window, word], of_group[groups[window], word]
+            while held:
+                bit = _lowest_bit(held)
+                tallies[np.int64(own >> np.uint64(bit) & np.uint64(1)), WORD * word + bit] += 1
+                held &= held - np.uint64(1)

@@ -28,7 +28,7 @@ class Step:
         self.row_of[arrivals.places] = arrivals.rows
         self.known = traffic.is_full(self.system.window) & (self.row_of >= 0) & ~traffic.held
         """New, real samples that end a full window. Only they get a verdict."""
-        self.ends = np.flatnonzero(self.known)
+        self.ends = self.known.nonzero()[0]
         self.verdicts, self.provisional_verdicts = self._screen(approved), self._screen(provisional)
         self._provisional = provisional
         self.fired = self.in_arrival_order(traffic.decisions != traffic.previous)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of, screen_of
-from stlwatch.explainer.anchors.verdicts import WORD, count_rules, first_rule, pack, words_for
+from stlwatch.explainer.anchors.verdicts import WORD, first_rule, pack, tally_rules, words_for
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Bits, Ints, Windows
@@ -59,13 +59,11 @@ class Library:
         return first_rule(self.right(verdicts, decisions) & self._scoped)
 
     def count(self, verdicts: Bits, decisions: Ints) -> None:
-        by_decision = count_rules(verdicts, decisions, len(self._of_decision))[:, : len(self)]
-        hits = by_decision[self._decisions, np.arange(len(self))]
-        self.tallies[:, : len(self)] += [by_decision.sum(axis=0) - hits, hits]
+        tally_rules(verdicts, decisions, self._of_decision, self.tallies)
 
     def _compile(self) -> None:
         system = self.system
         self.screen = screen_of(self.anchors, system.all_signals, system.decisions, system.window)
-        self._decisions = np.array([system.decisions.index(anchor.decision) for anchor in self.anchors], np.int64)
+        decisions = np.array([system.decisions.index(anchor.decision) for anchor in self.anchors], np.int64)
         self._scoped = pack(np.array([anchor.previous is not None for anchor in self.anchors], bool))
-        self._of_decision = pack(self._decisions == np.arange(max(1, len(system.decisions)))[:, None])
+        self._of_decision = pack(decisions == np.arange(max(1, len(system.decisions)))[:, None])

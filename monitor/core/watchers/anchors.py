@@ -58,7 +58,7 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
         inside = first_rule(step.verdicts)
         before = step.arrivals.swap(self._table[INSIDE], inside)
         step.totals["covered"] += int(np.count_nonzero(inside >= 0))
-        left = np.flatnonzero(step.known & (inside < 0) & (before >= 0))
+        (left,) = (step.known & (inside < 0) & (before >= 0)).nonzero()
         for index in set(before[left].tolist()):
             places = left[before[left] == index]
             anchor, monitor = self.approved.anchors[index].id, self.approved.monitors[index]
@@ -73,7 +73,8 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
         reports = self.responses.advance(
             step.traffic, step.ends, arrivals.firsts, arrivals.lasts, states, arrivals.slots
         )
-        if len(places := step.in_arrival_order(reports > 0)):
+        if np.count_nonzero(reports):
+            places = step.in_arrival_order(reports > 0)
             step.deadlines = step.row_of[places], reports[places] == MISSED
 
     def snapshot(self) -> AnchorState:

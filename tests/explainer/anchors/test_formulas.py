@@ -10,7 +10,7 @@ from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.explainer.anchors.screen import Screen, holds
-from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack
+from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack, tally_rules
 from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Signal, Windows
 
@@ -66,6 +66,9 @@ def test_packed_verdicts_answer_as_plain_flags_do(rules, seed):
     assert count_rules(pack(flags), groups, 3)[:, :rules].tolist() == [
         flags[groups == g].sum(0).tolist() for g in range(3)
     ]
+    own, tallies = rng.random((3, rules)) < 0.5, np.zeros((2, 256), np.int64)
+    tally_rules(pack(flags), groups, pack(own), tallies)
+    assert tallies[:, :rules].tolist() == [(flags & (own[groups] == is_own)).sum(0).tolist() for is_own in (0, 1)]
 
 
 @given(term_lists, series)
