@@ -16,6 +16,10 @@ MOST_FAILURES_AT_START = 10_000
 REASON_CHARACTERS = 500
 
 
+class ModelTimeout(ModelError):
+    """A call was given up. It may only have had too many windows for a slow model."""
+
+
 class ModelCaller:
     """Calls a model that ignores its previous decision."""
 
@@ -61,7 +65,7 @@ class ModelCaller:
             known, cuts = len(reasons), np.linspace(0, len(windows), min(PARTS, len(windows)) + 1).round().astype(int)
             parts = [self._answers(windows[a:b], state[a:b], start + a, reasons) for a, b in pairwise(cuts.tolist())]
             # If no sample is to blame, then either the fault has passed or the model cannot take batches.
-            if len(reasons) == known:
+            if len(reasons) == known and not isinstance(error, ModelTimeout):
                 return self._call(windows, state)
             return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
