@@ -59,6 +59,8 @@ class Mismatch:
     time: float
     decision: str
     reported: str
+    signals: dict[str, float] = field(default_factory=dict)
+    """The sample's measured values."""
 
 
 @dataclass(frozen=True, kw_only=True)
