@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from functools import lru_cache
 
 TERMINALS = r"""
     NAME: /[^\W\d][\w.]*/
@@ -14,6 +15,7 @@ TERMINALS = r"""
 """Shared by the lark grammars of anchors, requirements and expressions."""
 
 
+@lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """Names that are equal in this form cannot be told apart in a trace's header."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())

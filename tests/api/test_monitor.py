@@ -1,6 +1,7 @@
 import gc
 import json
 import pickle
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -186,6 +187,17 @@ def test_a_continuous_output_is_checked_by_a_requirement():
     (event,) = monitor.step([0.5]) + monitor.feed(np.array([[0.6], [1.0]]))
     assert (event.time, event.robustness) == (0.1, -1)
     assert stlwatch.check("torque < 0", {"angle": [1]}, system=system)["robustness"].to_list() == [3]
+
+
+def test_a_real_pump_is_watched_with_no_model_and_no_edit(cli, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    healthy, faulty = data("skab/anomaly-free/anomaly-free.csv.gz"), data("skab/other/1.csv.gz")
+    printed = cli("init", healthy, "--out", "pump.toml")
+    printed += cli("learn", "pump.toml", "--from", healthy, "--out", "pump.stlw")
+    printed += cli("replay", "pump.toml", faulty, "--baseline", "pump.stlw", "--state", "run")
+    printed += cli("status", "run") + cli("replay", "pump.toml", faulty)
+    assert "status: drift" in printed
+    assert not re.search("anchor|decision|firing", printed)
 
 
 def test_a_frames_column_names_become_the_signals_names():

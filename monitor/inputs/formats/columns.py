@@ -37,7 +37,9 @@ def cell_units(cells: pl.Series) -> tuple[pl.Series, dict[str, np.ndarray]]:
 class Numbers:
     """Reads the numbers of one table, whose decimal mark is settled by the first piece that has a comma in one."""
 
-    def __init__(self, place: str, time_format: str | None = None) -> None:
+    def __init__(self, place: str, time_format: str | None = None, time_label: str = "") -> None:
+        zone = re.search(r"(?i)(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\b", time_label)
+        self._offset = int(f"{zone[1]}60") * (60 * int(zone[2]) + int(zone[3] or 0)) if zone else 0
         self._place, self._time_format, self._mark = place, time_format, ""
         self._date_order: str | None = None
         self._opening: list[pl.Series] = []
@@ -76,6 +78,7 @@ class Numbers:
             cells = texts(cells).str.replace(EITHER_ORDER, self._date_order)
         if form or (cells.dtype == pl.String and ":" in first):
             numbers = seconds_of_each(texts(cells), form).to_numpy(writable=True)
+            numbers -= 0 if re.search(r"(?i):\d\d.*(z|utc|gmt|[-+]\d\d)", first) else self._offset
             rows = np.flatnonzero(np.isnan(numbers) & cells.is_not_null().to_numpy())
         else:
             numbers, rows = self._read(cells, convert)

@@ -87,7 +87,9 @@ class CsvReader:
         for lines in self._pieces:
             frame = self._of_this_layout(csv_text.read_cells(lines.text, self._separator, width, wanted), lines)
             problems = dict.fromkeys(frame[csv_text.OVERFLOW].is_not_null().arg_true().to_list(), too_many)
-            problems |= dict.fromkeys(csv_text.summary_rows(frame[:, :-2]), "a summary row, not a sample")
+            # A column that is in use may name a stream or a signal "total".
+            totals = () if 0 in wanted else frame[:, 0].str.contains(r"(?i)^(sub-?|grand )?total$").arg_true()
+            problems |= dict.fromkeys([*totals, *csv_text.summary_rows(frame[:, :-2])], "a summary row, not a sample")
             columns = {at: frame[csv_text.cell_column(at)] for at in wanted}
             yield Cells(columns, frame[POSITION].to_numpy(), problems, lines.where, lines.share)
 

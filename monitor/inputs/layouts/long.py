@@ -41,7 +41,7 @@ class Long:
     def __init__(self, reader: Reader, fields: Fields, roles: Mapping[str, str], notes: list[str]) -> None:
         self._reader, self._fields, self._notes = reader, fields, notes
         self._at = {role: reader.labels.index(label) for role, label in roles.items()}
-        self._numbers = Numbers(reader.place, fields.system.input.time_format)
+        self._numbers = Numbers(reader.place, fields.system.input.time_format, roles["time"])
         self._names: dict[str, str] = {}
         self._found: dict[str, str] = {}
 

@@ -55,7 +55,7 @@ def dated_cells(reader: Reader, wanted: Sequence[int], times: Sequence[int]) -> 
 
 def _readings(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) -> Iterator[tuple[Cells, list[Batch]]]:
     """A batch for each group of columns, which gives each field's index among the labels."""
-    numbers = Numbers(reader.place, fields.system.input.time_format)
+    numbers = Numbers(reader.place, fields.system.input.time_format, reader.labels[groups[0]["time"]] if groups else "")
     numeric = [at for indices in groups for field, at in indices.items() if field in fields.numbers]
 
     def batch_of(indices: dict[str, int]) -> Batch:

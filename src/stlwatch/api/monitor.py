@@ -95,9 +95,13 @@ class Monitor:
             raise InputError(f"this {event.type} event is not about a decision; those of type decision are explained")
         if firing.window.shape[1] != len(self.system.signals) or event.decision not in self.system.decisions:
             raise InputError(f"the event {event.id} is not from a monitor of {self.system.name}")
-        found, _ = firing.explain(self._explainer, **({"prove": True} if prove else {}))
+        found, _ = firing.explain(self._explainer, prove=prove)
         explanation = Explanation(msgspec.json.decode(msgspec.json.encode(firing.explained_by(found))))
-        explanation._drawn = (found, self.system.with_derived(firing.window), self.system.all_signals)
+        explanation._drawn = (
+            found,
+            self.system.with_derived(firing.samples(self.system.window)),
+            self.system.all_signals,
+        )
         return explanation
 
     def status(self) -> Status:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from stlwatch.api.baseline import Baseline
 
 ANCHORS_SHOWN = 10
+OF_EACH_TYPE = 4
 MOST_MARKS = 2000
 COLOURS = {"bad": "#D55E00", "warn": "#E69F00", "good": "#009E73", "": "#0072B2"}
 # Otherwise Jupyter would typeset whatever stands between two dollar signs in a name.
@@ -27,15 +28,15 @@ FRAME = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
 
 
 def events_html(events: Events) -> str:
-    """When each type of event came, and then the gravest of them."""
-    order = list(EVENT_KINDS)
-    gravest = sorted(range(len(events)), key=lambda at: order.index(events[at]["type"]))[:EVENTS_SHOWN]
+    """When each type of event came, and then the first few of each type, the gravest type first."""
+    counts = Counter(event["type"] for event in events)
+    most = EVENTS_SHOWN if len(events) <= EVENTS_SHOWN else OF_EACH_TYPE
+    listed = [event for kind in EVENT_KINDS if kind in counts for event in events.of_type(kind)[:most]]
     rows = [
         (time_text(event["time"]), event["stream"] or "all", event["type"], "\n".join(what_happened(event)))
-        for event in map(events.__getitem__, sorted(gravest))
+        for event in listed
     ]
-    note = f"; the {EVENTS_SHOWN} gravest are listed" if len(events) > EVENTS_SHOWN else ""
-    tally = _text([tally_line(Counter(event["type"] for event in events)) + note])
+    tally = _text([tally_line(counts) + f"; up to {most} of each type are listed" * (len(listed) < len(events))])
     return FRAME.format(tally + _timeline(events) + _table(("time", "stream", "type", "what happened"), rows))
 
 
@@ -43,12 +44,12 @@ def explanation_html(explanation: Explanation) -> str:
     from stlwatch.explainer.anchors.pictures import draw_window
 
     found, window, signals = explanation._drawn
-    if np.isnan(window).any():
+    if not len(window):
         return FRAME.format(_text(event_lines(explanation)))
     with tempfile.TemporaryDirectory() as folder:
         draw_window(found, window, signals, path := Path(folder, "window.png"))
-        picture = _picture(path.read_bytes(), "The signals before the decision")
-    return FRAME.format(_text(event_lines(explanation)) + picture)
+        picture = _picture(path.read_bytes(), " ".join(event_lines(explanation)))
+    return FRAME.format(_text([f"{explanation.stream} at {time_text(explanation.time)}"]) + picture)
 
 
 def status_html(status: Status) -> str:
@@ -100,11 +101,13 @@ def _text(lines: Iterable[str]) -> str:
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
-        style = "text-align: left; vertical-align: top; white-space: pre-wrap; padding: 2px 8px"
-        return "<tr>" + "".join(f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
+        style = "text-align: left; vertical-align: top; padding: 2px 8px; white-space: pre"
+        wraps = ("-wrap" * (len(cell) > 30) for cell in cells)
+        tags = (f'<{tag} style="{style}{wrap}">{escape(cell)}</{tag}>' for cell, wrap in zip(cells, wraps, strict=True))
+        return f"<tr>{''.join(tags)}</tr>"
 
     return f"<table>{row(heads, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>" if rows else ""
 
 
 def _picture(png: bytes, words: str) -> str:
-    return f'<img alt="{words}" style="max-width: 100%" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    return f'<img alt="{escape(words)}" style="max-width: 100%" src="data:image/png;base64,{base64.b64encode(png).decode()}">'

@@ -25,7 +25,8 @@ def test_a_repeated_header_is_skipped(checked, again):
 
 
 @pytest.mark.parametrize(
-    "header", ["time,b,a", "time,a [kPa],b", "s,kPa,l", "when,code,level", "time,b", "b,time,c,a", "time,b,a,2"]
+    "header",
+    ["time,b,a", "time,a [kPa],b", "s,kPa,l", "when,code,level", "time,b", "b,time,c,a", "time,b,a,2", "# time,b,a"],
 )
 def test_another_header_is_refused_at_its_line(checked, header):
     with pytest.raises(InputError, match=r"t\.csv:5: another header"):
@@ -45,6 +46,10 @@ def test_a_column_that_falls_silent_is_no_change_of_layout(checked):
 @pytest.mark.parametrize("footer", ["Total,3,6", "Mean,2,1.5\nStd. dev.,3,0.5", "End of log,all fine,"])
 def test_a_footer_gives_no_sample(checked, footer):
     assert checked(f"row,time,a\n1,0,1\n2,1,2\n{footer}\n")["robustness"].drop_nulls().to_list() == [1, 2]
+
+
+def test_a_subtotal_among_the_samples_is_rejected(checked):
+    assert checked("shift,time,a\nday,0,1\nTotal,1,9\nnight,1,2\n")["robustness"].drop_nulls().to_list() == [1, 2]
 
 
 def test_a_summary_is_told_by_its_last_cell_too(checked):

@@ -125,6 +125,11 @@ def test_year_month_and_day_may_each_have_a_column(tmp_path):
         times_of(tmp_path, "day,time", ["14,20:15:07", "15,20:15:08"])
 
 
+@pytest.mark.parametrize("zone", ["", "-05:30"])
+def test_a_zone_in_the_header_is_applied_once(tmp_path, zone):
+    assert times_of(tmp_path, "Time (GMT-05:30)", [f"2027-01-14 14:45:07{zone}"], period=1) == [SECONDS]
+
+
 def test_minutes_and_seconds_are_read_as_stated(tmp_path):
     assert times_of(tmp_path, "time [mm:ss]", ["00:59", "01:00"], time_format="%M:%S") == [59, 60]
 
