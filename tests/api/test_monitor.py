@@ -75,7 +75,8 @@ def test_step_feed_and_replay_give_the_same_events(cars, fleet, cli, tmp_path):
 
 async def test_serve_gives_the_same_events_as_feed(cars, fleet, topic, tmp_path):
     await topic.publish([pair for chunk in messages(fleet) for pair in chunk])
-    async with running(cars, topic, state=tmp_path):
+    async with running(cars, topic, state=tmp_path) as (_, client):
+        await client.until_ready()
         await topic.until_committed(len(fleet))
     assert comparable(stored(tmp_path, None)) == comparable(Monitor(cars.system).feed(fleet))
 
@@ -138,7 +139,7 @@ def test_an_event_is_explained_for_as_long_as_it_is_held(tank, healthy):
 def test_a_saved_baseline_gives_the_same_events_and_is_checked(tank, healthy, tmp_path):
     healthy.save(path := tmp_path / "tank.stlw")
     expected = fed(Monitor(tank, healthy), levels(10))
-    assert any(event.anchor for event in expected.of_type("decision"))
+    assert expected.of_type("uncovered")
     assert fed(Monitor(tank, str(path)), levels(10)) == expected
     assert Monitor(tank, path).baseline is Monitor(tank, path).baseline
     other = System(
@@ -191,7 +192,7 @@ def test_a_continuous_output_is_checked_by_a_requirement():
 
 def test_a_real_pump_is_watched_with_no_model_and_no_edit(cli, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    healthy, faulty = data("skab/anomaly-free/anomaly-free.csv.gz"), data("skab/other/1.csv.gz")
+    healthy, faulty = data("skab/anomaly-free/anomaly-free.csv"), data("skab/other/1.csv")
     printed = cli("init", healthy, "--out", "pump.toml")
     printed += cli("learn", "pump.toml", "--from", healthy, "--out", "pump.stlw")
     printed += cli("replay", "pump.toml", faulty, "--baseline", "pump.stlw", "--state", "run")
