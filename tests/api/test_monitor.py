@@ -13,6 +13,7 @@ import stlwatch
 from helpers.serving import running, stored
 from stlwatch import Events, Monitor, System, learn
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.events import EVENT_TYPES
 from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -78,7 +79,10 @@ async def test_serve_gives_the_same_events_as_feed(cars, fleet, topic, tmp_path)
     async with running(cars, topic, state=tmp_path) as (_, client):
         await client.until_ready()
         await topic.until_committed(len(fleet))
-    assert comparable(stored(tmp_path, None)) == comparable(Monitor(cars.system).feed(fleet))
+    # The service stores the fleet's events with a checkpoint, so only the order within a type is the same.
+    events = Monitor(cars.system).feed(fleet)
+    for kind in EVENT_TYPES:
+        assert comparable(stored(tmp_path, kind)) == comparable(events.of_type(kind))
 
 
 def test_samples_with_no_time_go_on_a_period_apart_however_they_come(tank):
@@ -139,8 +143,8 @@ def test_an_event_is_explained_for_as_long_as_it_is_held(tank, healthy):
 def test_a_saved_baseline_gives_the_same_events_and_is_checked(tank, healthy, tmp_path):
     healthy.save(path := tmp_path / "tank.stlw")
     expected = fed(Monitor(tank, healthy), levels(10))
-    assert expected.of_type("uncovered")
-    assert fed(Monitor(tank, str(path)), levels(10)) == expected
+    assert fed(loaded := Monitor(tank, str(path)), levels(10)) == expected
+    assert loaded.status().covered > 250
     assert Monitor(tank, path).baseline is Monitor(tank, path).baseline
     other = System(
         signals={"level": "m", "flow": "l/s"},
