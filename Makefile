@@ -12,7 +12,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 # Each peer goes in an environment of its own. That of attribution has torch, and can take 5 GB.
-BENCHMARKS ?= replay service explanations requirements drift verify attribution
+BENCHMARKS ?= replay step service explanations requirements drift verify attribution
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
