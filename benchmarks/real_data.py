@@ -52,7 +52,7 @@ def watch(baseline, batch):
     """The times of drift events and of regions turning suspect, and the final state."""
     engine = Engine(baseline)
     events = engine.feed(batch).events
-    drifts = [event.time for event in events if event.type == "drift" and event.kind != "rejected"]
+    drifts = [event.time for event in events if event.type == "drift"]
     return drifts, [event.time for event in events if event.type == "suspect"], engine.status().drift.state
 
 

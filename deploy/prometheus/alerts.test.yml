@@ -12,7 +12,7 @@ tests:
       - {series: 'stlwatch_windows_total{job="stlwatch"}', values: 0+6000x60}
       - {series: 'stlwatch_covered_windows_total{job="stlwatch"}', values: 0+5400x60}
       - {series: 'stlwatch_baseline_coverage_ratio{job="stlwatch"}', values: 0.91x60}
-      - {series: 'stlwatch_drift_state{state="drift", job="stlwatch"}', values: 0x60}
+      - {series: 'stlwatch_drift_episodes{severity="critical", job="stlwatch"}', values: 0x60}
       - {series: 'stlwatch_drift_state{state="uncalibrated", job="stlwatch"}', values: 0x60}
       - {series: 'stlwatch_anchor_live_precision_ratio{anchor="a-1", job="stlwatch"}', values: 0.96x60}
       - {series: 'stlwatch_anchor_certified_precision_ratio{anchor="a-1", job="stlwatch"}', values: 0.97x60}
@@ -76,11 +76,22 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="stlwatch"}', values: 1x60}
-      - {series: 'stlwatch_drift_state{state="drift", job="stlwatch"}', values: 0 1x60}
+      - {series: 'stlwatch_drift_episodes{severity="critical", job="stlwatch"}', values: 0 1x60}
     promql_expr_test:
       - expr: *firing
         eval_time: 30m
         exp_samples: [{labels: '{alertname="StlwatchDrift"}', value: 1}]
+
+  - name: StlwatchDriftBrief
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stlwatch"}', values: 1x60}
+      - {series: 'stlwatch_drift_episodes{severity="critical", job="stlwatch"}', values: 0x60}
+      - {series: 'stlwatch_drift_episodes{severity="warning", job="stlwatch"}', values: 0 1x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="StlwatchDriftBrief"}', value: 1}]
 
   - name: StlwatchUncalibrated
     interval: 1m

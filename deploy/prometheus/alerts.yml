@@ -34,11 +34,18 @@ groups:
           advice: "Nothing is being judged; check the producers and the topic's name."
 
       - alert: StlwatchDrift
-        expr: stlwatch_drift_state{state="drift"} == 1
+        expr: stlwatch_drift_episodes{severity="critical"} > 0
         labels: {severity: critical}
         annotations:
-          summary: "The traffic on {{ $labels.instance }} has left known territory."
+          summary: "Drift on {{ $labels.instance }} has lasted, or has spread to several streams."
           advice: "Open its /drift page; mend what moved, or run stlwatch accept if the change is meant."
+
+      - alert: StlwatchDriftBrief
+        expr: stlwatch_drift_episodes{severity="warning"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A stream on {{ $labels.instance }} has begun to drift."
+          advice: "Its /drift page names the stream and the signal. It turns critical if it lasts or spreads."
 
       - alert: StlwatchUncalibrated
         expr: |

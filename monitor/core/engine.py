@@ -51,7 +51,7 @@ class Engine:
         self.streams = streams = Streams(system, baseline.witness)
         self.anchors = AnchorWatcher(baseline, streams, settings.engine)
         self.library, self.provisional = self.anchors.approved, self.anchors.provisional
-        self.drift = DriftWatcher(baseline, self.provisional, settings.false_alarm_every)
+        self.drift = DriftWatcher(baseline, streams.table, self.library, self.provisional, settings.false_alarm_every)
         self.novelty = NoveltyWatcher(baseline)
         self.candidates = CandidateWatcher(system, baseline.manifest.settings, self.join)
         # The events of one sample come in this order, and a watcher may read what an earlier one left on the step.
@@ -124,13 +124,13 @@ class Engine:
             self.streams.records = max(self.streams.records, given.streams.records)
             self._restore_fleet(given)
         elif same_baseline:
-            if "provisional" in given.drift.episodes.keys() - self.drift.episodes.keys():
-                # That episode's evidence is about the other engine's provisional anchors.
-                self.anchors.restore_provisional(given.anchors)
             for name, watcher in self._fleet_watchers.items():
                 watcher.merge(getattr(given, name), self.streams.records)
-        self.streams.take(given.streams.only(chosen), same_baseline)
-        return () if same_baseline else given.drift.cleared()
+        self.streams.take(taken := given.streams.only(chosen), same_baseline)
+        if not same_baseline:
+            return given.drift.cleared()
+        self.drift.took(given.drift, set(taken.names), is_first)
+        return ()
 
     def forget_fleet(self) -> None:
         """For an engine that has given all its streams away, and its view of the fleet with them."""
@@ -158,7 +158,7 @@ class Engine:
         self._totals.update(step.totals, windows=len(step.ends))
         self._totals.update(arrivals.counts)
         drifted = []
-        if episode := self.drift.episodes.get("baseline"):
+        if episode := self.drift.oldest_episode:
             drifted.append(step.traffic[arrivals.places[arrivals.rows >= episode.began_at_record - first_record]])
         return EventBatch(list(map(itemgetter(1), placed)), step.firings(), drifted)
 
@@ -172,9 +172,9 @@ class Engine:
         return bool(self.provisional.right(held, np.array([names.index(event.decision)])).any())
 
     def join(self, anchor: Anchor) -> bool:
-        """With no room the oldest gives way, unless that could end an episode: learning must not hide drift."""
+        """With no room, the oldest gives way."""
         known = any(anchor.id == other.id for other in (*self.library.anchors, *self.provisional.anchors))
-        if known or (self._is_crowded() and "provisional" in self.drift.episodes):
+        if known:
             return False
-        self.drift.watch_anchor(self.anchors.add_provisional(anchor), anchor)
+        self.anchors.add_provisional(anchor)
         return True

@@ -23,6 +23,7 @@ EVENT_KINDS = {
     "rejected": EventKind("{where}: {reason}", "warn"),
     "data_quality": EventKind(tone="warn"),
     "drift_cleared": EventKind("the episode is over: {drift_id}", "good", of_fleet=True),
+    "drift_updated": EventKind(of_fleet=True),
     "promoted": EventKind("traffic bears out the local anchor {anchor}, which is now a monitor", of_fleet=True),
     "uncovered": EventKind("left {anchor}: {term} fails by {shortfall}"),
     "decision": EventKind("{previous} -> {decision}"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stlwatch.monitor.core.drift.detector import DriftState
+from stlwatch.monitor.core.drift.handover import DriftState
 from stlwatch.monitor.core.streams.streams import StreamsSnapshot
 from stlwatch.monitor.core.watchers.anchor_candidates import CandidateState
 from stlwatch.monitor.core.watchers.anchors import AnchorState

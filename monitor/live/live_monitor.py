@@ -186,8 +186,8 @@ class LiveMonitor:
         self.metrics.checkpointed.set_to_current_time()
         self.metrics.write(save.events)
         for event in save.events.events:
-            if event.type == "drift":
-                log.warning("drift", extra={"id": event.id, "kind": event.kind, "summary": event.summary})
+            if event.type == "drift" or event.type == "drift_updated":
+                log.warning(event.type, extra={"id": event.id, "kind": event.kind, "summary": event.summary})
         if self._unsent:
             if self.publisher:
                 self.publisher.publish((stream, body.encode()) for stream, body in self._unsent)

@@ -156,6 +156,7 @@ def merged_status(statuses: Sequence[Fields]) -> Fields:
     whole["drift"] |= {
         "state": max((drift["state"] for drift in drifts), key=DRIFT_STATES.index),
         "episodes": [each[0] for each in grouped((each for drift in drifts for each in drift["episodes"]), "id")],
+        "false_alarms": drifts[0].get("false_alarms"),
         "lacking": list(dict.fromkeys(need for drift in drifts for need in drift["lacking"])),
     }
     regions = grouped((region for each in certificates for region in each["regions"]), "region")

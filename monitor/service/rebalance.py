@@ -86,7 +86,12 @@ class OwnedPartitions:
     async def expire(self, idle_seconds: float) -> None:
         if idle := self.stream_partitions.silent_since(time.monotonic() - idle_seconds):
             await self._live.flush(idle)
-            await self._live.ask(lambda: self._live.engine.streams.forget(idle))
+
+            def forget() -> Sequence[Event]:
+                self._live.engine.streams.forget(idle)
+                return self._live.engine.drift.end_forgotten()
+
+            self._live.hold(await self._live.ask(forget))
             self._live.unsaved = True
 
     def _keep_within(self, number: int, start: int, end: int) -> None:
@@ -107,7 +112,9 @@ class OwnedPartitions:
 
         def release() -> None:
             streams = live.engine.streams
-            streams.give_up({name for name in streams.table.slots if not self.stream_partitions.is_among(name, kept)})
+            names = {name for name in streams.table.slots if not self.stream_partitions.is_among(name, kept)}
+            live.engine.drift.give_up(names)
+            streams.give_up(names)
             if not kept:
                 live.engine.forget_fleet()
 

@@ -1,12 +1,12 @@
 """Baselines on disk."""
 
 import hashlib
-import os
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from pydantic import ValidationError
 
@@ -16,39 +16,37 @@ from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.explainer.regions.tree import Tree
 from stlwatch.monitor.core.baseline.baseline import Baseline, Manifest, Outline
 from stlwatch.monitor.core.baseline.learn import BASELINE_FLEET
-from stlwatch.monitor.core.baseline.validate import check_dynamics, check_regions, check_traffic
-from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.baseline.validate import check_drift, check_regions, check_traffic
+from stlwatch.monitor.core.drift.fitting import fit_drift
+from stlwatch.monitor.core.drift.model import DriftModel
 from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.monitor.storage import archive
+from stlwatch.monitor.storage.atomic import replacing
 from stlwatch.networks.weights import cache_folder
 from stlwatch.signals import Floats, Windows
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.system import System
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1, of releases up to 0.3.0, has no drift model that is of use, so one is fitted when it is opened."""
 CHECKED_DECISIONS = 2000
 TOLERATED_DISAGREEMENT = 0.005
 """Another processor may round a network's scores differently on a boundary."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content)
 
 
 def save_baseline(baseline: Baseline, path: Path) -> None:
     raw = baseline.traffic.values[:, : len(baseline.system.signals)]
     stored = {
-        "manifest": baseline.manifest,
+        "manifest": baseline.manifest.model_copy(update={"format": FORMAT}),
         "traffic": baseline.traffic.arrays() | {"values": raw},
         "derived": list(_derived_sums(baseline.system, baseline.traffic).items()),
-        "dynamics": baseline.dynamics,
+        "drift": baseline.drift,
         "regions": baseline.regions,
     }
     write_atomically(path, archive.to_bytes(stored))
@@ -73,22 +71,33 @@ def load_baseline(system: System, path: Path) -> Baseline:
         raise InputError(f"{path} is damaged ({error}); learn it again") from error
     if changed:
         raise InputError(f'{path} was learned with another derived signal "{changed[0]}"; learn a new baseline')
-    if system.has_model and manifest.samples:
+    if system.model and not system.model.has_state and manifest.samples:
         _check_model(system, baseline.traffic, path)
+    if manifest.format == 1 and manifest.samples:
+        return replace(baseline, drift=fit_drift(baseline.traffic, Library(system, baseline.anchors)))
     return baseline
 
 
 def _assembled(system: System, manifest: Manifest, stored: dict[str, Any]) -> Baseline:
-    raw, dynamics = Traffic(**stored["traffic"]), Dynamics(**stored["dynamics"])
+    raw = Traffic(**stored["traffic"])
     regions = Regions(**stored["regions"] | {"tree": Tree(**stored["regions"]["tree"])})
     check_traffic(system, raw)
-    check_dynamics(system, dynamics)
     check_regions(system, regions)
     if manifest.samples and not raw.is_full(system.window).any():
         raise ValueError("it holds no window")
     rules = [*manifest.anchors, *manifest.responses]
     screen_of(rules, manifest.system.signals + manifest.system.derived, system.decisions, system.window)
-    return Baseline(system, manifest, replace(raw, values=system.with_derived(raw.values)), dynamics, regions)
+    traffic, drift = replace(raw, values=system.with_derived(raw.values)), None
+    if manifest.format > 1 and stored["drift"] is not None:
+        drift = msgspec.convert(stored["drift"], DriftModel, dec_hook=_array)
+        check_drift(system, drift)
+    return Baseline(system, manifest, traffic, drift, regions)
+
+
+def _array(_: type, value: object) -> np.ndarray:
+    if not isinstance(value, np.ndarray):
+        raise TypeError("no array")
+    return value
 
 
 def _derived_sums(system: System, traffic: Traffic) -> dict[str, Floats]:
@@ -110,9 +119,19 @@ def _changed_derived(baseline: Baseline, stored_sums: dict[str, Floats]) -> list
 
 
 def _check_model(system: System, traffic: Traffic, path: Path) -> None:
-    ends = np.flatnonzero(traffic.is_full(system.window))
+    ends = np.flatnonzero(traffic.is_full(system.window) & ~traffic.held)
     ends = ends[:: max(1, len(ends) // CHECKED_DECISIONS)]
-    decided = system.decide(Windows(traffic.values, ends, system.depth).stacked(), traffic.previous[ends])
+    windows, previous = Windows(traffic.values, ends, system.depth).stacked(), traffic.previous[ends]
+    if system.model and system.outputs:
+        stored = traffic.values[ends, len(system.measured) : len(system.signals)]
+        found = system.model.answers(windows[:, :, : len(system.signals)], previous, np.empty((len(ends), 0))).outputs
+        differs = np.abs(found - stored) > 1e-3 * (np.abs(stored) + stored.std(axis=0))
+        if (share := differs.any(axis=1).mean()) > TOLERATED_DISAGREEMENT:
+            raise InputError(
+                f"{path} was learned with another model: this one gives other outputs on {share:.1%} of its "
+                "windows; learn a new baseline"
+            )
+    decided = system.decide(windows, previous) if system.decisions else traffic.decisions[ends]
     if (share := (decided != traffic.decisions[ends]).mean()) > TOLERATED_DISAGREEMENT:
         raise InputError(
             f"{path} was learned with another model: this one decides {share:.1%} of its windows differently, "
@@ -154,8 +173,8 @@ def _read(path: Path) -> tuple[Manifest, dict[str, Any]]:
         found = stored["manifest"]["format"]
     except archive.UNREADABLE as error:
         raise InputError(f"{path} is not a baseline, or is damaged; make one with: stlwatch learn") from error
-    if isinstance(found, int) and found != FORMAT:
-        raise InputError(f"{path} has format {found}, and this release reads format {FORMAT}; upgrade stlwatch")
+    if isinstance(found, int) and found not in (1, FORMAT):
+        raise InputError(f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade stlwatch")
     try:
         return Manifest.model_validate(stored["manifest"]), stored
     except ValidationError as error:

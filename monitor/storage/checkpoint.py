@@ -12,6 +12,7 @@ import numpy as np
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.baseline.baseline import Outline
+from stlwatch.monitor.core.drift import handover
 from stlwatch.monitor.core.snapshots import EngineSnapshot
 from stlwatch.monitor.core.streams.sampler_kernels import CLOCK
 from stlwatch.monitor.storage import archive
@@ -80,13 +81,12 @@ def _typed(kind: type, value: Any) -> Any:
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     columns, drift, live, homes = old["streams"]["arrays"], old["drift"], old.get("station"), old.get("homes")
     counts, (tallies, provisional_tallies) = columns["counts"], old["tallies"]
-    sums = {name: watch.get("sums", watch.get("state")) for name, watch in drift["watches"].items()}
     for candidate in old["probation"]["candidates"]:
         candidate["clusters"] = {cluster: counted for cluster, *counted in candidate["clusters"].tolist()}
     engine = old | {
         "streams": old["streams"] | {"columns": columns | _sampler_columns(columns) | {"anchor": counts[:, 3]}},
         "anchors": old | {"tallies": tallies, "provisional_tallies": provisional_tallies[:, :64]},
-        "drift": drift | {"sums": sums, "linked": live["linked"] if live else {}, "history": drift["history"] or None},
+        "drift": handover.from_format_1(drift, live["linked"] if live else (), columns["ages"].shape[1] + 1),
         "novelty": old["trust"] | {"novel": old["trust"]["novel"] or None},
         "candidates": old["probation"],
     }

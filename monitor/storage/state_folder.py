@@ -115,7 +115,7 @@ class StateFolder:
         self._lock.close()
 
     def _episode(self) -> str | None:
-        episode = self.engine.drift.episodes.get("baseline")
+        episode = self.engine.drift.oldest_episode
         return episode.id if episode else None
 
     def _use_baseline(self, name: str, replaces: list[str]) -> None:

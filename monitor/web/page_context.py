@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import urlencode
@@ -65,6 +65,8 @@ class PageContext:
         """Green needs evidence: a service that hears nothing knows nothing."""
         status, health = self.status, self.health
         if status.drift.state == "drift":
+            if all(episode.severity == "warning" for episode in status.drift.episodes):
+                return Verdict("warn", "A stream has begun to drift", "It has neither lasted nor spread so far.")
             return Verdict("bad", "Outside known territory", "The traffic has drifted from the baseline.")
         if health and health.problem:
             return Verdict("warn", "Not reading samples", "Nothing new is being judged.")
@@ -79,6 +81,20 @@ class PageContext:
         if status.drift.state == "uncalibrated":
             return Verdict("warn", "Cannot tell yet", "No drift is flagged, but silence proves little so far.")
         return Verdict("good", "In known territory", "The traffic looks like the baseline's.")
+
+    def latest(self, drift: Mapping[str, Any], updates: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """A drift event with what has been learned since. `updates` are `drift_updated` events, the newest first."""
+        update = next((each for each in updates if each["drift_id"] == drift["id"]), {})
+        now = next((asdict(each) for each in self.status.drift.episodes if each.id == drift["id"]), {})
+        # Release 0.3.0 stored none of these.
+        unknown: dict[str, Any] = {
+            "severity": "critical",
+            "diagnosis": None,
+            "since": None,
+            "streams": [],
+            "stream_count": 0,
+        }
+        return {**unknown, **drift, **update, **now, **{name: drift[name] for name in ("type", "id", "time")}}
 
     def page(self, name: str, **query: object) -> str:
         if not self.health:

@@ -90,7 +90,7 @@ class OfflineReport:
         for event in batch.events:
             self._latest[event.type].append(event)
         self._keep_firings(batch.firings, [event for event in batch.events if isinstance(event, Explained)])
-        episode = self._engine.drift.episodes.get("baseline")
+        episode = self._engine.drift.oldest_episode
         if episode and batch.drifted and len(kept := self._drifted.get(episode.id, ())) < MOST_SAMPLES:
             parts = [*([self._drifted[episode.id]] if len(kept) else []), *(part.values for part in batch.drifted)]
             self._drifted[episode.id] = np.concatenate(parts)
@@ -127,17 +127,22 @@ class OfflineReport:
             "decisions": [decided[firing.event.id] for firing in reversed(self._newest)],
             "alerts": [event for kind in ALERT_TYPES for event in events[kind][: render.ALERTS_SHOWN]],
         }
-        episodes = {"drifts": events["drift"], "cleared": events["drift_cleared"], "suspects": events["suspect"]}
+        episodes = {
+            "drifts": events["drift"],
+            "updates": events["drift_updated"],
+            "cleared": events["drift_cleared"],
+            "suspects": events["suspect"],
+        }
         sections = [
             ("overview", render.section("overview", context, overview)),
             ("events", render.section("events", context, {"events": listed, "counts": self._counts, "asked": {}})),
-            ("library", render.section("library", context, {})),
+            *([("library", render.section("library", context, {}))] if engine.system.decisions else []),
             ("drift", render.section("episodes", context, episodes)),
         ]
         sections += [
             (section_id(name), render.section("decision", context, values)) for name, values in studied.items()
         ]
-        sections += [(section_id(event["id"]), self._other(context, event, events["drift_cleared"])) for event in paged]
+        sections += [(section_id(event["id"]), self._other(context, event, events)) for event in paged]
         write_atomically(path, render.offline_file(context, self._source, sections).encode())
 
     def _read(self, engine: Engine) -> None:
@@ -173,13 +178,14 @@ class OfflineReport:
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}
 
-    def _other(self, context: PageContext, event: dict[str, Any], ends: list[dict[str, Any]]) -> Markup:
+    def _other(self, context: PageContext, event: dict[str, Any], events: dict[str, list[dict[str, Any]]]) -> Markup:
         if event["type"] != "drift":
             return render.section("other", context, {"event": event})
         drifted = self._drifted.get(event["id"])
         values = {
             "event": event,
-            "cleared": next((end for end in ends if end["drift_id"] == event["id"]), None),
+            "updates": events["drift_updated"],
+            "cleared": next((end for end in events["drift_cleared"] if end["drift_id"] == event["id"]), None),
             "shifts": Finished(shifts(context.baseline, drifted, event))
             if drifted is not None and len(drifted)
             else None,

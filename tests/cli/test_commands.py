@@ -63,8 +63,9 @@ def test_anchors_learned_early_in_a_replay_watch_the_rest(cli, cars):
     cli("simulate", "transmission", "--streams", 1500, *fault, "--out", "a.jsonl")
     events = replayed(cli, "transmission", "a.jsonl", "--explain", 200)
     learned = {event["anchor"] for event in events if event["type"] == "explanation"}
-    (drift,) = [event for event in events if event["type"] == "drift" and event["kind"] == "provisional"]
-    assert set(drift["anchors"]) <= learned and drift["time"] > 500
+    (drift,) = [event for event in events if event["type"] == "drift"]
+    assert drift["time"] > 500
+    assert learned & {name for event in events if event["type"] == "drift_updated" for name in event["anchors"]}
 
 
 def test_files_of_format_1_still_open(cli, tmp_path):
@@ -137,7 +138,7 @@ def test_a_baseline_of_another_model_or_format_is_refused(cli, transmission, tmp
     for message in ("another model", "upgrade stlwatch"):
         (tmp_path / "b").write_bytes(archive.to_bytes(stored))
         assert message in cli("replay", "transmission", "a.jsonl", "--baseline", "b", fails=True)
-        stored["manifest"]["format"] = 2
+        stored["manifest"]["format"] = 99
     cli("replay", "transmission", "a.jsonl", "--state", "run")
     sqlite3.connect(tmp_path / "run" / "stlwatch.db").execute("PRAGMA user_version = 99").connection.close()
     assert "format 99" in cli("query", "run", fails=True)

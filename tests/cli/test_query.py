@@ -114,7 +114,7 @@ async def test_the_demo_serves_a_fleet_that_drifts_once_its_fault_begins(cars):
         port = re.search(rb":(\d+)/", await process.stdout.readline())[1]
         async with Client(int(port)) as client:
             drifts = await client.until_events("drift")
-            assert 450 <= min(drift["time"] for drift in drifts if drift["kind"] != "provisional") < 500
+            assert 450 <= min(drift["time"] for drift in drifts) < 500
             assert (await client.json("/api/status"))["rejected"] == 0
             assert "speed" in (await client.get("/drift")).text
         process.terminate()

@@ -9,8 +9,10 @@ from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.baseline.learn import Progress, Recording, learn_baseline, library_record, tile_windows
+from stlwatch.monitor.core.drift.fitting import fit_drift
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers.anchor_library import Library
 
 LEAST_SHARE_OF_OLD = 0.1
 """Of the old baseline's samples. With fewer, the new one would lose most of its anchors."""
@@ -26,17 +28,20 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
     provisional = [
         anchor for _, anchor in sorted(zip(live, engine.provisional.anchors, strict=False), key=lambda pair: -pair[0])
     ]
-    rates = {kind: engine.drift.accepted_rate(kind) for kind in ("rejected", "mismatch")}
-    if "baseline" not in engine.drift.episodes:
+    rates = {"rejected": old.manifest.rejected_rate, "mismatch": engine.drift.accepted_rate("mismatch")}
+    if not engine.drift.oldest_episode:
         anchors = sorted([*old.anchors, *provisional][:MAX_ANCHORS], key=lambda anchor: -anchor.coverage)
-        record = library_record(system, anchors, old.search_data.held_out)
+        record = library_record(system, anchors, old.traffic.halves(system.window)[1])
         changes = {
             "anchors": anchors,
             "record": record,
             **{f"{kind}_rate": rate for kind, rate in rates.items()},
         }
         regions = engine.novelty.mined().calibrated(tile_windows(system, old.traffic)[1])
-        return replace(old, manifest=old.manifest.model_copy(update=changes), regions=regions)
+        drift = fit_drift(old.traffic, Library(system, anchors))
+        return replace(
+            old, manifest=old.manifest.model_copy(update=changes | {"format": 2}), drift=drift, regions=regions
+        )
 
     samples, needed = sum(map(len, drifted)), round(LEAST_SHARE_OF_OLD * len(old.traffic))
     if samples < needed:

@@ -14,10 +14,12 @@ from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
 from stlwatch.explainer.regions.novelty import Regions
-from stlwatch.monitor.core.drift.calibration import Calibration
-from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.baseline.region_limits import RegionLimits
+from stlwatch.monitor.core.drift.findings import Examiner
+from stlwatch.monitor.core.drift.model import DriftModel
 from stlwatch.monitor.core.search_data import search_data_of
 from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Floats, Signal, Windows
 from stlwatch.simulators.fleet import FleetPlan
 from stlwatch.system import System
@@ -58,7 +60,7 @@ class LibraryRecord(BaseModel):
 
 
 class Manifest(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     system: Outline
     settings: SearchSettings
     anchors: list[Anchor] = Field(max_length=MAX_ANCHORS)
@@ -80,7 +82,8 @@ class Baseline:
     system: System
     manifest: Manifest
     traffic: Traffic
-    dynamics: Dynamics
+    drift: DriftModel | None
+    """None if the traffic is too short to judge drift by."""
     regions: Regions
 
     @property
@@ -106,8 +109,13 @@ class Baseline:
         return search_data_of(self.system, self.traffic, self.manifest.simulated)
 
     @cached_property
-    def calibration(self) -> Calibration:
-        return Calibration(self.system, self.traffic, self.dynamics, self.anchors)
+    def examiner(self) -> Examiner:
+        assert self.drift
+        return Examiner(self.drift, self.traffic, Library(self.system, self.anchors), self.regions)
+
+    @cached_property
+    def region_limits(self) -> RegionLimits:
+        return RegionLimits(self.regions, self.traffic, Library(self.system, self.anchors))
 
     def explainer(self, settings: SearchSettings) -> Explainer:
         search_data = self.search_data if self.manifest.samples else None

@@ -16,7 +16,7 @@ from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Manifest, Outline
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
-from stlwatch.monitor.core.drift.dynamics import fit_dynamics
+from stlwatch.monitor.core.drift.fitting import fit_drift
 from stlwatch.monitor.core.requirements.online import compile_requirements
 from stlwatch.monitor.core.search_data import search_data_of
 from stlwatch.monitor.core.streams.streams import Streams
@@ -90,7 +90,7 @@ def learn_baseline(
     library_size: int = LIBRARY_SIZE,
 ) -> Baseline:
     """`keep` names anchors to start from, and `regions` are recalibrated instead of learned anew."""
-    traffic, length, width = recording.traffic, system.window, len(system.signals)
+    traffic, length = recording.traffic, system.window
     fit_tiles, held_out_tiles = tile_windows(system, traffic)
     if min(len(fit_tiles), len(held_out_tiles)) < LEAST_WINDOWS:
         cause = f"; the first rejected record is {recording.first_problem}" if recording.first_problem else ""
@@ -103,9 +103,7 @@ def learn_baseline(
         search_data = search_data_of(system, traffic, recording.simulated)
         anchors = grow_library(search_data, settings, keep(search_data), library_size, lambda at: progress(0.6 * at))
         responses = grow_responses(search_data, settings)
-    steps = np.flatnonzero(traffic.is_full(2) & ~traffic.held_out(length))
-    before, after = traffic.values[steps - 1, :width], traffic.values[steps, :width]
-    dynamics = fit_dynamics(before, after, traffic.decisions[steps - 1], max(1, len(system.decisions)))
+    drift = fit_drift(traffic, Library(system, anchors))
     progress(0.95)
     if regions is None:
         regions = Regions.learn(fit_tiles, held_out_tiles, np.random.default_rng(settings.seed))
@@ -125,13 +123,17 @@ def learn_baseline(
         mismatch_rate=recording.mismatch_rate,
     )
     progress(1.0)
-    return Baseline(system, manifest, traffic, dynamics, regions)
+    return Baseline(system, manifest, traffic, drift, regions)
 
 
-def blank_baseline(system: System, recording: Recording, settings: SearchSettings) -> Baseline:
+def blank_baseline(
+    system: System, recording: Recording | None = None, settings: SearchSettings | None = None
+) -> Baseline:
     """No anchors and no windows, so it can raise no drift. With it the engine still takes decisions."""
-    width, first = len(system.signals), recording.traffic[np.array([0])]
-    no_rows, still = np.empty((0, width)), np.zeros((LEAST_WINDOWS, system.window, width))
+    width, settings = len(system.signals), settings or SearchSettings()
+    zero = np.zeros(1, np.int64)
+    recording = recording or Recording(Traffic(system.with_derived(np.zeros((1, width))), zero, zero, zero, zero))
+    first, still = recording.traffic[np.array([0])], np.zeros((LEAST_WINDOWS, system.window, width))
     manifest = Manifest(
         system=Outline.of(system),
         settings=settings,
@@ -142,10 +144,9 @@ def blank_baseline(system: System, recording: Recording, settings: SearchSetting
         rejected_rate=recording.rejected_rate,
         mismatch_rate=recording.mismatch_rate,
     )
-    dynamics = fit_dynamics(no_rows, no_rows, first.decisions[:0], max(1, len(system.decisions)))
     # With nothing held out, the regions are uncalibrated and judge nothing.
     regions = Regions.learn(still, still[:0], np.random.default_rng(settings.seed))
-    return Baseline(system, manifest, first, dynamics, regions)
+    return Baseline(system, manifest, first, None, regions)
 
 
 def tile_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:

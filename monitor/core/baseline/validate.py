@@ -5,7 +5,10 @@ import numpy as np
 from stlwatch.explainer.regions.features import STATISTICS
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.explainer.regions.tree import LEAF
-from stlwatch.monitor.core.drift.dynamics import Dynamics
+from stlwatch.monitor.core.drift.channels import REST_VALUES, channel_count
+from stlwatch.monitor.core.drift.evidence import LASTING_SPAN
+from stlwatch.monitor.core.drift.fitting import BETS
+from stlwatch.monitor.core.drift.model import SPANS, DriftModel
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import LARGEST_VALUE, Bools, Ints
 from stlwatch.system import System
@@ -23,18 +26,37 @@ def check_traffic(system: System, traffic: Traffic) -> None:
         _check(traffic, name, np.int64, (size,), 0, last)
     for name in ("streams", "ages"):
         _check(traffic, name, np.int64, (size,), -LARGEST_COUNT, LARGEST_COUNT)
+    _check(traffic, "held", np.bool_, (size,))
 
 
-def check_dynamics(system: System, dynamics: Dynamics) -> None:
-    width, nodes = len(system.signals), max(len(system.decisions), len(dynamics.children))
-    _check(dynamics, "mean", np.float64, (width,))
-    _check(dynamics, "deviation", np.float64, (width,), LEAST_SCALE)
-    _check(dynamics, "split_signal", np.int64, (nodes,), LEAF, width - 1)
-    _check(dynamics, "split_at", np.float64, (nodes,))
-    _check(dynamics, "children", np.int64, (nodes,), 0, nodes)
-    _check(dynamics, "coefficients", np.float64, (nodes, width, 1 + 2 * width))
-    _check(dynamics, "units", np.float64, (nodes, width), LEAST_SCALE)
-    _check_descent(dynamics.children[:, None] + np.arange(2), dynamics.split_signal != LEAF)
+def check_drift(system: System, model: DriftModel) -> None:
+    scales, mixture, width = model.scales, model.mixture, len(system.signals)
+    columns, count, channels = (scales.lags + 1) * width, max(1, len(mixture.log_weights)), len(scales.centre)
+    spans, ages = min(max(LASTING_SPAN + 1, model.limits.shape[1]), len(SPANS)), len(model.pooling.edges)
+    if scales.lags not in (1, 2) or channels not in (channel_count(width, False), channel_count(width, True)):
+        raise ValueError("its drift model is of another system")
+    _check(scales, "slow", np.bool_, (width,))
+    _check(scales, "mean", np.float64, (width,))
+    _check(scales, "coupling", np.float64, (width, width))
+    _check(scales, "rest_values", np.float64, (width, REST_VALUES))
+    for name, shape in (("spread", (width,)), ("step_units", (width,)), ("run_limits", (width, REST_VALUES + 1))):
+        _check(scales, name, np.float64, shape, LEAST_SCALE)
+    _check(scales, "residual_units", np.float32, (3 * width,), 1e-9)
+    _check(scales, "spike_from", np.float32, (width,), 1e-9)
+    _check(scales, "centre", np.float32, (channels,))
+    _check(mixture, "whitening", np.float32, (1 + columns, columns * count))
+    _check(mixture, "log_weights", np.float32, (count,))
+    _check(mixture, "directions", np.float32, (count, 3 * width, columns))
+    _check(mixture, "offsets", np.float32, (width, columns * count))
+    _check(model, "limits", np.float32, (2, spans, channels), 1e-9)
+    _check(model, "healthy_rows", np.float32, (max(1, len(model.healthy_rows)), columns))
+    _check(model.pooling, "bounds", np.float32, (ages, 2, channels))
+    for name in ("edges", "wins", "losses"):
+        _check(model.pooling, name, np.float32, (ages, len(BETS), 2, channels))
+    _check(model.trial, "peaks", np.float64, (len(model.trial.peaks),), 0)
+    numbers = (scales.usual_step, scales.density_unit, model.trial.samples, len(model.trial.found))
+    if not (min(numbers) > 0 and np.isfinite([*numbers, scales.best_density]).all()):
+        raise ValueError("its drift model is out of range")
 
 
 def check_regions(system: System, regions: Regions) -> None:
@@ -64,7 +86,7 @@ def _check(
     array = getattr(holder, name)
     if not isinstance(array, np.ndarray) or array.dtype != kind or array.shape != shape:
         raise ValueError(f"{name} is no array of {np.dtype(kind)} with shape {shape}")
-    if not low <= array.min().item() <= array.max().item() <= high:
+    if array.size and not low <= array.min().item() <= array.max().item() <= high:
         raise ValueError(f"{name} is out of range")
 
 

@@ -1,1 +1,1 @@
-"""Calibrated drift detection over a fleet."""
+"""Drift: whether each stream, and the fleet, still behaves as the baseline did; and if not, what is wrong."""

@@ -1,177 +1,166 @@
-"""Drift episodes. Four things are watched apart, and each raises one event per episode."""
+"""The watcher of drift: it measures every sample, holds it to the baseline's limits, and reports episodes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection, Iterator
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
+from numba import njit
 
-from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.monitor.core.baseline.baseline import Baseline
-from stlwatch.monitor.core.drift.bets import no_odds
-from stlwatch.monitor.core.drift.cusum import Cusum
-from stlwatch.monitor.core.drift.events import Drift, DriftCleared, Movement
-from stlwatch.monitor.core.drift.history import History
-from stlwatch.monitor.core.drift.rates import RateCusum
-from stlwatch.monitor.core.drift.scores import anchor_scores
-from stlwatch.monitor.core.drift.status import DriftStatus, Episode, drift_status
-from stlwatch.monitor.core.drift.summary import SHARE, RecentTiles, baseline_drift, provisional_drift, summarise
+from stlwatch.monitor.core.drift import evidence as ev
+from stlwatch.monitor.core.drift import handover
+from stlwatch.monitor.core.drift.channels import Samples
+from stlwatch.monitor.core.drift.episodes import Episode
+from stlwatch.monitor.core.drift.events import DriftCleared, DriftKind
+from stlwatch.monitor.core.drift.handover import DriftState
+from stlwatch.monitor.core.drift.rates import Rate, Turn, anchor_misses, mismatches, missed_deadlines
+from stlwatch.monitor.core.drift.status import DriftStatus, baseline_lacks, blind_spots, traffic_lacks
+from stlwatch.monitor.core.drift.tracker import Tracker
 from stlwatch.monitor.core.events import Placed
-from stlwatch.monitor.core.observations import Moment, Tiles
 from stlwatch.monitor.core.step import Step
-from stlwatch.monitor.core.streams.traffic import Traffic
+from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL, Library
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher
-from stlwatch.signals import Bools, Floats, Ints
+from stlwatch.signals import Bools, Ints
 
-HISTORY_SAMPLES = 16_384
-# How the false alarms allowed are shared out.
-BASELINE_SHARE, PROVISIONAL_SHARE, RATE_SHARE = 0.7, 0.2, 0.05
-
-
-@dataclass(frozen=True, slots=True)
-class DriftState:
-    sums: dict[str, Floats]
-    episodes: dict[str, Episode]
-    """Both by what is watched."""
-    linked: dict[str, str]
-    """For the id of an episode that began in another engine, that of the episode that it ends with."""
-    history: Traffic | None
-    counts: Ints
-
-    def cleared(self) -> list[DriftCleared]:
-        """The events that end its episodes, when its baseline is given up."""
-        return [DriftCleared.of(name, None) for name in [*(each.id for each in self.episodes.values()), *self.linked]]
+TOLERATED_MISMATCHES, TOLERATED_MISSES = 0.002, 0.15
+TOLERATED_ANCHOR_MISSES = 0.3
+"""An anchor is certified on all traffic, and may do worse in one stream for a while."""
+CHUNK_ROWS = 2048
+"""So many samples are measured at a time, which keeps their channels in the processor's cache."""
 
 
 class DriftWatcher(FleetWatcher[DriftState]):
     name = "drift"
 
-    def __init__(self, baseline: Baseline, provisional: Library, samples_per_false_alarm: float) -> None:
-        self._calibration = calibration = baseline.calibration
-        self._provisional, self._length = provisional, baseline.system.window
-        tiles = samples_per_false_alarm / self._length
-        self._evidence = {
-            "baseline": Cusum(calibration.odds, tiles / BASELINE_SHARE),
-            "provisional": Cusum([no_odds(calibration.cohorts)] * 2 * MOST_PROVISIONAL, tiles / PROVISIONAL_SHARE),
-        }
-        self._rates = {
-            "rejected": RateCusum(baseline.manifest.rejected_rate, samples_per_false_alarm / RATE_SHARE),
-            "mismatch": RateCusum(baseline.manifest.mismatch_rate, samples_per_false_alarm / RATE_SHARE),
-        }
-        self._history = History(self._length, max(256, HISTORY_SAMPLES // self._length))
-        self.episodes: dict[str, Episode] = {}
-        self._linked: dict[str, str] = {}
-        self._counts = np.zeros(3, np.int64)
-        """Tiles in all, those that thin cohorts judged, and those judged loosely."""
+    def __init__(
+        self, baseline: Baseline, table: StreamTable, approved: Library, provisional: Library, false_alarm_every: float
+    ) -> None:
+        self._model, self._system, self._table, self._approved = baseline.drift, baseline.system, table, approved
+        self._false_alarm_every = false_alarm_every
+        manifest = baseline.manifest
+        rates = (
+            Rate("mismatch", mismatches, manifest.mismatch_rate, TOLERATED_MISMATCHES, false_alarm_every),
+            Rate("deadline", missed_deadlines, manifest.deadline_miss_rate, TOLERATED_MISSES, false_alarm_every),
+            Rate(
+                "provisional",
+                partial(anchor_misses, provisional),
+                1 - manifest.settings.precision,
+                TOLERATED_ANCHOR_MISSES,
+                false_alarm_every,
+                MOST_PROVISIONAL,
+            ),
+        )
+        self._rates = {rate.kind: rate for rate in rates}
+        self._tracker: Tracker | None = None
+        if model := self._model:
+            self._alarms = ev.Alarms(model, false_alarm_every)
+            self._tracker = Tracker(model, baseline.examiner, self._alarms, table, provisional)
+            self._memory = list(model.scales.blank_memory())
+            for name, blank in (model.scales.blank_memory() | self._alarms.blank_memory()).items():
+                table.add_column(name, blank, of_baseline=True)
 
-    def watch_anchor(self, index: int, anchor: Anchor) -> None:
-        for which, odds in enumerate(self._calibration.anchor_odds(anchor)):
-            self._evidence["provisional"].replace(2 * index + which, odds)
+    @property
+    def oldest_episode(self) -> Episode | None:
+        """Of those about the signals. The traffic since it began is what `accept` would learn from."""
+        groups = self._tracker.groups.values() if self._tracker else ()
+        episodes = [group.episodes[0] for group in groups if not group.rate]
+        return min(episodes, key=lambda episode: episode.began_at_record) if episodes else None
 
     def observe(self, step: Step) -> Iterator[Placed]:
-        rejected = np.ones(len(step.batch), bool)
-        rejected[step.arrivals.rows] = False
-        yield from self._observe_tiles(step)
-        yield from self._observe_rate("rejected", np.arange(len(rejected)), rejected, step)
-        yield from self._observe_rate("mismatch", *step.reports, step)
+        model, tracker, traffic, arrivals = self._model, self._tracker, step.traffic, step.arrivals
+        if not (model and tracker):
+            return
+        rows, places, slots = _real_samples(
+            arrivals.rows, arrivals.places, traffic.held, arrivals.slots, arrivals.firsts, arrivals.lasts
+        )
+        turns = sorted((turn for rate in self._rates.values() for turn in rate.turns(step)), key=attrgetter("row"))
+        right = self._approved.right(step.verdicts, traffic.decisions)
+        known = step.known if len(self._approved) else np.zeros(len(traffic), bool)
+        memory = [self._table[name] for name in self._memory]
+        for first in range(0, len(rows), CHUNK_ROWS):
+            chunk = slice(first, first + CHUNK_ROWS)
+            samples = Samples(places[chunk], slots[chunk], traffic.values, traffic.ages, known, step.verdicts, right)
+            measured, own_rows, start = model.scales.measure(model.mixture, samples, memory), rows[chunk], 0
+            while start < len(own_rows):
+                stop = min(len(own_rows), own_rows.searchsorted(turns[0].row) + 1) if turns else len(own_rows)
+                at, lead, is_pooled = self._alarms.advance(
+                    start, int(stop), samples, measured, traffic, self._table, tracker.evidence
+                )
+                if at < stop:
+                    now = step.moment(row := int(own_rows[at]))
+                    if lead != ev.NO_ALARM:
+                        yield from ((row, each) for each in tracker.place(int(samples.slots[at]), lead, is_pooled, now))
+                    yield from ((row, event) for event in tracker.attend(now))
+                start = min(at + 1, int(stop))
+                while turns and turns[0].row <= own_rows[start - 1]:
+                    yield from self._turn(tracker, turns.pop(0), int(samples.slots[start - 1]), step)
 
-    def _observe_tiles(self, step: Step) -> Iterator[Placed]:
-        tiles = step.tiles
-        verdicts, provisional_verdicts = step.verdicts[tiles.ends], step.provisional_verdicts[tiles.ends]
-        traffic, ends = tiles.traffic, tiles.ends
-        ages = traffic.ages[ends] // self._length
-        cohorts = self._calibration.cohorts.of_ages(ages)
-        self._counts += self._calibration.cohorts.count_loose(ages)
-        scores = {"baseline": self._calibration.scores(traffic, ends, verdicts)}
-        if count := len(self._provisional):
-            right = self._provisional.right(provisional_verdicts, traffic.decisions[ends])
-            scores["provisional"] = anchor_scores(provisional_verdicts, right, count)
+    def _turn(self, tracker: Tracker, turn: Turn, slot: int, step: Step) -> Iterator[Placed]:
+        return ((turn.row, event) for event in tracker.follow_rate(turn, slot, step.moment(turn.row)))
 
-        for watched, values in scores.items():
-            evidence = self._evidence[watched]
-            for tile in _turning_points(evidence.advance, values, cohorts, ages):
-                now = step.moment(row := int(tiles.rows[tile]))
-                if evidence.in_episode:
-                    yield row, self._begin(watched, now, self._describe(watched, now, tiles, tile))
-                else:
-                    yield from ((row, event) for event in self._end(self.episodes.pop(watched).id, now))
-        self._history.add(traffic, ends)
+    def evidence_share(self) -> float | None:
+        """How near the evidence has come to an alarm, which is 1, since the last call. None if nothing was judged."""
+        if not self._tracker:
+            return None
+        peak, self._alarms.peak[0] = float(self._alarms.peak[0]), -1
+        return peak if peak >= 0 else None
 
-    def _observe_rate(
-        self, kind: Literal["rejected", "mismatch"], rows: Ints, happened: Bools, step: Step
-    ) -> Iterator[Placed]:
-        watch = self._rates[kind]
-        for position in _turning_points(watch.advance, happened):
-            now = step.moment(row := int(rows[position]))
-            if watch.in_episode:
-                count, records = watch.counts
-                moved = [Movement("fleet", kind, watch.usual, count / records, SHARE)]
-                name, summary = now.id(f"drift:{kind}"), summarise(moved)
-                drift = Drift(id=name, time=now.time, kind=kind, signals=[], anchors=[], summary=summary, moved=moved)
-                yield row, self._begin(kind, now, drift)
-            else:
-                yield from ((row, event) for event in self._end(self.episodes.pop(kind).id, now))
-
-    def accepted_rate(self, kind: str) -> float:
-        """The rate to take as usual in a new baseline: an open episode's, else the old one."""
-        count, records = (watch := self._rates[kind]).counts
-        return count / records if watch.in_episode else watch.usual
+    def accepted_rate(self, kind: DriftKind) -> float:
+        """The rate to take as usual in a new baseline: the present one if it has risen, else the old one."""
+        return self._rates[kind].accepted
 
     def status(self) -> DriftStatus:
-        return drift_status(self._calibration, list(self.episodes.values()), *self._counts.tolist())
-
-    def snapshot(self) -> DriftState:
-        sums = {name: watch.snapshot() for name, watch in self._watches().items()}
-        return DriftState(sums, dict(self.episodes), dict(self._linked), self._history.snapshot(), self._counts.copy())
-
-    def restore(self, state: DriftState) -> None:
-        """After the provisional anchors have been restored."""
-        for name in self._watches():
-            self._restore_evidence(name, state)
-        self._history.restore(state.history)
-        self.episodes, self._linked, self._counts = dict(state.episodes), dict(state.linked), state.counts.copy()
-
-    def merge(self, given: DriftState, records: int) -> None:
-        """An open episode goes on here. Where both engines have one, the given one ends with this engine's."""
-        self._linked |= given.linked
-        for name, episode in given.episodes.items():
-            if name not in self.episodes:
-                self._restore_evidence(name, given)
-                self.episodes[name] = replace(episode, began_at_record=records)
-            elif self.episodes[name].id != episode.id:
-                self._linked[episode.id] = self.episodes[name].id
-
-    def _restore_evidence(self, name: str, state: DriftState) -> None:
-        for index, anchor in enumerate(self._provisional.anchors if name == "provisional" else ()):
-            self.watch_anchor(index, anchor)
-        self._watches()[name].restore(state.sums[name], in_episode=name in state.episodes)
-
-    def _watches(self) -> dict[str, Cusum | RateCusum]:
-        return {**self._evidence, **self._rates}
-
-    def _describe(self, watched: str, now: Moment, tiles: Tiles, tile: int) -> Drift:
-        recent = RecentTiles(self._calibration, *self._history.tiles_with(tiles.traffic, tiles.ends[: tile + 1]))
-        if watched == "baseline":
-            return baseline_drift(now.id("drift"), now.time, recent, self._evidence[watched])
-        return provisional_drift(
-            now.id("drift:provisional"), now.time, recent, self._evidence[watched], self._provisional
+        model, tracker, window = self._model, self._tracker, self._system.window
+        judged, too_old = tracker.evidence.counters[[ev.JUDGED, ev.TOO_OLD]].tolist() if tracker else (0, 0)
+        episodes = tracker.open_episodes() if tracker else []
+        lacking = baseline_lacks(model) + traffic_lacks(model, judged)
+        return DriftStatus(
+            state="drift" if episodes else "uncalibrated" if lacking else "no-drift",
+            episodes=episodes,
+            lacking=lacking,
+            blind_spots=blind_spots(model, self._system.signals),
+            windows=judged // window,
+            loosely_judged=too_old // window,
+            false_alarms=model.false_alarms(self._false_alarm_every) if model else None,
         )
 
-    def _begin(self, watched: str, now: Moment, drift: Drift) -> Drift:
-        self.episodes[watched] = Episode(id=drift.id, summary=drift.summary, began_at_record=now.record)
-        return drift
+    def snapshot(self) -> DriftState:
+        rates = {kind: rate.snapshot() for kind, rate in self._rates.items()}
+        return handover.snapshot(self._tracker, rates)
 
-    def _end(self, episode: str, now: Moment) -> Iterator[DriftCleared]:
-        yield DriftCleared.of(episode, now.time)
-        for other in [other for other, own in self._linked.items() if own == episode]:
-            del self._linked[other]
-            yield from self._end(other, now)
+    def restore(self, state: DriftState) -> None:
+        for kind, rate in self._rates.items():
+            rate.restore(state.rates.get(kind))
+        if self._tracker:
+            handover.restore(self._tracker, state)
+
+    def took(self, given: DriftState, names: Collection[str], is_first: bool) -> None:
+        """These streams have come from an engine with the state `given`. With its first, this one restored that."""
+        for kind in handover.take(self._tracker, given, names, is_first) if self._tracker else ():
+            self._rates[kind].restore(given.rates.get(kind))
+
+    def give_up(self, names: Collection[str]) -> None:
+        """These streams are about to go to another engine, and their episodes with them."""
+        if self._tracker:
+            handover.give_up(self._tracker, names)
+
+    def end_forgotten(self) -> list[DriftCleared]:
+        """Streams have been forgotten. With no more samples, nothing else would end their episodes."""
+        return self._tracker.end_empty() if self._tracker else []
 
 
-def _turning_points(advance: Callable[..., int | None], *columns: np.ndarray) -> Iterator[int]:
-    """Resumes a watch after each start or end of an episode, and yields where those were."""
-    start = 0
-    while (stop := advance(*(column[start:] for column in columns))) is not None:
-        yield start + stop
-        start += stop + 1
+@njit(cache=True, nogil=True)
+def _real_samples(
+    rows: Ints, places: Ints, held: Bools, slots: Ints, firsts: Ints, lasts: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """The row, place and slot of each sample that is not held, in order of arrival."""
+    slot_at, found, count = np.empty(len(held), np.int64), np.empty((3, len(rows)), np.int64), 0
+    for stream in range(len(slots)):
+        for place in range(firsts[stream], lasts[stream] + 1):
+            slot_at[place] = slots[stream]
+    for at in range(len(rows)):
+        found[0, count], found[1, count], found[2, count] = rows[at], places[at], slot_at[places[at]]
+        count += not held[places[at]]
+    return found[0, :count], found[1, :count], found[2, :count]

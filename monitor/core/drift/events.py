@@ -5,10 +5,29 @@ from typing import Literal
 
 from stlwatch.explainer.regions.contrast import Contrast
 
+DriftKind = Literal["level", "dynamics", "coverage", "precision", "provisional", "mismatch", "deadline"]
+Severity = Literal["warning", "critical"]
+MOST_STREAMS_NAMED = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """The one fault of one sensor that would make healthy samples look like the drifted ones."""
+
+    kind: Literal["gain", "offset", "swap", "frozen", "noise", "dropouts"]
+    signal: str
+    value: float | str | None
+    """The gain; the offset; the other signal of a swap; the value at which it is stuck, unless that differs between
+    streams; the noise's standard deviation; or the value to which it drops."""
+
+    @property
+    def signals(self) -> list[str]:
+        return [self.signal, self.value] if isinstance(self.value, str) else [self.signal]
+
 
 @dataclass(frozen=True, slots=True)
 class Movement:
-    """One thing that moved, from its baseline value to its value in the drifted windows."""
+    """One thing that moved, from its baseline value to its value in the drifted samples."""
 
     subject: str
     """A signal's name, an anchor's id, or "fleet"."""
@@ -18,23 +37,40 @@ class Movement:
     unit: str
 
 
-DriftKind = Literal["level", "dynamics", "coverage", "precision", "provisional", "rejected", "mismatch"]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Drift:
-    type: Literal["drift"] = "drift"
+class DriftReport:
+    """What is known of an episode."""
+
     id: str
     stream: None = None
     time: float | None
     kind: DriftKind
-    signals: list[str]
-    anchors: list[str]
+    severity: Severity
     summary: str
+    signals: list[str]
+    """The likeliest culprit first."""
+    diagnosis: Diagnosis | None
+    since: float | None
+    streams: list[str]
+    stream_count: int
+    anchors: list[str]
     moved: list[Movement]
     contrast: Contrast | None = None
     robustness: float | None = None
-    """For a provisional anchor: its rtamt monitor's verdict on the window that raised the event."""
+    """If a provisional anchor is among the evidence: its rtamt monitor's verdict on the latest drifted window."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift(DriftReport):
+    type: Literal["drift"] = "drift"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftUpdated(DriftReport):
+    """More evidence has changed an open episode's culprit, diagnosis or severity."""
+
+    type: Literal["drift_updated"] = "drift_updated"
+    drift_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,4 +86,4 @@ class DriftCleared:
         return cls(id=f"cleared:{drift_id}", time=time, drift_id=drift_id)
 
 
-DriftEvent = Drift | DriftCleared
+DriftEvent = Drift | DriftUpdated | DriftCleared

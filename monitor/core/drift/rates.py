@@ -1,66 +1,136 @@
-"""A rise in how often something happens to a record, such as being rejected."""
+"""A rise in how often something happens to a sample, such as a reported decision that is not the model's."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 
-from stlwatch.signals import Bools, Floats
+from stlwatch.monitor.core.drift.events import MOST_STREAMS_NAMED, DriftKind
+from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.watchers.anchor_library import Library
+from stlwatch.signals import Bits, Bools, Floats, Ints
 
-LEAST_TOLERATED = 0.002
 RISE = 10.0
-QUIET_RECORDS = 5000
-"""About this many good records in a row end an episode, so that bursts do not each raise one."""
-SUM, RECORDS, EVENTS, IN_EPISODE = range(4)
+SUM, RECORDS, EVENTS, HAS_RISEN = range(4)
+FADING = 0.002
+"""A share of a cost. It is taken off for each entry that is about something else, so that stale evidence goes."""
+Entries = tuple[Ints, Bits, Bits] | None
+"""The rows that count. Then, with a bit for each subject: whether the row is about it, and whether it happened."""
 
 
-class RateCusum:
-    """A CUSUM for odds ten times those tolerated: twice the baseline's rate, and at least 1 in 500."""
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """The row at which a rate has risen, or is back."""
 
-    def __init__(self, usual: float, records_per_false_alarm: float) -> None:
-        self.usual = usual
-        tolerated = min(0.9, max(LEAST_TOLERATED, 2 * usual))
+    row: int
+    kind: DriftKind
+    usual: float
+    rate: float | None
+    """None if it is back."""
+    since: float | None
+    streams: list[str]
+    subject: int
+
+
+@dataclass(frozen=True, slots=True)
+class RateState:
+    sums: Floats
+    latest: list[tuple[str, float]]
+
+
+class Rate:
+    """A CUSUM for odds ten times those tolerated: twice the usual rate, or more where that is small."""
+
+    def __init__(
+        self,
+        kind: DriftKind,
+        entries: Callable[[Step], Entries],
+        usual: float,
+        least_tolerated: float,
+        false_alarm_every: float,
+        subjects: int = 1,
+    ) -> None:
+        self.kind, self.usual, self._entries, self._subjects = kind, usual, entries, subjects
+        tolerated = min(0.9, max(least_tolerated, 2 * usual))
         self._cost = math.log(1 - tolerated + tolerated * RISE)
-        self._alarm = math.log(records_per_false_alarm)
-        self._state = np.zeros(4)
+        self._alarm = math.log(subjects * false_alarm_every)
+        self._sums = np.zeros((subjects, 4))
+        self._latest: list[tuple[str, float]] = []
+        """The stream and time of the last few samples that it happened to."""
 
     @property
-    def in_episode(self) -> bool:
-        return bool(self._state[IN_EPISODE])
+    def accepted(self) -> float:
+        risen = self._sums[self._sums[:, HAS_RISEN].argmax()]
+        return float(risen[EVENTS] / risen[RECORDS]) if risen[HAS_RISEN] else self.usual
 
-    @property
-    def counts(self) -> tuple[int, int]:
-        """Events and records since the evidence was last nil."""
-        return int(self._state[EVENTS]), int(self._state[RECORDS])
+    def turns(self, step: Step) -> list[Turn]:
+        if not (entries := self._entries(step)):
+            return []
+        (rows, applies, happened), found, start = entries, [], 0
+        while start < len(rows):
+            stop = start + _advance(applies[start:], happened[start:], self._sums, self._cost, self._alarm)
+            if len(new := rows[start : stop + 1][happened[start : stop + 1] > 0][-MOST_STREAMS_NAMED:]):
+                self._latest = [*self._latest, *(each[2:] for each in step.samples(new))][-MOST_STREAMS_NAMED:]
+            if stop < len(rows):
+                risen = self._sums[subject := int(self._sums[:, HAS_RISEN].argmax())]
+                latest, rate = self._latest[-int(risen[EVENTS]) :], self.accepted if risen[HAS_RISEN] else None
+                streams, since = list(dict.fromkeys(stream for stream, _ in latest)), latest[0][1] if latest else None
+                found.append(Turn(int(rows[stop]), self.kind, self.usual, rate, since, streams, subject))
+            start = stop + 1
+        return found
 
-    def advance(self, happened: Bools) -> int | None:
-        """Takes records up to the one that starts or ends an episode, and returns its position."""
-        stop = _advance(happened, self._state, math.log(RISE), self._cost, self._alarm)
-        return None if stop == len(happened) else stop
+    def snapshot(self) -> RateState:
+        return RateState(self._sums.copy(), list(self._latest))
 
-    def snapshot(self) -> Floats:
-        return self._state.copy()
+    def restore(self, state: RateState | None) -> None:
+        self._sums = state.sums.copy() if state else np.zeros((self._subjects, 4))
+        self._latest = list(state.latest) if state else []
 
-    def restore(self, state: Floats, in_episode: bool) -> None:
-        self._state = state.copy()
-        self._state[IN_EPISODE] = in_episode
+
+def mismatches(step: Step) -> Entries:
+    return _of_one_subject(*step.reports)
+
+
+def missed_deadlines(step: Step) -> Entries:
+    return _of_one_subject(*step.deadlines)
+
+
+def _of_one_subject(rows: Ints, happened: Bools) -> Entries:
+    return (rows, np.ones(len(rows), np.uint64), happened.astype(np.uint64)) if len(rows) else None
+
+
+def anchor_misses(library: Library, step: Step) -> Entries:
+    """The baseline has no limits for an anchor that was learned live, so each is held to its own certificate."""
+    if not (len(library) and len(ends := step.tiles.ends)):
+        return None
+    held = step.provisional_verdicts[ends]
+    wrong = held ^ library.right(held, step.traffic.decisions[ends])
+    return step.tiles.rows, held[:, 0].copy(), wrong[:, 0].copy()
 
 
 @njit(cache=True)
-def _advance(happened: Bools, state: Floats, gain: float, cost: float, alarm: float) -> int:
-    ceiling = max(alarm, QUIET_RECORDS * cost)
-    for record in range(len(happened)):
-        if not (happened[record] or state[SUM]):
-            continue
-        state[SUM] = min(ceiling, state[SUM] + gain * happened[record] - cost)
-        state[RECORDS] += 1
-        state[EVENTS] += happened[record]
-        if state[SUM] <= 0:
-            ended = state[IN_EPISODE]
-            state.fill(0)
-            if ended:
-                return record
-        elif state[SUM] >= alarm and not state[IN_EPISODE]:
-            state[SUM], state[IN_EPISODE] = ceiling, 1
-            return record
+def _advance(applies: Bits, happened: Bits, sums: Floats, cost: float, alarm: float) -> int:
+    """Takes entries up to the one at which a first rate has risen, or the last is back, and returns its position."""
+    risen = 0.0
+    for subject in range(len(sums)):
+        risen += sums[subject, HAS_RISEN]
+    for entry in range(len(happened)):
+        before = risen
+        for subject in range(len(sums) if applies[entry] or risen else 0):
+            counts = applies[entry] >> np.uint64(subject) & np.uint64(1)
+            event = happened[entry] >> np.uint64(subject) & np.uint64(1)
+            change = math.log(RISE) * event - cost if counts else -FADING * cost * sums[subject, HAS_RISEN]
+            sums[subject, SUM] = min(alarm, sums[subject, SUM] + change)
+            sums[subject, RECORDS] += counts
+            sums[subject, EVENTS] += event
+            if sums[subject, SUM] <= 0:
+                risen -= sums[subject, HAS_RISEN]
+                for column in range(sums.shape[1]):
+                    sums[subject, column] = 0
+            elif sums[subject, SUM] >= alarm and not sums[subject, HAS_RISEN]:
+                sums[subject, HAS_RISEN], risen = 1, risen + 1
+        if (before > 0) != (risen > 0):
+            return entry
     return len(happened)

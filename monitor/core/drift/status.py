@@ -1,72 +1,90 @@
-"""Whether the fleet has drifted, or whether that cannot be told."""
+"""Whether the traffic has drifted, or whether that cannot be told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
-from stlwatch.monitor.core.drift.calibration import STREAMS_FOR_A_TRAIT, Calibration
-from stlwatch.monitor.core.drift.scores import LEVEL, MEASURES
+from stlwatch.monitor.core.drift.events import Diagnosis, Severity
+from stlwatch.monitor.core.drift.model import USUAL_FALSE_ALARM_EVERY, DriftModel, FalseAlarms
+from stlwatch.signals import Signal
+from stlwatch.system import System
+from stlwatch.times import duration_text
 
-LOOSE_SHARE_TOLERATED = 0.05
+LEAST_LIVE_SAMPLES = 100
+LEAST_BASELINE_SAMPLES = 300
+LEAST_FOUND = 0.25
+"""Of the faults in the baseline's trial. With less, silence proves little."""
 
 
 @dataclass(frozen=True, slots=True)
-class Episode:
+class OpenEpisode:
     id: str
     summary: str
     began_at_record: int
+    severity: Severity = "critical"
+    signals: list[str] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    since: float | None = None
+    streams: list[str] = field(default_factory=list)
+    stream_count: int = 0
 
 
 class DriftStatus(BaseModel):
     state: Literal["drift", "uncalibrated", "no-drift"]
-    """Uncalibrated is no all-clear: gross drift can still raise an event, but silence proves little."""
-    episodes: list[Episode]
+    """Uncalibrated is no all-clear: drift can still raise an event, but silence proves little."""
+    episodes: list[OpenEpisode]
     lacking: list[str]
-    """What more it would take to judge this traffic in full."""
+    """What more it would take for silence to mean something."""
+    blind_spots: list[str] = []
+    """What this baseline cannot find, however long it runs."""
     windows: int
     loosely_judged: int
+    """Of those windows, the ones of streams older than those of a fleet's baseline. Each is judged by itself alone."""
+    false_alarms: FalseAlarms | None = None
 
     def against_itself(self) -> "DriftStatus":
         """A trace always resembles itself, so that is no all-clear."""
-        lacking = [*self.lacking, "the baseline is this trace's own; drift needs one from another run"]
+        lacking = ["the baseline is this trace's own; drift needs one from another run"]
         return self.model_copy(update={"state": "drift" if self.episodes else "uncalibrated", "lacking": lacking})
 
 
-def own_shortfalls(calibration: Calibration) -> list[str]:
-    """What the baseline lacks to judge traffic like its own."""
-    cohorts = calibration.cohorts
-    return drift_status(calibration, [], *cohorts.count_loose(cohorts.ages).tolist()).lacking
+def baseline_lacks(model: DriftModel | None) -> list[str]:
+    if model is None:
+        return ["there is no baseline to judge drift by; learn one from healthy traffic"]
+    if (samples := model.trial.samples) < LEAST_BASELINE_SAMPLES:
+        return [f"the baseline has {samples:,} of the {LEAST_BASELINE_SAMPLES} samples that it takes to judge drift"]
+    if (found := np.mean([*model.trial.found.values()])) < LEAST_FOUND and not len(model.pooling.edges):
+        return [f"the baseline found only {found:.0%} of the faults put into it; learn one from more samples"]
+    return []
 
 
-def drift_status(calibration: Calibration, episodes: list[Episode], tiles: int, young: int, old: int) -> DriftStatus:
-    """`young` counts the tiles that thin cohorts judged, and `old` those of an age that the baseline lacks."""
-    system, lacking = calibration.system, []
-    if not tiles:
-        lacking.append(f"no stream has had {system.window} samples in a row yet")
-    elif young + old > LOOSE_SHARE_TOLERATED * tiles:
-        counts = ((True, young), (False, old))
-        needs = [
-            calibration.cohorts.shortfall(is_young, system.window)
-            for is_young, count in counts
-            if 20 * count > young + old
-        ]
-        lacking += dict.fromkeys(needs)
-    unjudged = [
-        signal.name
-        for column, signal in enumerate(system.signals)
-        if not calibration.odds[column * len(MEASURES) + LEVEL].spacings.any()
+def traffic_lacks(model: DriftModel | None, judged: int) -> list[str]:
+    """The longest mean needs time to move."""
+    needed = max(LEAST_LIVE_SAMPLES, round(2 * model.spans[-1])) if model else 0
+    return [f"only {judged:,} samples have been judged so far; it takes {needed} to tell"] if judged < needed else []
+
+
+def blind_spots(model: DriftModel | None, signals: tuple[Signal, ...]) -> list[str]:
+    slow = [signals[column].name for column in np.flatnonzero(model.scales.slow)] if model else []
+    if not slow:
+        return []
+    names = ", ".join(slow[:6]) + (f" and {len(slow) - 6} more" if len(slow) > 6 else "")
+    return [f"the baseline is too short to show the range of {names}, so changes are judged there, but not the level"]
+
+
+def trial_lines(model: DriftModel | None, system: System) -> list[str]:
+    """What a baseline can find and how often it may alarm falsely, for whoever has just learned it."""
+    if model is None:
+        return ["Its streams are too short to judge drift by."]
+    trial, alarms = model.trial, model.false_alarms(USUAL_FALSE_ALARM_EVERY)
+    found = ", ".join(f"{fault} {share:.0%}" for fault, share in trial.found.items())
+    limits = [*baseline_lacks(model), *blind_spots(model, system.signals)]
+    return [
+        f"Faults of {duration_text(trial.fault_samples * system.period)} in one held-out stream were found: {found}."
+        + (" A fault in many streams is found more easily." if len(model.pooling.edges) else ""),
+        f"False alarms: {alarms.measured or 'none'} in {alarms.samples:,} held-out samples "
+        f"({duration_text(alarms.samples * system.period)}). Conditions that the baseline has not seen can raise more.",
+        *(f"{limit[0].upper()}{limit[1:]}." for limit in limits),
     ]
-    if unjudged:
-        lacking.append(
-            f"the level of {', '.join(unjudged)} changes too slowly to be judged from so little; the baseline has "
-            f"{calibration.traffic.stream_count():,} of the {STREAMS_FOR_A_TRAIT} streams that would do"
-        )
-    state: Literal["drift", "uncalibrated", "no-drift"] = "uncalibrated" if lacking else "no-drift"
-    return DriftStatus(
-        state="drift" if episodes else state,
-        episodes=episodes,
-        lacking=lacking,
-        windows=tiles,
-        loosely_judged=young + old,
-    )

@@ -4,33 +4,26 @@ Trust is evidence that the inputs are familiar, not proof that the decisions are
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numba import njit
 from pydantic import BaseModel
-from scipy.special import bdtrc
 
-from stlwatch.explainer.anchors.verdicts import count_rules
 from stlwatch.explainer.regions.mining import mine
 from stlwatch.explainer.regions.novelty import LEAST_HELD_OUT, NOVELTY_RATE, Regions
 from stlwatch.monitor.core.baseline.baseline import Baseline
-from stlwatch.monitor.core.drift.history import History
+from stlwatch.monitor.core.baseline.region_limits import REMEMBERED
 from stlwatch.monitor.core.events import Placed, Suspect
 from stlwatch.monitor.core.observations import Moment
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
+from stlwatch.monitor.core.watchers.novel_tiles import History
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher
 from stlwatch.signals import Bools, Floats, Ints, Windows
 
-REMEMBERED = 100
-"""A region is judged on its last arrivals."""
-SURPRISE = 1e-6
 FLEET_STRIDE = 4
 """In a fleet, one tile in four arrives, so that one odd stream cannot make a region suspect."""
-TIED_SHARE = 0.05
-"""An anchor is tied to the regions where it holds on at least this share of the baseline's tiles."""
 NOVEL_SAMPLES_KEPT = 32_768
 ARRIVALS, NOVEL, SUSPECT, EVER_SUSPECT = range(4)
 Trust = Literal["trusted", "suspect", "uncalibrated"]
@@ -67,25 +60,21 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
     def __init__(self, baseline: Baseline) -> None:
         self._baseline, self._regions, self._length = baseline, baseline.regions, baseline.system.window
         self._stride = FLEET_STRIDE if baseline.manifest.streams >= ENOUGH_STREAMS else 1
-        nodes, calibration = len(self._regions.tree.cuts), baseline.calibration
+        nodes = len(self._regions.tree.cuts)
         self._recent = np.zeros((nodes, REMEMBERED), bool)
         self._counts = np.zeros((nodes, 4), np.int64)
         self._novel = History(self._length, NOVEL_SAMPLES_KEPT // self._length)
         self._mined: Regions | None = None
-
-        self._region_of, novel = self._regions.screen(self._raw(calibration.traffic, calibration.ends))
-        held_out = calibration.cohorts.members[0]
-        seen, strange = (np.bincount(self._region_of[held_out], weights, nodes) for weights in (None, novel[held_out]))
-        # The rate holds over all regions, but sparse ones take more than their share.
-        rates = np.clip(2 * (strange + np.sqrt(strange)) / np.maximum(1, seen), 2 * NOVELTY_RATE, 0.5)
-        self._limits = 1 + (bdtrc(np.arange(REMEMBERED), REMEMBERED, rates[:, None]) <= SURPRISE).argmax(axis=1)
+        self._limits = baseline.region_limits.most_novel
 
     def observe(self, step: Step) -> list[Placed]:
-        if not self._regions.is_calibrated:
-            return []
         tiles, traffic = step.tiles, step.traffic
+        if not (len(tiles.ends) and self._regions.is_calibrated):
+            return []
         turn = traffic.ages[tiles.ends] // self._length + traffic.streams[tiles.ends] * 7 // 3
         arriving = np.flatnonzero(turn % self._stride == 0)
+        if not len(arriving):
+            return []
         windows = self._raw(traffic, tiles.ends[arriving])
         leaves, novel = self._regions.screen(windows)
         turned_suspect = _arrive(leaves, novel, self._recent, self._counts, self._limits)
@@ -112,7 +101,7 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         regions, suspect = self._regions, self._counts[:, SUSPECT] > 0
         lacking = None
         if not regions.is_calibrated:
-            more = 2 * (LEAST_HELD_OUT - len(self._baseline.calibration.cohorts.members[0])) * self._length
+            more = 2 * (LEAST_HELD_OUT - self._baseline.region_limits.held_out_tiles) * self._length
             lacking = f"to tell novel windows, the baseline needs about {more:,} more samples"
 
         def trust(is_suspect: np.bool) -> Trust:
@@ -133,7 +122,8 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
                 for leaf in regions.tree.leaves.tolist()
             ],
             anchors={
-                anchor.id: trust(self._ties[suspect, at].any()) for at, anchor in enumerate(self._baseline.anchors)
+                anchor.id: trust(self._baseline.region_limits.ties[suspect, at].any())
+                for at, anchor in enumerate(self._baseline.anchors)
             },
             provisional_regions=self._relearned(),
         )
@@ -149,12 +139,6 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         approved = self._regions.tree.leaves[self._counts[self._regions.tree.leaves, EVER_SUSPECT] == 0]
         return np.setdiff1d(self.mined().tree.leaves, approved).tolist()
 
-    @cached_property
-    def _ties(self) -> Bools:
-        """Of shape (region, anchor)."""
-        held = count_rules(self._baseline.calibration.verdicts, self._region_of, len(self._counts))
-        return (held > 0) & (held >= TIED_SHARE * np.bincount(self._region_of, minlength=len(held))[:, None])
-
     def _raw(self, traffic: Traffic, ends: Ints) -> Floats:
         return Windows(traffic.values, ends, self._length).stacked()[:, :, : len(self._baseline.system.signals)]
 
@@ -166,7 +150,11 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
             stream=now.stream,
             time=now.time,
             region=leaf,
-            anchors=[anchor.id for at, anchor in enumerate(self._baseline.anchors) if self._ties[leaf, at]],
+            anchors=[
+                anchor.id
+                for at, anchor in enumerate(self._baseline.anchors)
+                if self._baseline.region_limits.ties[leaf, at]
+            ],
             summary=f"Region {leaf} has had {self._limits[leaf]} novel windows among its last {REMEMBERED}. "
             f"The latest differs from the nearest known window most in {differences}.",
             novelty=novelty,

@@ -53,14 +53,16 @@ class Pages:
         return await self._show("events", events=events, asked=asked, older=page.before, is_newest=not before)
 
     async def library(self, rule: str = "", decision: str = "", previous: str = "") -> Response:
+        if not (system := self._backend.baseline.system).decisions:
+            raise NotFound(f"{system.name} is watched for drift and requirements only, so it has no library")
         job = self._backend.score(rule, decision, previous) if rule else None
         await _briefly(job)
         return await self._show("library", score=job, asked={"rule": rule, "decision": decision, "previous": previous})
 
     async def episodes(self) -> Response:
-        kinds = ("drift", "drift_cleared", "suspect")
-        drifts, cleared, suspects = [await self._events(type=kind, limit=ROWS) for kind in kinds]
-        return await self._show("episodes", drifts=drifts, cleared=cleared, suspects=suspects)
+        kinds = ("drift", "drift_updated", "drift_cleared", "suspect")
+        drifts, updates, cleared, suspects = [await self._events(type=kind, limit=ROWS) for kind in kinds]
+        return await self._show("episodes", drifts=drifts, updates=updates, cleared=cleared, suspects=suspects)
 
     async def event(self, id: str = "", method: str = "") -> Response:
         event = await self._backend.event(id)
@@ -106,13 +108,13 @@ class Pages:
     async def _drift(self, event: dict[str, Any]) -> Response:
         live = self._live
         # A state folder keeps the traffic of this one episode.
-        kept = await live.ask(lambda: live.engine.drift.episodes.get("baseline"))
-        shifts = None
+        kept = await live.ask(lambda: live.engine.drift.oldest_episode)
+        shifts, updates = None, await self._events(type="drift_updated", limit=ROWS)
         if kept and kept.id == event["id"]:
             version = int(time.monotonic() // SHIFT_SECONDS)
             await _briefly(shifts := self._backend.shifts(event, version))
         cleared = await self._reader.read(EventStore.event, f"cleared:{event['id']}")
-        return await self._show("drift", event=event, cleared=cleared, shifts=shifts)
+        return await self._show("drift", event=event, updates=updates, cleared=cleared, shifts=shifts)
 
     async def _events(self, **wanted: Any) -> list[dict[str, Any]]:
         return await self._explained((await self._reader.page(EventFilter(**wanted))).events())

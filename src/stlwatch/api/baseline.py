@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from stlwatch.api.lines import counted
@@ -27,9 +26,8 @@ from stlwatch.monitor.core.baseline.learn import (
     record,
     record_simulation,
 )
-from stlwatch.monitor.core.drift.status import own_shortfalls
+from stlwatch.monitor.core.drift.status import trial_lines
 from stlwatch.monitor.core.status import AnchorListing
-from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.formats.pipes import will_read_twice
 from stlwatch.monitor.inputs.recordings import Recordings
@@ -99,7 +97,7 @@ class Baseline:
         elif system.file is None and system.can_reload and system.simulator:
             found = cls.default(system)
         else:
-            found = cls(empty_baseline(system))
+            found = cls(blank_baseline(system))
         _recent.append((system, source, found))
         return found
 
@@ -188,8 +186,7 @@ def learn(
 
 
 def baseline_lines(baseline: core.Baseline) -> list[str]:
-    lacking = own_shortfalls(baseline.calibration)
-    return [library_line(baseline.manifest), *(f"drift is uncalibrated: {need}" for need in lacking)]
+    return [library_line(baseline.manifest), *trial_lines(baseline.drift, baseline.system)]
 
 
 def library_line(manifest: core.Manifest) -> str:
@@ -204,12 +201,6 @@ def library_line(manifest: core.Manifest) -> str:
         + f" {counted(len(manifest.responses), 'response rule')}."
         * bool(manifest.responses)
     )
-
-
-def empty_baseline(system: System) -> core.Baseline:
-    none = np.zeros(1, np.int64)
-    traffic = Traffic(np.zeros((1, len(system.all_signals))), none, none, none, none - 1)
-    return blank_baseline(system, Recording(traffic), SearchSettings())
 
 
 def system_of(system: SystemLike) -> System:

@@ -55,9 +55,13 @@ def _into_file(state: Path, out: Path) -> None:
     def share(anchors: "list[Anchor]") -> str:
         return f"{sum(anchor.id in kept for anchor in anchors)} of {len(anchors)}"
 
+    regions = len(engine.novelty.certificate().provisional_regions)
+    anchors = (
+        f"keeps {share(engine.baseline.anchors)} approved anchors, and takes in {share(engine.provisional.anchors)} "
+        "provisional anchors and"
+    )
     say(
         *baseline_lines(baseline),
-        f"It keeps {share(engine.baseline.anchors)} approved anchors, and takes in {share(engine.provisional.anchors)} "
-        f"provisional anchors and {len(engine.novelty.certificate().provisional_regions)} provisional regions.",
+        f"It {anchors if baseline.system.decisions else 'takes in'} {regions} provisional regions.",
         f"wrote {out}; run with --baseline {out} to use it. The old baseline stays in {state}.",
     )

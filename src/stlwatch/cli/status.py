@@ -37,7 +37,8 @@ def _status_table(now: dict[str, Any]) -> Iterator[str]:
 
     certificate, anchors, imprecise = now["certificate"], now["anchors"], 0
     width = max([len("decision"), *(len(anchor["decision"]) for anchor in anchors)]) + 2
-    yield f"{'anchor':14}{'decision':{width}}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state"
+    if now["decisions"]:
+        yield f"{'anchor':14}{'decision':{width}}{'tells':19}{'certified':>10}{'live':>8}{'windows':>12}  state"
     for anchor in anchors:
         live = "-" if anchor["live_precision"] is None else percent(anchor["live_precision"])
         state = "provisional" if anchor["provisional"] else certificate["anchors"][anchor["id"]]

@@ -112,7 +112,9 @@ def idle(time, rpm=1000.0, stream="a", speed=1.0):
 
 def test_leaving_an_anchor_names_the_term_and_its_robustness(cars):
     engine = watching(cars, "once[0,0](speed < 5) and historically[1,2](rpm > 900)")
-    (event,) = engine.feed(batch_of(*map(idle, range(4)), idle(4, rpm=10), idle(5), idle(6))).events
+    (event,) = of_type(
+        engine.feed(batch_of(*map(idle, range(4)), idle(4, rpm=10), idle(5), idle(6))).events, "uncovered"
+    )
     assert (event.type, event.time, event.term, event.robustness) == (
         "uncovered",
         5,

@@ -43,9 +43,9 @@ async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_pa
         await topic.publish(records(drones.system, streams=300, fault="rho-tenfold"))
         await topic.until_committed(18_720)
         assert await client.metric("stlwatch_samples_total") == 18_720
-        drifts = {event["kind"] == "provisional": event for event in await client.events("drift")}
-        assert "rho" in drifts[False]["signals"]
-        assert set(drifts[True]["anchors"]) & set(learned) and drifts[True]["robustness"] is not None
+        (drift,) = await client.events("drift")
+        assert drift["signals"][0] == "rho"
+        assert (await client.events("drift_updated"))[0]["drift_id"] == drift["id"]
         assert "rho" in await asyncio.to_thread(cli, "query", client.base_url, "--type", "drift")
         assert "status: drift" in await asyncio.to_thread(cli, "status", client.base_url)
     for kind in ("decision", "explanation", "drift"):

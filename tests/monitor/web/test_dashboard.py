@@ -52,9 +52,9 @@ async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones,
             await feed(live, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
             await page.get_by_role("link", name="Overview").click()
             await page.get_by_role("link", name="See before and after").first.click()
-            (drift,) = await client.events("drift")
+            assert len(await client.events("drift")) == 1
             assert "Drift in rho" in await page.inner_text("h1")
-            assert await page.inner_text("pre") == drift["contrast"]["formula"]
+            assert "as metres for feet would be" in await page.inner_text(".headline")
             medians = await page.locator("figure", has_text="rho").inner_text()
             before, after = map(float, re.search(r"median (\d+) → (\d+)", medians).groups())
             assert after / before == pytest.approx(0.3048, rel=0.2)

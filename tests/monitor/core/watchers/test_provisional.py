@@ -8,7 +8,9 @@ from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.explanation import certified
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.accept import accept
+from stlwatch.monitor.core.drift.fitting import fit_drift
 from stlwatch.monitor.core.engine import Engine
+from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.monitor.search.queue import SearchQueue
 
 
@@ -21,7 +23,8 @@ def holding(cars):
     """With no anchors of changes, so that every firing takes a search."""
     holding = [anchor for anchor in cars.anchors if anchor.kind != "changes"]
     record = cars.manifest.record.model_copy(update={"firings_explained": 0})
-    return replace(cars, manifest=cars.manifest.model_copy(update={"anchors": holding, "record": record}))
+    manifest = cars.manifest.model_copy(update={"anchors": holding, "record": record})
+    return replace(cars, manifest=manifest, drift=fit_drift(cars.traffic, Library(cars.system, holding)))
 
 
 @pytest.fixture
@@ -61,9 +64,10 @@ def test_a_provisional_anchor_flags_a_model_that_now_decides_otherwise(holding, 
         replace(holding, system=replace(holding.system, model=replace(holding.system.model, decide=skipping_third)))
     )
     changed.restore(taught.snapshot())
-    drifts = of_type(changed.feed(fleet_batch(holding.system, streams=1500, seed=1)).events, "drift")
-    (drift,) = [each for each in drifts if each.kind == "provisional"]
-    assert set(drift.anchors) & {anchor.id for anchor in provisional(taught)}
+    events = changed.feed(fleet_batch(holding.system, streams=1500, seed=1)).events
+    (drift,) = of_type(events, "drift")
+    named = {name for event in [drift, *of_type(events, "drift_updated")] for name in event.anchors}
+    assert named & {anchor.id for anchor in provisional(taught)}
 
 
 def test_a_local_anchor_is_promoted_only_if_traffic_bears_it_out(cars):

@@ -1,4 +1,4 @@
-"""The latest tiles, kept so that a drift event can say what they looked like."""
+"""The latest tiles, kept so that regions can be regrown from them."""
 
 from collections import deque
 
@@ -30,13 +30,6 @@ class History:
         traffic = Traffic.chained(self._parts)
         traffic = traffic[np.arange(len(traffic))[-self._size * self._length :]]
         return traffic, np.arange(self._length - 1, len(traffic), self._length)
-
-    def tiles_with(self, traffic: Traffic, ends: Ints) -> tuple[Traffic, Ints]:
-        """As if these tiles had been added."""
-        longer = History(self._length, self._size)
-        longer._parts, longer._rows = self._parts.copy(), self._rows
-        longer.add(traffic, ends)
-        return longer.tiles()
 
     def snapshot(self) -> Traffic | None:
         return self.tiles()[0] if self else None
