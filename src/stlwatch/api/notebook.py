@@ -110,4 +110,5 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _picture(png: bytes, words: str) -> str:
-    return f'<img alt="{escape(words)}" style="max-width: 100%" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img alt="{escape(words)}" style="max-width: 100%" src="{source}">'
