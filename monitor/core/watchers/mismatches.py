@@ -45,13 +45,22 @@ class MismatchWatcher(Watcher):
         judged = arrivals.places[reporting & readable[arrivals.places]]
         wrong, names = judged[differs[judged]], system.decisions
         step.reports = step.row_of[judged], differs[judged]
+        measured = [signal.name for signal in system.measured]
+        columns = (traffic.decisions[wrong], said[wrong], traffic.values[wrong, : len(measured)])
         return [
             (
                 row,
-                Mismatch(id="mismatch:" + key, stream=stream, time=time, decision=names[ours], reported=names[theirs]),
+                Mismatch(
+                    id="mismatch:" + key,
+                    stream=stream,
+                    time=time,
+                    decision=names[ours],
+                    reported=names[theirs],
+                    signals=dict(zip(measured, values, strict=True)),
+                ),
             )
-            for (row, key, stream, time), ours, theirs in zip(
-                step.samples(step.row_of[wrong]), traffic.decisions[wrong].tolist(), said[wrong].tolist(), strict=True
+            for (row, key, stream, time), ours, theirs, values in zip(
+                step.samples(step.row_of[wrong]), *(column.tolist() for column in columns), strict=True
             )
         ]
 

@@ -17,6 +17,7 @@ from stlwatch.cli.attribute import attribute, rank
 from stlwatch.cli.check import check
 from stlwatch.cli.common.printing import say
 from stlwatch.cli.demo import demo
+from stlwatch.cli.diff import diff
 from stlwatch.cli.explain import explain, score
 from stlwatch.cli.init import init
 from stlwatch.cli.learn import anchors, learn
@@ -47,7 +48,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 COMMANDS = (
-    demo, init, simulate, learn, anchors, replay, check, serve, query, status,
+    demo, init, simulate, learn, anchors, replay, diff, check, serve, query, status,
     explain, score, accept, rules, verify, attribute, rank,
 )  # fmt: skip
 for command in COMMANDS:

@@ -1,0 +1,1 @@
+"""Comparing versions of a model, and what a sign-off needs: gates, a rulebook and provenance."""
