@@ -14,20 +14,19 @@ import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from stlwatch.monitor.kafka.cluster import SEND_SECONDS, Cluster
+from stlwatch.monitor.kafka.topics import Configs
 
 FORMAT = 1
-CHUNK = 900_000
-"""Under a broker's default limit on a record."""
-TOPIC_CONFIG = {
-    "cleanup.policy": "compact,delete",
-    "retention.ms": 14 * 86_400_000,
-    "segment.bytes": 64 << 20,
-    "min.compaction.lag.ms": 300_000,
-}
+LARGEST_CHUNK = 900_000
+KEY_BYTES = 400
+"""Room for a chunk's key, which may hold a group's name."""
+_KEPT = {"cleanup.policy": "compact,delete", "retention.ms": 14 * 86_400_000}
+TOPIC_CONFIGS: Configs = (_KEPT | {"segment.bytes": 64 << 20, "min.compaction.lag.ms": 300_000}, _KEPT, {})
 
 
-def chunks_of(content: bytes) -> Iterator[bytes]:
-    return (content[start : start + CHUNK] for start in range(0, len(content), CHUNK))
+def chunks_of(content: bytes, room: int) -> Iterator[bytes]:
+    size = max(1, min(LARGEST_CHUNK, room - KEY_BYTES))
+    return (content[start : start + size] for start in range(0, len(content), size))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +45,8 @@ class Pointer:
     offset: int
     """The partition's next offset in that checkpoint. The committed one may be further on."""
     format: int = FORMAT
+    topic_id: str = ""
+    """Of the topic of samples, if the broker told it."""
 
     @classmethod
     def read(cls, metadata: str | None) -> "Pointer | None":
@@ -59,8 +60,9 @@ class Pointer:
 
 
 class CheckpointTopic:
-    def __init__(self, cluster: Cluster, producer: AIOKafkaProducer, topic: str) -> None:
-        self._cluster, self._producer, self._topic = cluster, producer, topic
+    def __init__(self, cluster: Cluster, producer: AIOKafkaProducer, topic: str, room: int) -> None:
+        """`room` is the most bytes that the topic takes at once."""
+        self._cluster, self._producer, self._topic, self._room = cluster, producer, topic, room
         self.renew()
 
     def renew(self) -> None:
@@ -75,7 +77,7 @@ class CheckpointTopic:
         name = self._names[0]
         offsets = [
             (await self._producer.send_and_wait(self._topic, chunk, f"{name}/{at}".encode(), partition=0)).offset
-            for at, chunk in enumerate(chunks_of(packed))
+            for at, chunk in enumerate(chunks_of(packed, self._room))
         ]
         return Place(name, offsets[0], offsets[-1], len(offsets))
 

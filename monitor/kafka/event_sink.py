@@ -5,30 +5,46 @@ import time
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import MessageSizeTooLargeError
 
 from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.kafka.poll import place_of
+from stlwatch.monitor.kafka.topics import LARGEST_RECORD, Configs
 
 MOST_UNCONFIRMED = 1000
-SURELY_FITS = 500_000
 LONGEST_TEXT = 10_000
+HEADER_BYTES = 100
+"""Of a record, with the names of a dead letter's headers."""
+DEAD_LETTER_CONFIGS: Configs = ({"max.message.bytes": LARGEST_RECORD}, {"max.message.bytes": 8 << 20}, {})
 
 
-def _cut(value: Any) -> Any:
-    """A reason may quote a huge record. If the broker refused it, that record would be tried for ever."""
-    return value[:LONGEST_TEXT] if isinstance(value, str) else value
+@dataclass(frozen=True, slots=True)
+class Destination:
+    topic: str
+    partitions: int
+    room: int
+    """The most bytes that it takes at once. A larger record would be tried for ever, so it is cut."""
+
+
+def _shortened(body: bytes, room: int) -> bytes:
+    """A reason may quote a huge record. The whole event is still in the state folder."""
+    event = msgspec.json.decode(body)
+    longest = min(LONGEST_TEXT, room // 8)
+    cut = {name: value[:longest] if isinstance(value, str) and name != "id" else value for name, value in event.items()}
+    if len(body := msgspec.json.encode(cut | {"truncated": True})) <= room:
+        return body
+    return msgspec.json.encode({name: event.get(name) for name in ("id", "type", "time")} | {"truncated": True})
 
 
 class KafkaSink:
     """`write` only queues. A failure is raised by `drain`, at the latest by `delivered`."""
 
-    def __init__(self, producer: AIOKafkaProducer, events: str, partitions: int, dead_letters: str) -> None:
-        self._producer, self._events, self._partitions, self._dead_letters = producer, events, partitions, dead_letters
+    def __init__(self, producer: AIOKafkaProducer, events: Destination, dead_letters: Destination) -> None:
+        self._producer, self._events, self._dead_letters = producer, events, dead_letters
         self._unsent: deque[tuple[int, Any]] = deque()
         self._sending = asyncio.Lock()
         self._unconfirmed: deque[asyncio.Future[Any]] = deque()
@@ -38,14 +54,14 @@ class KafkaSink:
 
     def publish(self, events: Iterable[tuple[str | None, bytes]]) -> None:
         """Each with its stream. A stream's events go to one partition, and the fleet's to the first."""
-        now = int(1000 * time.time())
+        now, room, partitions = int(1000 * time.time()), self._events.room - HEADER_BYTES, self._events.partitions
         # Batches are built here, since the producer's own way costs five times as much an event.
         batches: dict[int, Any] = defaultdict(self._producer.create_batch)
         for stream, body in events:
             key = (stream or "").encode()
-            if len(body) > SURELY_FITS:
-                body = msgspec.json.encode({name: _cut(value) for name, value in msgspec.json.decode(body).items()})
-            partition = zlib.crc32(key) % self._partitions
+            if len(key) + len(body) > room:
+                body = _shortened(body, room - len(key))
+            partition = zlib.crc32(key) % partitions
             while batches[partition].append(key=key or None, value=body, timestamp=now) is None:
                 self._unsent.append((partition, batches.pop(partition)))
         self._unsent += batches.items()
@@ -56,24 +72,27 @@ class KafkaSink:
             while self._unsent:
                 # It stays queued until the producer has it, so that no checkpoint can pass over it.
                 partition, batch = self._unsent[0]
-                self._unconfirmed.append(await self._producer.send_batch(batch, self._events, partition=partition))
+                self._unconfirmed.append(
+                    await self._producer.send_batch(batch, self._events.topic, partition=partition)
+                )
                 self._unsent.popleft()
                 await self._confirm()
 
     async def send_dead_letter(self, record: Any, reason: str) -> None:
-        headers = [("reason", _cut(reason).encode()), ("where", place_of(record).encode())]
-        if len(record.value or b"") + len(record.key or b"") <= SURELY_FITS:
-            self._unconfirmed.append(
-                await self._producer.send(self._dead_letters, record.value, record.key, headers=headers)
-            )
-            await self._confirm()
-            return
-        try:
-            await self._producer.send_and_wait(self._dead_letters, record.value, record.key, headers=headers)
-        except MessageSizeTooLargeError:
-            # It must not be tried for ever. The whole record is still at `where`.
+        key, value, where = record.key, record.value, place_of(record).encode()
+        room = self._dead_letters.room - HEADER_BYTES - len(where)
+        said = reason.encode()[: min(LONGEST_TEXT, room // 4)].decode(errors="ignore").encode()
+        headers, room = [("reason", said), ("where", where)], room - len(said)
+        if len(key or b"") + len(value or b"") > room:
+            # The whole record is still at `where`.
             headers.append(("truncated", b"true"))
-            await self._producer.send_and_wait(self._dead_letters, (record.value or b"")[:SURELY_FITS], headers=headers)
+            key = key and key[: room // 2]
+            value = value and value[: room - len(key or b"")]
+        if key is None and value is None:
+            # aiokafka refuses a record that has neither.
+            value = b""
+        self._unconfirmed.append(await self._producer.send(self._dead_letters.topic, value, key, headers=headers))
+        await self._confirm()
 
     async def delivered(self) -> None:
         """Until the broker has all that was written before this call."""

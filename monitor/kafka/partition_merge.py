@@ -10,26 +10,41 @@ from collections.abc import Collection, Mapping
 from operator import attrgetter
 from typing import Any
 
+STRAGGLER_SECONDS = 2.0
+"""How long the other partitions wait for one that gives nothing, such as one with no leader."""
 _timestamp = attrgetter("timestamp")
 
 
 class PartitionMerger:
     def __init__(self) -> None:
         self._held: dict[int, list[Any]] = {}
+        self._awaited: set[int] = set()
+        self._give_up_at = 0.0
+        self.stragglers: set[int] = set()
+        """The partitions that are no longer waited for."""
 
     def add(self, fetched: Mapping[int, list[Any]]) -> None:
         for number, records in fetched.items():
             self._held[number] = self._held.get(number, []) + records
+            self.stragglers.discard(number)
 
     def holding(self) -> dict[int, int]:
         """About how many bytes of each partition."""
         return {number: len(each) * (100 + len(each[-1].value or b"")) for number, each in self._held.items() if each}
 
-    def release(self, unfinished: Collection[int]) -> dict[int, list[Any]]:
+    def release(self, unfinished: Collection[int], now: float = 0.0) -> dict[int, list[Any]]:
         """The records that nothing still to come of the `unfinished` partitions should precede."""
-        if not all(self._held.get(number) for number in unfinished):
+        self.stragglers.intersection_update(unfinished)
+        awaited = {number for number in unfinished if not self._held.get(number)} - self.stragglers
+        # Of large batches, a fetch brings one partition's only. While they keep coming in turn, none is a straggler.
+        if awaited != self._awaited:
+            self._awaited, self._give_up_at = awaited, now + STRAGGLER_SECONDS
+        if awaited and now < self._give_up_at:
             return {}
-        horizon = min((self._held[number][-1].timestamp for number in unfinished), default=math.inf)
+        self.stragglers, self._awaited = self.stragglers | awaited, set()
+        horizon = min(
+            (self._held[number][-1].timestamp for number in {*unfinished} - self.stragglers), default=math.inf
+        )
         released = {}
         for number, records in self._held.items():
             # Timestamps need not rise, but a cut anywhere keeps the partition's order.

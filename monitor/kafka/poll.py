@@ -22,7 +22,9 @@ def place_of(record: Any) -> str:
 
 
 class Poll:
-    def __init__(self, by_partition: Mapping[int, list[Any]]) -> None:
+    def __init__(self, by_partition: Mapping[int, list[Any]], positions: Mapping[int, int] | None = None) -> None:
+        """`positions` may lie past a partition's last record: commit markers and aborted records take up offsets."""
+        self.positions = positions or {}
         self._by_partition = {number: by_partition[number] for number in sorted(by_partition) if by_partition[number]}
 
     def __len__(self) -> int:

@@ -23,8 +23,6 @@ from stlwatch.monitor.kafka.poll import Poll
 FETCH_BYTES = 4 << 20
 """Four times as much works off a backlog a quarter faster, but takes 150 MB more."""
 MOST_RECORDS = 100_000
-STRAGGLER_SECONDS = 2.0
-"""How long the other partitions wait for one that gives nothing, such as one with no leader."""
 POLL_MS = 100
 
 
@@ -50,15 +48,17 @@ class SampleSource(ConsumerRebalanceListener):
     def __init__(
         self,
         consumer: AIOKafkaConsumer,
+        uncommitted: AIOKafkaConsumer,
         admin: AIOKafkaAdminClient,
         topic: str,
         group: str,
         before_rebalance: Callable[[], Awaitable[None]],
     ) -> None:
-        self._consumer, self._admin, self._topic, self._group = consumer, admin, topic, group
+        """`uncommitted` is any consumer that also sees open transactions. It is asked only for offsets."""
+        self._consumer, self._uncommitted, self._admin = consumer, uncommitted, admin
+        self._topic, self._group = topic, group
         self._before_rebalance, self._merger = before_rebalance, PartitionMerger()
         self._unfinished: set[int] = set()
-        self._heard: dict[int, float] = {}
         self.assigned: set[int] | None = None
         """None during a rebalance."""
         self.positioned = False
@@ -77,28 +77,29 @@ class SampleSource(ConsumerRebalanceListener):
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self.assigned, self.positioned = {each.partition for each in assigned}, False
 
-    async def commits(self) -> dict[int, tuple[int, Pointer | None]]:
+    async def commits(self, numbers: Iterable[int]) -> dict[int, tuple[int, Pointer | None]]:
+        partitions, found = [TopicPartition(self._topic, number) for number in numbers], {}
         async with asyncio.timeout(4 * PATIENCE_SECONDS):
-            found = await self._admin.list_consumer_group_offsets(self._group)
-        return {
-            each.partition: (commit.offset, Pointer.read(commit.metadata))
-            for each, commit in found.items()
-            if each.topic == self._topic and commit.offset >= 0
-        }
+            # While the coordinator moves, the answer is empty and has no error. With no commit, an offset is -1.
+            while partitions and not (
+                found := await self._admin.list_consumer_group_offsets(self._group, partitions=partitions)
+            ):
+                await asyncio.sleep(POLL_MS / 1000)
+        return {each.partition: (at.offset, Pointer.read(at.metadata)) for each, at in found.items() if at.offset >= 0}
 
     async def bounds(self, numbers: Iterable[int]) -> dict[int, tuple[int, int]]:
-        """Each partition's first offset, and the one after its last."""
+        """Each partition's first offset, and the one after its last, even if that is in an open transaction."""
         partitions = [TopicPartition(self._topic, number) for number in numbers]
         if not partitions:
             return {}
         async with asyncio.timeout(2 * PATIENCE_SECONDS):
             starts = await self._consumer.beginning_offsets(partitions)
-            ends = await self._consumer.end_offsets(partitions)
+            ends = await self._uncommitted.end_offsets(partitions)
         return {each.partition: (starts[each], ends[each]) for each in partitions}
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         self._drop_ahead()
-        self._merger, self._heard = PartitionMerger(), dict.fromkeys(offsets, time.monotonic())
+        self._merger = PartitionMerger()
         for number, offset in offsets.items():
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
@@ -134,30 +135,27 @@ class SampleSource(ConsumerRebalanceListener):
         return await self._in_step(fetched) if self.positioned else Poll({})
 
     async def _in_step(self, fetched: Mapping[TopicPartition, list[Any]]) -> Poll:
-        consumer, now = self._consumer, time.monotonic()
-        self._merger.add({each.partition: records for each, records in fetched.items()})
-        self._heard |= dict.fromkeys(self._merger.holding(), now)
-        self._unfinished = {
-            each.partition
-            for each in consumer.assignment()
-            if now < self._heard[each.partition] + STRAGGLER_SECONDS and await self._has_more(each)
-        }
-        released = self._merger.release(self._unfinished)
+        consumer, merger = self._consumer, self._merger
+        merger.add({each.partition: records for each, records in fetched.items()})
+        positions = {each: await consumer.position(each) for each in consumer.assignment()}
+        unfinished = {each.partition for each, position in positions.items() if self._has_more(each, position)}
+        released = merger.release(unfinished, time.monotonic())
+        self._unfinished, holding = unfinished - merger.stragglers, merger.holding()
         # With no backlog, a fetch made now would be stale by the next poll.
         consumer.pause(*consumer.assignment())
         if self._unfinished:
             self._resume()
-        return Poll(released)
+        return Poll(released, {each.partition: at for each, at in positions.items() if each.partition not in holding})
 
     def _resume(self) -> None:
         """But not the partitions that are far ahead of the others."""
         # Two fetches' worth. With less, partitions would take turns, in small batches.
-        holding, share = self._merger.holding(), 2 * FETCH_BYTES // max(1, len(self._heard))
+        holding, share = self._merger.holding(), 2 * FETCH_BYTES // max(1, len(self.assigned or ()))
         self._consumer.resume(*(each for each in self._consumer.paused() if holding.get(each.partition, 0) <= share))
 
-    async def _has_more(self, partition: TopicPartition) -> bool:
+    def _has_more(self, partition: TopicPartition, position: int) -> bool:
         end = self._consumer.last_stable_offset(partition)
-        return end is None or await self._consumer.position(partition) < end
+        return end is None or position < end
 
     async def commit(self, offsets: Mapping[int, tuple[int, Pointer]]) -> bool:
         """False if the group has moved on. That costs nothing: the next owner repeats the work."""
@@ -168,12 +166,10 @@ class SampleSource(ConsumerRebalanceListener):
             return False
         return True
 
-    async def probe(self) -> tuple[set[str], int]:
-        """The cluster's topics, and the lag. A consumer whose broker is gone just gets no records, so it must ask."""
+    async def lag(self) -> int:
         consumer = self._consumer
         async with asyncio.timeout(PATIENCE_SECONDS):
-            topics = await consumer.topics()
-            partitions = list(consumer.assignment()) if self.positioned and self._topic in topics else []
+            partitions = list(consumer.assignment()) if self.positioned else []
             ends = await consumer.end_offsets(partitions) if partitions else {}
             still_ours = ends.keys() & consumer.assignment() if self.positioned else ()
-            return topics, sum([max(0, ends[each] - await consumer.position(each)) for each in still_ours])
+            return sum([max(0, ends[each] - await consumer.position(each)) for each in still_ours])

@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, FilePath, SecretStr, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from stlwatch.errors import InputError, first_problem
+from stlwatch.monitor.kafka.oauth import OAuthTokens
 
 
 def _address(text: str) -> str:
@@ -28,6 +29,26 @@ def _topic_name(name: str) -> str:
     return name
 
 
+def _token_url(url: str) -> str:
+    if not re.fullmatch(r"(https://[\w.-]+|http://(localhost|127\.0\.0\.1))(:\d{1,5})?(/[!-~]*)?", url, re.ASCII):
+        raise ValueError("the client's secret goes there, so it must be an https:// address, with no user in it")
+    return url
+
+
+def _pairs(value: object) -> object:
+    """A file may give a table, and the environment pairs separated by commas."""
+    if isinstance(value, dict):
+        return [f"{field}={name}" for field, name in value.items()]
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _extension(pair: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]+=[ -~]+", pair):
+        raise ValueError("write NAME=VALUE, as in logicalCluster=lkc-1")
+    return pair
+
+
+Pairs = BeforeValidator(_pairs)
 TopicName = Annotated[str, AfterValidator(_topic_name)]
 Lower = BeforeValidator(lambda value: str(value).lower())
 Upper = BeforeValidator(lambda value: str(value).upper())
@@ -62,10 +83,13 @@ class KafkaSettings(BaseSettings):
     tls_key_file: FilePath | None = None
     tls_key_password: SecretStr | None = None
     tls_key_password_file: FilePath | None = None
-    sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Upper] = "PLAIN"
+    sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Upper] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
     sasl_password_file: FilePath | None = None
+    oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    oauth_scope: str | None = None
+    oauth_extension: Annotated[list[Annotated[str, AfterValidator(_extension)]], Pairs] = Field(default_factory=list)
 
     @classmethod
     def gather(cls, config: Path | None, options: Mapping[str, Any], ignoring: Collection[str] = ()) -> Self:
@@ -94,7 +118,13 @@ class KafkaSettings(BaseSettings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         has_password = bool(self.sasl_password or self.sasl_password_file)
-        if self.protocol.startswith("SASL") and not (self.sasl_username and has_password):
+        is_oauth = self.sasl_mechanism == "OAUTHBEARER"
+        if (self.oauth_token_url or self.oauth_scope or self.oauth_extension) and not is_oauth:
+            raise ValueError("the OAuth settings need --sasl-mechanism OAUTHBEARER")
+        if is_oauth and not self.oauth_token_url:
+            if not has_password:
+                raise ValueError("OAUTHBEARER needs --oauth-token-url, or a token in --sasl-password-file")
+        elif self.protocol.startswith("SASL") and not (self.sasl_username and has_password):
             raise ValueError("SASL needs --sasl-username, and STLWATCH_SASL_PASSWORD or --sasl-password-file")
         if (self.sasl_username or has_password) and not self.protocol.startswith("SASL"):
             raise ValueError(f"{self.protocol} would not use the SASL name and password; choose SASL_SSL")
@@ -104,13 +134,28 @@ class KafkaSettings(BaseSettings):
 
     @property
     def protocol(self) -> str:
-        implied = "SASL_SSL" if self.sasl_username else "SSL" if self.tls_ca_file or self.tls_cert_file else "PLAINTEXT"
-        return self.security_protocol or implied
+        if self.security_protocol:
+            return self.security_protocol
+        if self.sasl_username or self.sasl_mechanism == "OAUTHBEARER":
+            return "SASL_SSL"
+        return "SSL" if self.tls_ca_file or self.tls_cert_file else "PLAINTEXT"
+
+    @property
+    def servers(self) -> list[str]:
+        return [server.strip() for server in self.kafka.split(",")]
+
+    def oauth_tokens(self) -> OAuthTokens:
+        return OAuthTokens(
+            self.oauth_token_url,
+            self.sasl_username or "",
+            lambda: secret(self.sasl_password, self.sasl_password_file) or "",
+            self.oauth_scope,
+            dict(pair.split("=", 1) for pair in self.oauth_extension),
+        )
 
     def client_options(self) -> dict[str, Any]:
         """Files are read at each call, so that a renewed secret serves the next connection."""
         return {
-            "bootstrap_servers": [server.strip() for server in self.kafka.split(",")],
             "client_id": "stlwatch",
             "security_protocol": self.protocol,
             "ssl_context": self._tls() if self.protocol.endswith("SSL") else None,

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from stlwatch.monitor.kafka.checkpoint_topic import chunks_of
 
-TOPIC_CONFIG = {"cleanup.policy": "compact", "segment.bytes": 64 << 20}
+TOPIC_CONFIGS = ({"cleanup.policy": "compact", "segment.bytes": 64 << 20}, {"cleanup.policy": "compact"})
 ANCHOR_KEYS = 1024
 """Anchors share this many keys, so that compaction bounds the topic."""
 BaselineName = Annotated[str, msgspec.Meta(pattern=r"\Abaseline-[0-9a-f]{16}\.stlw\Z")]
@@ -41,9 +41,12 @@ class SharedUpdate:
 
 
 class SharedTopic:
-    def __init__(self, consumer: AIOKafkaConsumer, producer: AIOKafkaProducer, topic: str, group: str) -> None:
+    def __init__(
+        self, consumer: AIOKafkaConsumer, producer: AIOKafkaProducer, topic: str, group: str, room: int
+    ) -> None:
+        """`room` is the most bytes that the topic takes at once."""
         self._consumer, self._producer, self._partition = consumer, producer, TopicPartition(topic, 0)
-        self._prefix = f"{group}/".encode()
+        self._prefix, self._room = f"{group}/".encode(), room
         self._chunks: dict[bytes, bytes] = {}
         self._current: SharedBaseline | None = None
         consumer.assign([self._partition])
@@ -71,7 +74,7 @@ class SharedTopic:
         )
 
     async def share_baseline(self, name: str, replaces: list[str], content: bytes) -> None:
-        chunks, old = list(chunks_of(content)), self._current
+        chunks, old = list(chunks_of(content, self._room)), self._current
         await self._post({f"file/{name}/{at}": chunk for at, chunk in enumerate(chunks)})
         await self._post({"baseline": msgspec.json.encode(SharedBaseline(name, replaces, len(chunks)))})
         if old and old.baseline != name:

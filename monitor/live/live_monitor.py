@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
@@ -21,6 +22,7 @@ from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.live.metrics import Metrics
 from stlwatch.monitor.live.search_scheduler import SearchScheduler
+from stlwatch.monitor.live.stalls import Stalls
 from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.async_store import AsyncEventStore
@@ -30,9 +32,11 @@ from stlwatch.monitor.storage.state_folder import GroupOf, StateFolder
 
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
+MOST_SECONDS_BETWEEN_CHECKPOINTS = 20.0
 STUCK_SECONDS = 120.0
 FLEET_EVENTS = {name for name, kind in EVENT_KINDS.items() if kind.of_fleet}
 """Each is held back until the checkpoint that contains it is stored."""
+DISK, PUBLISHER = "the state folder to take a write", "Kafka to take events"
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
@@ -62,7 +66,9 @@ class LiveMonitor:
         self.settings, self.metrics = settings, Metrics(engine.status())
         self.searches = SearchScheduler(self._new_workers, self.metrics, settings.explain)
         self.problem: str | None = "starting"
-        """Why it is not ready."""
+        """Why it cannot work. Until that is mended, nothing is committed."""
+        self.stalls = Stalls()
+        self.metrics.ready.set_function(lambda: self.why_not_ready is None)
         self.publisher: Publisher | None = None
         self.unsaved = True
         self._first_engine, self._thread = engine, ThreadPoolExecutor(1, "engine")
@@ -71,7 +77,9 @@ class LiveMonitor:
         self._held: list[Event] = []
         self._unsent: list[tuple[str | None, str]] = []
         self._feeding_since: float | None = None
-        self._checkpoint_at = 0.0
+        self._checkpoint_began = 0.0
+        self._checkpoint_seconds = deque([0.0], maxlen=2)
+        """What the last two took. The shorter sets the pace, since one stall says nothing about the next."""
 
     @property
     def engine(self) -> Engine:
@@ -96,13 +104,18 @@ class LiveMonitor:
 
     @property
     def checkpoint_is_due(self) -> bool:
-        return bool(self._held) or (self.unsaved and time.monotonic() >= self._checkpoint_at)
+        gap = max(CHECKPOINT_SECONDS, min(self._checkpoint_seconds) / CHECKPOINT_SHARE_OF_TIME)
+        due_at = self._checkpoint_began + min(gap, MOST_SECONDS_BETWEEN_CHECKPOINTS)
+        return bool(self._held) or (self.unsaved and time.monotonic() >= due_at)
+
+    @property
+    def why_not_ready(self) -> str | None:
+        return self.problem or self.stalls.oldest()
 
     def set_problem(self, problem: str | None) -> None:
         if problem != self.problem:
             log.log(logging.WARNING if problem else logging.INFO, "%s", problem or "ready")
         self.problem = problem
-        self.metrics.ready.set(problem is None)
 
     def open(self, folder: Path) -> None:
         state = StateFolder(folder, self._first_engine, self.settings.baseline_file, self.settings.search)
@@ -154,7 +167,8 @@ class LiveMonitor:
 
     async def _run(self, step: Callable[[], EventBatch], repeated: bool) -> list[Event]:
         began = time.monotonic()
-        batch = await self.ask(self._step, step)
+        with self.stalls.waiting_for("the engine to finish a batch"):
+            batch = await self.ask(self._step, step)
         self.unsaved = True
         self.searches.record_busy_time(began)
         self.searches.add(batch.firings)
@@ -173,16 +187,17 @@ class LiveMonitor:
         self._unsent += zip((each.stream for each in held.events), held.json_lines.decode().split("\n"), strict=False)
         pending = PendingWork(self.searches.queue.snapshot(), list(self._unsent))
         save = await self.ask(self.state.capture, held, pending, group)
-        self._checkpoint_at = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
+        self._checkpoint_began = began
+        self._checkpoint_seconds.append(time.monotonic() - began)
         return save
 
     async def save(self, save: Save) -> bytes:
         """Returns its checkpoint as stored. One at a time."""
-        if self.publisher:
-            await self.publisher.delivered()
+        await self._delivered()
         began = time.monotonic()
-        packed = await self.store.change(EventStore.save, save, self.settings.retention)
-        self._checkpoint_at = max(self._checkpoint_at, began + (time.monotonic() - began) / CHECKPOINT_SHARE_OF_TIME)
+        with self.stalls.waiting_for(DISK):
+            packed = await self.store.change(EventStore.save, save, self.settings.retention)
+        self._checkpoint_seconds[-1] = max(self._checkpoint_seconds[-1], time.monotonic() - began)
         self.metrics.checkpointed.set_to_current_time()
         self.metrics.write(save.events)
         for event in save.events.events:
@@ -191,7 +206,7 @@ class LiveMonitor:
         if self._unsent:
             if self.publisher:
                 self.publisher.publish((stream, body.encode()) for stream, body in self._unsent)
-                await self.publisher.delivered()
+                await self._delivered()
             self._unsent, self.unsaved = [], True
         return packed
 
@@ -221,11 +236,18 @@ class LiveMonitor:
         return batch
 
     async def _write(self, batch: EventBatch) -> None:
-        buffered: list[AsyncEventStore | Publisher] = [self.store, *filter(None, [self.publisher])]
-        for sink in (*buffered, self.metrics):
+        for sink in filter(None, (self.store, self.publisher, self.metrics)):
             sink.write(batch)
-        for sink in buffered:
-            await sink.drain()
+        with self.stalls.waiting_for(DISK):
+            await self.store.drain()
+        if self.publisher:
+            with self.stalls.waiting_for(PUBLISHER):
+                await self.publisher.drain()
+
+    async def _delivered(self) -> None:
+        if self.publisher:
+            with self.stalls.waiting_for(PUBLISHER):
+                await self.publisher.delivered()
 
     async def _answer(self, firing: Firing, explanation: Explanation) -> None:
         await self._write(EventBatch([await self.ask(lambda: self.engine.answer(firing, explanation))]))

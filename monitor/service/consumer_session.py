@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka.errors import KafkaError
-
 from stlwatch.errors import UnavailableError
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.formats.json_columns import Messages
@@ -20,6 +18,8 @@ from stlwatch.monitor.kafka.poll import Poll
 from stlwatch.monitor.kafka.sample_source import SampleSource
 from stlwatch.monitor.kafka.schema_registry import SchemaRegistry
 from stlwatch.monitor.kafka.shared_topic import SharedTopic
+from stlwatch.monitor.kafka.topic_metadata import describe_topics
+from stlwatch.monitor.kafka.topics import TopicTrouble
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.peer_sync import PeerSync
 from stlwatch.monitor.service.rebalance import OwnedPartitions
@@ -27,12 +27,16 @@ from stlwatch.monitor.service.settings import ServiceSettings
 from stlwatch.monitor.storage.event_store import Save
 
 PROBE_SECONDS = 1.0
+RECONNECT_SECONDS = 60.0
+"""Clients ask only the brokers that they know, so after so long a silence they start again from the bootstrap list."""
 FLUSH_SECONDS = 0.5
 DRAIN_SECONDS = 15.0
 HANDOFF_BYTES_A_SECOND = 250_000
 MOST_SECONDS_BETWEEN_HANDOFFS = 60.0
 IDLE_SECONDS = 3600.0
 """An idle instance repeats its checkpoint, which the topic's retention would otherwise remove."""
+
+COMMIT, REBALANCE = "Kafka to take a commit", "Kafka to deal out the partitions"
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,7 @@ class Connections:
     cluster: Cluster
     admin: Any
     consumer: Any
+    uncommitted_consumer: Any
     kafka_sink: KafkaSink
     checkpoint_topic: CheckpointTopic
     shared_topic: SharedTopic
@@ -64,7 +69,12 @@ class ConsumerSession:
         self._live, self._settings, self._decoder, self._connections = live, settings, decoder, connections
         self._owned, self._peers = owned, peers
         self._source = SampleSource(
-            connections.consumer, connections.admin, settings.topic, group, self._before_rebalance
+            connections.consumer,
+            connections.uncommitted_consumer,
+            connections.admin,
+            settings.topic,
+            group,
+            self._before_rebalance,
         )
         self._between_batches = asyncio.Lock()
         """Never held while polling, which waits for a rebalance to end."""
@@ -93,6 +103,7 @@ class ConsumerSession:
                 await self._checkpoint_in_full()
         finally:
             self._has_ended = True
+            self._live.stalls.end(COMMIT, REBALANCE)
             for unfinished in filter(None, (self._saving, self._handing_on)):
                 unfinished.cancel()
 
@@ -106,6 +117,9 @@ class ConsumerSession:
                     repeated, new = messages.split(self._owned.done_elsewhere)
                     await self._feed(repeated, repeated=True)
                     await self._feed(new, repeated=False)
+                    if not messages.positions.items() <= self._owned.offsets.items():
+                        self._owned.offsets |= messages.positions
+                        live.unsaved = True
                     # In a backlog, a stream that seems silent may have records further on.
                     if not source.is_behind and time.monotonic() >= flush_at:
                         await self._owned.flush_silent(polled_at)
@@ -148,8 +162,9 @@ class ConsumerSession:
 
         await self._live.feed(decode, repeated)
         if not repeated:
-            for record, reason in undecodable.values():
-                await self._connections.kafka_sink.send_dead_letter(record, reason)
+            with self._live.stalls.waiting_for("Kafka to take dead letters"):
+                for record, reason in undecodable.values():
+                    await self._connections.kafka_sink.send_dead_letter(record, reason)
             self._live.metrics.dead_letters.inc(len(undecodable))
             self._live.metrics.latency.observe(max(0, time.time() - messages.oldest_timestamp()))
         self._owned.offsets |= messages.next_offsets()
@@ -158,12 +173,13 @@ class ConsumerSession:
         source = self._source
         await self._finish_saving()
         await self._owned.take(
-            await source.bounds(assigned), await source.commits(), self._connections.checkpoint_topic
+            await source.bounds(assigned), await source.commits(assigned), self._connections.checkpoint_topic
         )
         self._pointers = {}
         self._connections.checkpoint_topic.renew()
         if source.assigned is assigned:
             source.seek(self._owned.offsets)
+            self._live.stalls.end(COMMIT, REBALANCE)
             self._live.metrics.partitions.set(len(assigned))
             self._live.set_problem(None)
             log.info("reading", extra={"topic": self._settings.topic, "partitions": sorted(assigned)})
@@ -173,6 +189,7 @@ class ConsumerSession:
     async def _before_rebalance(self) -> None:
         """aiokafka cannot leave the group while this runs, or if it is cancelled. So the work is a task of its own."""
         if not self._has_ended:
+            self._live.stalls.begin(REBALANCE)
             self._handing_on = asyncio.create_task(self._hand_on())
             await asyncio.wait([self._handing_on])
 
@@ -209,30 +226,38 @@ class ConsumerSession:
             return
         # 2. Now and then, a copy goes to the topic that the next owner reads.
         if must_hand_off or save.events.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
-            place = await self._connections.checkpoint_topic.publish(packed)
-            self._pointers = {number: Pointer(place, at) for number, (at, _) in offsets.items()}
+            with self._live.stalls.waiting_for("Kafka to take a checkpoint"):
+                place = await self._connections.checkpoint_topic.publish(packed)
+            self._pointers = {n: Pointer(place, at, topic_id=self._owned.topic_id) for n, (at, _) in offsets.items()}
             self._handed_at = now
         self._handoff_gap = min(MOST_SECONDS_BETWEEN_HANDOFFS, len(packed) / HANDOFF_BYTES_A_SECOND)
         # 3. The commit is last, so that a crash repeats work and never loses it.
+        self._live.stalls.begin(COMMIT)
         if await self._source.commit({n: (done, self._pointers[n]) for n, (_, done) in offsets.items()}):
+            self._live.stalls.end(COMMIT)
             self._connections.checkpoint_topic.committed(next(iter(self._pointers.values())).place)
         else:
             self._connections.checkpoint_topic.renew()
             self._pointers, self._live.unsaved = {}, True
 
     async def _probe(self) -> None:
-        needed, live = {self._settings.topic, *self._settings.own_topics().values()}, self._live
+        """A consumer whose broker is gone just gets no records, so it must ask."""
+        live = self._live
         idle_seconds = self._settings.idle_seconds or max(86_400, 100 * live.engine.system.period)
-        expire_at = 0.0
+        expire_at, answered_at = 0.0, time.monotonic()
         while True:
             await asyncio.sleep(PROBE_SECONDS)
             try:
-                topics, lag = await self._source.probe()
+                await self._check_topics()
+                answered_at = time.monotonic()
+                lag = await self._source.lag()
+            except TopicTrouble:
+                raise
             except UNREACHABLE as error:
+                if time.monotonic() > answered_at + RECONNECT_SECONDS:
+                    raise
                 self._live.set_problem(self._connections.cluster.trouble(error))
                 continue
-            if gone := needed - topics:
-                raise KafkaError(f"the topic {min(gone)} is gone")
             live.metrics.lag.set(lag)
             if self._source.positioned:
                 self._live.set_problem(self._registry_problem)
@@ -241,6 +266,16 @@ class ConsumerSession:
                     async with self._between_batches:
                         await self._owned.expire(idle_seconds)
                     expire_at = time.monotonic() + idle_seconds / 10
+
+    async def _check_topics(self) -> None:
+        samples = self._settings.topic
+        topics = await describe_topics(
+            self._connections.admin, needed := {samples, *self._settings.own_topics().values()}
+        )
+        if gone := needed - topics.keys():
+            raise TopicTrouble(f"the topic {min(gone)} is gone")
+        if topics[samples].id != self._owned.topic_id:
+            raise TopicTrouble(f"the topic {samples} has been made anew")
 
     async def _receive_shared(self) -> None:
         while True:
@@ -251,4 +286,5 @@ class ConsumerSession:
     async def _publish_shared(self) -> None:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
-            await self._peers.publish()
+            with self._live.stalls.waiting_for("Kafka to take shared anchors"):
+                await self._peers.publish()

@@ -11,6 +11,7 @@ import numpy as np
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Place, Pointer
+from stlwatch.monitor.kafka.topic_metadata import TopicMetadata
 from stlwatch.monitor.live.live_monitor import LiveMonitor
 from stlwatch.monitor.service.stream_partitions import UNKNOWN, StreamPartitions
 from stlwatch.monitor.storage.checkpoint import Checkpoint, GroupState
@@ -26,12 +27,19 @@ log = logging.getLogger(__name__)
 class OwnedPartitions:
     """Call its methods between two batches."""
 
-    def __init__(self, live: LiveMonitor, prefix: str, resumed: Checkpoint | None) -> None:
-        """`prefix` names the cluster and the topic. `resumed` is the checkpoint that `live` resumed from."""
-        self._live, self._prefix, self.stream_partitions = live, prefix, StreamPartitions()
-        stored = live.state.run.offsets
-        self.offsets = {int(key.removeprefix(prefix)): stored[key] for key in stored if key.startswith(prefix)}
+    def __init__(self, live: LiveMonitor, topic: str, metadata: TopicMetadata, resumed: Checkpoint | None) -> None:
+        """`resumed` is the checkpoint that `live` resumed from."""
+        self._live, self.stream_partitions = live, StreamPartitions()
+        self._prefix, self.topic_id = f"{metadata.cluster}/{topic}/", metadata.id
+        self.offsets: dict[int, int] = {}
         """Each partition's next offset."""
+        self._of_earlier_topic: set[int] = set()
+        for key, offset in live.state.run.offsets.items():
+            if key.startswith(self._prefix):
+                number, _, topic_id = key.removeprefix(self._prefix).partition("/")
+                self.offsets[int(number)] = offset
+                if self._is_another_topic(topic_id):
+                    self._of_earlier_topic.add(int(number))
         self.done_elsewhere: dict[int, int] = {}
         """Up to here, another instance has stored and published the events."""
         if resumed and resumed.group:
@@ -41,7 +49,7 @@ class OwnedPartitions:
     async def capture(self, shared_offset: int) -> Save:
         run = self._live.state.run
         others = {key: at for key, at in run.offsets.items() if not key.startswith(self._prefix)}
-        run.offsets = others | {f"{self._prefix}{number}": at for number, at in self.offsets.items()}
+        run.offsets = others | {f"{self._prefix}{number}/{self.topic_id}": at for number, at in self.offsets.items()}
         return await self._live.capture(
             lambda names: GroupState(*self.stream_partitions.snapshot(names, time.monotonic()), shared_offset)
         )
@@ -53,17 +61,20 @@ class OwnedPartitions:
         checkpoint_topic: CheckpointTopic,
     ) -> None:
         """Holds exactly the partitions in `bounds`, each from the newest state that there is."""
+        commits = {n: (at, to) for n, (at, to) in commits.items() if not (to and self._is_another_topic(to.topic_id))}
+        afresh = self._to_read_again(bounds, commits)
+        if lost := (self.offsets.keys() - bounds.keys()) | afresh:
+            await self._release(lost, bounds.keys() - afresh)
         wanted: dict[Place, dict[int, int]] = defaultdict(dict)
-        self.done_elsewhere = {}
-        for number in bounds.keys() & commits.keys():
-            committed, pointer = commits[number]
+        self.done_elsewhere, self._of_earlier_topic = {}, set()
+        for number, (committed, pointer) in commits.items():
+            if committed > bounds[number][1]:
+                continue
             self.done_elsewhere[number] = committed
-            if pointer and pointer.offset > self.offsets.get(number, -1):
+            if not pointer or committed < pointer.offset:
+                self.offsets[number] = committed
+            elif pointer.offset > self.offsets.get(number, -1):
                 wanted[pointer.place][number] = pointer.offset
-            elif not pointer:
-                self.offsets[number] = max(committed, self.offsets.get(number, 0))
-        if lost := self.offsets.keys() - bounds.keys():
-            await self._release(lost, bounds.keys())
         for place, offsets in wanted.items():
             if (given := self._usable(await checkpoint_topic.fetch(place))) and given.group:
                 await self._adopt(given, given.group, offsets.keys())
@@ -71,8 +82,8 @@ class OwnedPartitions:
             else:
                 log.warning("no usable checkpoint, so these streams start afresh", extra={"partitions": [*offsets]})
                 self.offsets |= {number: self.done_elsewhere[number] for number in offsets}
-        for number, (start, end) in bounds.items():
-            self._keep_within(number, start, end)
+        for number, (start, _) in bounds.items():
+            self._skip_deleted(number, start)
         self._live.unsaved = True
 
     async def flush_silent(self, polled_at: float) -> None:
@@ -94,12 +105,27 @@ class OwnedPartitions:
             self._live.hold(await self._live.ask(forget))
             self._live.unsaved = True
 
-    def _keep_within(self, number: int, start: int, end: int) -> None:
-        offset = self.offsets.setdefault(number, start)
-        if max(offset, self.done_elsewhere.get(number, 0)) > end:
-            log.warning("the partition has been made anew; reading it from its start", extra={"partition": number})
-            self.offsets[number] = self.done_elsewhere[number] = start
-        elif offset < start:
+    def _is_another_topic(self, topic_id: str) -> bool:
+        return bool(topic_id and self.topic_id) and topic_id != self.topic_id
+
+    def _to_read_again(
+        self, bounds: Mapping[int, tuple[int, int]], commits: Mapping[int, tuple[int, Pointer | None]]
+    ) -> set[int]:
+        """The partitions whose streams have got further than where reading must go on."""
+        found = set()
+        for number in bounds.keys() & self.offsets.keys():
+            offset, (committed, pointer) = self.offsets[number], commits.get(number, (None, None))
+            if number in self._of_earlier_topic or offset > bounds[number][1]:
+                log.warning("the partition has been made anew, so it is read again", extra={"partition": number})
+                found.add(number)
+            # The service's own commits all have a pointer, and none is before it.
+            elif committed is not None and committed < (pointer.offset if pointer else offset):
+                log.warning("the group's offset was reset", extra={"partition": number, "offset": committed})
+                found.add(number)
+        return found
+
+    def _skip_deleted(self, number: int, start: int) -> None:
+        if (offset := self.offsets.setdefault(number, start)) < start:
             missed = max(0, start - max(offset, self.done_elsewhere.get(number, 0)))
             log.warning("the broker has deleted records that are needed", extra={"partition": number, "unread": missed})
             self._live.metrics.missed.inc(missed)

@@ -3,17 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, model_validator
+from pydantic import Field, FilePath, SecretStr, model_validator
 
-from stlwatch.monitor.kafka.settings import KafkaSettings, Lower, TopicName
+from stlwatch.monitor.kafka.settings import KafkaSettings, Lower, Pairs, TopicName
 from stlwatch.monitor.storage.event_store import Retention
-
-
-def _pairs(value: object) -> object:
-    """A file may give a table, and the environment pairs separated by commas."""
-    if isinstance(value, dict):
-        return [f"{field}={name}" for field, name in value.items()]
-    return value.split(",") if isinstance(value, str) else value
 
 
 class ServiceSettings(KafkaSettings, Retention):
@@ -29,7 +22,7 @@ class ServiceSettings(KafkaSettings, Retention):
     baseline: Path | None = None
     state: Path | None = None
     idle_seconds: float | None = Field(default=None, ge=1)
-    column: Annotated[list[str], BeforeValidator(_pairs)] = Field(default_factory=list)
+    column: Annotated[list[str], Pairs] = Field(default_factory=list)
     time_format: str | None = None
     schema_registry: str | None = Field(default=None, repr=False)
     engine: Annotated[Literal["batched", "rtamt"], Lower] = "batched"

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class CannotStore(StlwatchError):
-    """The disk is full, or failing."""
+    """The disk is full or failing, or another program holds the database."""
 
 
 class AsyncEventStore:
@@ -90,5 +90,16 @@ class AsyncEventStore:
             try:
                 return work(self._event_store, *arguments)
             except (sqlite3.Error, OSError) as error:
-                self._failure = CannotStore(f"cannot write to {self._event_store.folder}: {error}")
+                self._failure = CannotStore(
+                    f"cannot write to {self._event_store.folder}: {error}; commits have stopped until {_remedy(error)}"
+                )
         raise self._failure
+
+
+def _remedy(error: Exception) -> str:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_BUSY:
+            return "the program that has locked it lets go"
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM | sqlite3.SQLITE_CANTOPEN:
+            return "its files may be written"
+    return "there is room"

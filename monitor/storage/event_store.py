@@ -44,7 +44,7 @@ class Run(BaseModel):
     engine: EngineSettings
     search: SearchSettings
     offsets: dict[str, int] = {}
-    """The next offset of each partition, by "cluster/topic/partition"."""
+    """The next offset of each partition, by "cluster/topic/partition/topic id". Release 0.3.0 left out the id."""
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ import sys
 
 import httpx
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
 from prometheus_client.parser import text_string_to_metric_families
 
 from helpers.support import free_port
@@ -15,6 +16,7 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.inputs.formats.writers import fleet_frame, messages
 from stlwatch.monitor.kafka.cluster import Cluster
 from stlwatch.monitor.kafka.settings import KafkaSettings
+from stlwatch.monitor.kafka.topics import create_topic
 from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
 from stlwatch.monitor.service.service import Service
 from stlwatch.monitor.service.settings import ServiceSettings
@@ -47,6 +49,10 @@ def stored(folder, kind):
         return event_store.page(EventFilter(type=kind, after=0, limit=10**6)).events()
 
 
+def sample(time, speed=99):
+    return json.dumps({"time": time, "rpm": 0, "speed": speed, "throttle": 0}).encode()
+
+
 class Topic:
     """A test's topic of samples, and those that the service keeps beside it."""
 
@@ -60,8 +66,21 @@ class Topic:
     async def publish(self, pairs, partitions=1, **settings):
         await self.cluster(**settings).publish([pairs], partitions)
 
-    async def read(self, role):
-        name, found = f"{self.name}.{role}", []
+    async def create(self, role=None, partitions=1, **config):
+        """`config` has underscores for Kafka's dots."""
+        async with self.cluster().admin() as admin:
+            name = f"{self.name}.{role}" if role else self.name
+            await create_topic(admin, name, partitions, {key.replace("_", "."): at for key, at in config.items()})
+
+    async def reset_offsets(self, offsets):
+        """As kafka-consumer-groups does, once the group is empty."""
+        async with self.cluster().consumer(group_id=self.group) as consumer:
+            offsets = {TopicPartition(self.name, number): offset for number, offset in offsets.items()}
+            consumer.assign(list(offsets))
+            await consumer.commit(offsets)
+
+    async def read(self, role=None):
+        name, found = f"{self.name}.{role}" if role else self.name, []
         async with AIOKafkaConsumer(name, bootstrap_servers=self.address, auto_offset_reset="earliest") as consumer:
             ends = await consumer.end_offsets([TopicPartition(name, n) for n in consumer.partitions_for_topic(name)])
             while len(found) < sum(ends.values()):
@@ -77,7 +96,9 @@ class Topic:
 
     async def until_committed(self, count):
         async def reached():
-            return await self.committed() == count
+            # A new broker has no coordinator at first, and a cluster has none for a moment when a broker dies.
+            with contextlib.suppress(KafkaError):
+                return await self.committed() == count
 
         await eventually(reached)
 
@@ -136,11 +157,14 @@ async def running(approved, topic, **options):
     service = Service(live, settings)
     with contextlib.closing(live), listen("127.0.0.1", 0) as listener:
         async with Client(listener.getsockname()[1]) as client, answering(live, listener, TOKEN):
-            task = asyncio.create_task(service.run(stop))
+            task, test = asyncio.create_task(service.run(stop)), asyncio.current_task()
+            # A service that ends by itself fails the test at once, with its error.
+            task.add_done_callback(lambda _: stop.is_set() or test.cancel())
             try:
                 yield live, client
             finally:
                 stop.set()
+                test.uncancel()
                 await task
 
 

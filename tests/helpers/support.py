@@ -106,33 +106,53 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def pem_of(issued):
+    """A key and its certificate in one file, as Kafka reads them."""
+    key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return key + issued.cert_chain_pems[0].bytes()
+
+
 class Broker:
-    """Apache Kafka, through deploy/local-kafka, with a second listener for SASL over TLS."""
+    """Apache Kafka, through deploy/local-kafka, with more listeners for SASL over TLS and for client certificates.
 
-    USER, PASSWORD = "monitor", "correct-horse-battery"
+    It creates topics when asked about them, as Kafka does by default. Only RESTRICTED is subject to ACLs.
+    """
 
-    def __init__(self, folder, cache):
+    USER, RESTRICTED, PASSWORD = "monitor", "restricted", "correct-horse-battery"
+
+    def __init__(self, folder, cache, properties=""):
         self.folder, self.cache, self.port, self.process = folder, cache, free_port(), None
-        self.address = f"127.0.0.1:{self.port}"
-        self.secure_address, self.ca_file = f"127.0.0.1:{free_port()}", folder / "ca.pem"
+        self.address, self.ca_file, self.client_file = f"127.0.0.1:{self.port}", folder / "ca.pem", folder / "me.pem"
+        self.secure_address, self.certified_address = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
-        issued = authority.issue_cert("127.0.0.1")
-        key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
-        (folder / "broker.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
-        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
-        (folder / "secure.properties").write_text(
+        (folder / "broker.pem").write_bytes(pem_of(authority.issue_cert("127.0.0.1")))
+        self.client_file.write_bytes(pem_of(authority.issue_cert("client.example", common_name=self.USER)))
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address},SSL://{self.certified_address}"
+        login = "org.apache.kafka.common.security"
+        (folder / "test.properties").write_text(
             f"""
             listeners={listeners},CONTROLLER://127.0.0.1:@CONTROLLER@
             advertised.listeners={listeners}
-            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
+            group.min.session.timeout.ms=1500
             ssl.keystore.type=PEM
             ssl.keystore.location=broker.pem
-            sasl.enabled.mechanisms=PLAIN
+            ssl.truststore.type=PEM
+            ssl.truststore.location=ca.pem
+            ssl.principal.mapping.rules=RULE:.*CN=([^,]*).*/$1/
+            listener.name.ssl.ssl.client.auth=required
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER
             listener.name.sasl_ssl.plain.sasl.jaas.config=\\
-                org.apache.kafka.common.security.plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}";
+                {login}.plain.PlainLoginModule required user_{self.USER}="{self.PASSWORD}";
+            listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+            listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=\\
+                {login}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+            super.users=User:ANONYMOUS;User:{self.USER}
+            {properties}
             """
         )
 
@@ -147,7 +167,9 @@ class Broker:
                     "--dir",
                     self.folder,
                     "--properties",
-                    self.folder / "secure.properties",
+                    self.folder / "test.properties",
+                    "--add-scram",
+                    f"SCRAM-SHA-512=[name={self.RESTRICTED},password={self.PASSWORD}]",
                 ],
                 stdout=output,
                 stderr=output,

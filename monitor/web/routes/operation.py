@@ -75,8 +75,8 @@ def routes(backend: WebBackend, token: str | None) -> APIRouter:
     @router.get("/readyz")
     async def readyz() -> Health:
         """503, with the reason, while samples cannot be read, stored or published."""
-        if live.problem:
-            raise HTTPException(503, live.problem)
+        if reason := live.why_not_ready:
+            raise HTTPException(503, reason)
         return Health(status="ready")
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -23,3 +23,24 @@ def test_merged_partitions_lose_nothing_and_keep_their_order(jitter):
         merged += Poll(merger.release([at for at in range(3) if unread[at]])).records
     assert [[record for record in merged if record.partition == at] for at in range(3)] == written
     assert np.diff([record.timestamp for record in merged]).min() >= -2 * jitter
+
+
+def batch(*stamps):
+    return [SimpleNamespace(timestamp=stamp, value=b"") for stamp in stamps]
+
+
+def test_partitions_whose_batches_come_one_fetch_at_a_time_are_all_waited_for():
+    merger = PartitionMerger()
+    for number in range(31):
+        merger.add({number: batch(0, 250)})
+        assert not merger.release(range(32), now=number)
+    merger.add({31: batch(0, 250)})
+    assert len(merger.release(range(32), now=31)) == 32
+
+
+def test_a_partition_that_gives_nothing_is_waited_for_only_once():
+    merger, counts = PartitionMerger(), []
+    for second in range(5):
+        merger.add({0: batch(second)})
+        counts.append(len(merger.release([1], now=second).get(0, ())))
+    assert counts == [0, 0, 3, 1, 1]

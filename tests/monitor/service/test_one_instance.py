@@ -9,15 +9,11 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from helpers.serving import eventually, records, running, stored
+from helpers.serving import eventually, records, running, sample, stored
 from stlwatch.errors import InputError
 from stlwatch.monitor.core.baseline.accept import accept
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.storage.baseline_files import save_baseline
-
-
-def sample(time, speed=99):
-    return json.dumps({"time": time, "rpm": 0, "speed": speed, "throttle": 0}).encode()
 
 
 async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_path, cli):
@@ -131,6 +127,7 @@ async def test_a_topic_made_anew_is_read_from_its_start(cars, topic):
         await client.until_unready("waiting for the topic")
         async with topic.cluster().admin() as admin:
             (described,) = await admin.describe_consumer_groups([topic.group])
+            assert topic.name not in await admin.list_topics()
             assert not described.to_object()["groups"][0]["members"], "a member left behind holds up the group"
         await topic.publish(records(cars.system, streams=5, seed=1))
         await client.until_samples(1500)

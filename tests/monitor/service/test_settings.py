@@ -1,10 +1,7 @@
-"""Where settings come from, and connections with secrets."""
-
-import logging
+"""Where settings come from."""
 
 import pytest
 
-from helpers.serving import records, running
 from stlwatch.errors import InputError
 from stlwatch.monitor.service.settings import ServiceSettings
 
@@ -40,6 +37,10 @@ def test_a_secret_saved_as_utf_16_is_refused_by_name(tmp_path):
         ('sasl_username = "me"', {}, "SASL needs"),
         ('events_topic = "stlwatch.samples"', {}, "each need a topic"),
         ('tls_ca_file = "none.pem"', {}, "tls_ca_file: Path does not point to a file"),
+        ('oauth_scope = "kafka"', {}, "need --sasl-mechanism OAUTHBEARER"),
+        ('sasl_mechanism = "oauthbearer"', {}, "OAUTHBEARER needs --oauth-token-url"),
+        ('oauth_token_url = "http://login.example/hunter2"', {}, "must be an https:// address"),
+        ('oauth_extension = ["lkc-1"]', {}, "write NAME=VALUE"),
         ("sasl_password = hunter2", {}, "not TOML"),
     ],
 )
@@ -50,21 +51,3 @@ def test_a_bad_setting_is_named_with_its_source_and_without_secrets(tmp_path, mo
     with pytest.raises(InputError, match=message) as refusal:
         ServiceSettings.gather(config, {})
     assert "hunter2" not in str(refusal.value)
-
-
-async def test_sasl_over_tls_works_and_each_refusal_says_why(cars, topic, broker, tmp_path, caplog):
-    caplog.set_level(logging.DEBUG)
-    (password := tmp_path / "password").write_text("not-the-password\n")
-    secure = {"kafka": broker.secure_address, "sasl_username": broker.USER}
-    await topic.publish(
-        records(cars.system, streams=5), **secure, sasl_password=broker.PASSWORD, tls_ca_file=broker.ca_file
-    )
-
-    async with running(cars, topic, **secure, sasl_password_file=password) as (_, client):
-        await client.until_unready("certificate verify failed")
-    async with running(cars, topic, **secure, sasl_password_file=password, tls_ca_file=broker.ca_file) as (_, client):
-        await client.until_unready("Invalid username or password")
-        password.write_text(broker.PASSWORD + "\r\n")
-        await client.until_samples(300)
-    assert await topic.committed() == 300 and await topic.events("decision")
-    assert broker.PASSWORD not in caplog.text and "not-the-password" not in caplog.text

@@ -19,7 +19,12 @@ CaFile = Annotated[Path | None, Option(help="The brokers' certificate authority,
 CertFile = Annotated[Path | None, Option(help="This client's certificate.")]
 KeyFile = Annotated[Path | None, Option(help="Its key.")]
 KeyPasswordFile = Annotated[Path | None, Option(help="Holds the key's password; or set STLWATCH_TLS_KEY_PASSWORD.")]
-Mechanism = Annotated[str | None, Option(help="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512. [PLAIN]")]
-Username = Annotated[str | None, Option(help="The SASL user.")]
+Mechanism = Annotated[str | None, Option(help="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER. [PLAIN]")]
+Username = Annotated[str | None, Option(help="The SASL user, or the OAuth client's id.")]
 PasswordFile = Annotated[Path | None, Option(help="Holds the SASL password; or set STLWATCH_SASL_PASSWORD.")]
+OAuthUrl = Annotated[
+    str | None, Option(metavar="URL", help="Gives OAuth tokens. [none: the SASL password is itself the token]")
+]
+OAuthScope = Annotated[str | None, Option(help="The scope to ask a token for.")]
+OAuthExtensions = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Sent to the broker with the token.")]
 TokenFile = Annotated[Path | None, Option(help="Holds the token for calls that change things; or set STLWATCH_TOKEN.")]
