@@ -135,6 +135,11 @@ async def test_a_service_goes_on_as_that_release_did(old, topic, source):
 
     events = stored(state, None)
     assert events[: len(earlier)] == earlier
+    # That release also cited anchors that were not certified for a change. Any other citation must stand.
+    scoped = {anchor["id"] for anchor in old.status["anchors"] if anchor["previous"]}
+    for event in old.later_events:
+        if event["type"] == "decision" and event["anchor"] and event["anchor"] not in scoped:
+            del event["anchor"]
     for kind in ("decision", "uncovered", "violation", "mismatch", "rejected", "suspect"):
         expected = [event for event in old.later_events if event["type"] == kind]
         assert like(expected, [event for event in events[len(earlier) :] if event["type"] == kind]) == expected
