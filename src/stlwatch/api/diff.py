@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
-from stlwatch.api.baseline import Baseline, SystemLike, empty_baseline, system_of, validated
+from stlwatch.api.baseline import Baseline, SystemLike, system_of, validated
 from stlwatch.api.diff_lines import diff_lines
 from stlwatch.api.lines import escaped
 from stlwatch.api.results import Record
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.monitor.core.baseline.learn import blank_baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.recordings import Recordings
@@ -131,7 +132,7 @@ def _fly(pair: Pair, plan: FleetPlan, notes: list[str]) -> tuple[ClosedLoop | No
         return None, None
     if pair.old.all_signals == pair.new.all_signals and pair.old.decisions == pair.new.decisions:
         systems = [replace(each, requirements={**pair.new.requirements, **pair.old.requirements}) for each in systems]
-    old, new = (fleet and judge_run(empty_baseline(each), fleet) for each, fleet in zip(systems, fleets, strict=True))
+    old, new = (fleet and judge_run(blank_baseline(each), fleet) for each, fleet in zip(systems, fleets, strict=True))
     if not (old and new):
         notes.append("the versions were not flown, since one has no simulator that its own model steers")
         return None, readers
