@@ -46,7 +46,7 @@ def check_drift(system: System, model: DriftModel) -> None:
     _check(scales, "centre", np.float32, (channels,))
     _check(mixture, "whitening", np.float32, (1 + columns, columns * count))
     _check(mixture, "log_weights", np.float32, (count,))
-    _check(mixture, "directions", np.float32, (count, 3 * width, columns))
+    _check(mixture, "unit_moves", np.float32, (count, columns, 3 * width))
     _check(mixture, "offsets", np.float32, (width, columns * count))
     _check(model, "limits", np.float32, (2, spans, channels), 1e-9)
     _check(model, "healthy_rows", np.float32, (max(1, len(model.healthy_rows)), columns))

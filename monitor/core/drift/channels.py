@@ -6,7 +6,8 @@ import numpy as np
 from numba import njit
 
 from stlwatch.explainer.regions.novelty import Singles
-from stlwatch.monitor.core.drift.mixture import NO_TURNS, Mixture, unsigned
+from stlwatch.monitor.core.drift.lanes import unsigned
+from stlwatch.monitor.core.drift.mixture import NO_TURNS, Mixture
 from stlwatch.signals import Bits, Bools, Floats, Ints
 
 SIGNAL_MEASURES = ("frozen", "level", "offset", "slope", "jump", "spike", "zigzag", "lag")

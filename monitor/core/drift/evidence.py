@@ -15,7 +15,7 @@ from numba import njit
 
 from stlwatch.explainer.regions.novelty import Singles
 from stlwatch.monitor.core.drift.channels import FROZEN, NEVER, Samples
-from stlwatch.monitor.core.drift.mixture import signed, unsigned
+from stlwatch.monitor.core.drift.lanes import LANES, each, if_above, largest, put, signed, take, unsigned
 from stlwatch.monitor.core.drift.model import SPANS, UNLIMITED, DriftModel
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
@@ -111,14 +111,14 @@ class Alarms:
         self._bounds = pooling.bounds
         self._bets = [_by_age(each) for each in (pooling.edges, pooling.wins, pooling.losses)]
         # On healthy streams one CUSUM reaches h at most once in e^h bets, and there are many CUSUMs.
-        self.pooled_alarm = math.log(max(1, self._bets[0].shape[1]) * false_alarm_every / POOLED_EVERY)
+        self.pooled_alarm = math.log(math.prod(pooling.edges.shape[1:]) * false_alarm_every / POOLED_EVERY)
         self.peak = np.full(1, -1, np.float32)
         """The highest share of a limit since someone last reset it. It is for display, and no part of the state."""
         self.patience = max(4, round(model.spans[-1] / 6))
 
     def blank_memory(self) -> dict[str, np.ndarray]:
         return {
-            "drift_means": np.zeros_like(self.limits[0]),
+            "drift_means": np.zeros_like(self.limits[0, 1:]),
             "drift_pooled": np.zeros_like(self.limits[0, 0]),
             "drift_marks": np.array([NEVER, 1, 0, 0, 0]),
         }
@@ -147,7 +147,7 @@ class Alarms:
 
 
 def _by_age(bets: Singles) -> Singles:
-    return bets.reshape(len(bets), math.prod(bets.shape[1:]))
+    return bets.reshape(len(bets), 2 * bets.shape[1], bets.shape[3])
 
 
 def scores_of(channels: Singles, whole: Bools, slots: Ints, limits: Singles) -> Singles:
@@ -178,27 +178,44 @@ def _update(
     shares: Singles,
 ) -> np.float32:
     """Moves a stream's means, fills in each channel's highest share of a limit, and returns the highest of all."""
-    zero = np.float32(0)
-    for at in range(len(shares)):
-        value = channels[row, at]
-        shares[at] = max(value * inverses[0, 0, at], -value * inverses[1, 0, at])
-        means[slot, 0, at] = min(max(value, -CEILING * limits[1, 0, at]), CEILING * limits[0, 0, at])
-    for span in range(1, means.shape[1]):
-        rate, shorter = RATES[span], span - 2 if span > LASTING_SPAN + 1 else span - 1
-        for at in range(len(shares)):
-            mean = means[slot, span, at] + rate * (means[slot, 0, at] - means[slot, span, at])
-            share = max(mean * inverses[0, span, at], -mean * inverses[1, span, at])
-            shown = min(means[slot, span - 1, at] * mean, np.float32(1.5) * means[slot, shorter, at] * mean)
-            is_supported = shown >= SUPPORT * mean * mean
-            shares[at] = max(shares[at], share if is_supported else zero)
-            means[slot, span, at] = min(max(mean, -CEILING * limits[1, span, at]), CEILING * limits[0, span, at])
-    highest = zero
-    for at in range(len(shares)):
-        highest = max(highest, shares[at])
-    return highest
+    zero, highest = each(0), each(0)
+    for at in range(0, len(shares), LANES):
+        value = take(channels, (row, at))
+        most = max(value * take(inverses, (0, 0, at)), (zero - value) * take(inverses, (1, 0, at)))
+        value = min(max(value, each(-CEILING) * take(limits, (1, 0, at))), each(CEILING) * take(limits, (0, 0, at)))
+        shorter = shortest = value
+        for span in range(1, limits.shape[1]):
+            mean = take(means, (slot, span - 1, at))
+            mean = mean + each(RATES[span]) * (value - mean)
+            share = max(mean * take(inverses, (0, span, at)), (zero - mean) * take(inverses, (1, span, at)))
+            shown = min(shorter * mean, each(1.5) * shortest * mean) if span > LASTING_SPAN + 1 else shorter * mean
+            most = max(most, if_above(each(SUPPORT) * mean * mean, shown, zero, share))
+            low, high = each(-CEILING) * take(limits, (1, span, at)), each(CEILING) * take(limits, (0, span, at))
+            shortest, shorter = shorter, min(max(mean, low), high)
+            put(means, (slot, span - 1, at), shorter)
+        put(shares, (at,), most)
+        highest = max(highest, most)
+    return largest(highest)
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@njit(cache=True, inline="always")
+def _bet(
+    pooled: Singles, slot: int, edges: Singles, wins: Singles, losses: Singles, sums: Singles, age: int
+) -> np.float32:
+    """Settles the fleet's bets on one stream, which are on a rise and a fall in turn. Returns the highest CUSUM."""
+    most = each(0)
+    for at in range(0, pooled.shape[1], LANES):
+        mean = take(pooled, (slot, at))
+        for bet in range(edges.shape[1]):
+            index = (age, bet, at)
+            won = if_above(mean, take(edges, index), take(wins, index), take(losses, index))
+            total = max(each(0), take(sums, index) + won)
+            put(sums, index, total)
+            mean, most = each(0) - mean, max(most, total)
+    return largest(most)
+
+
+@njit(cache=True, nogil=True)
 def _scores(channels: Singles, whole: Bools, slots: Ints, limits: Singles, inverses: Singles) -> Singles:
     means, shares = np.zeros((1, *limits.shape[1:]), np.float32), np.zeros(limits.shape[2], np.float32)
     scores = np.zeros(len(channels), np.float32)
@@ -210,7 +227,7 @@ def _scores(channels: Singles, whole: Bools, slots: Ints, limits: Singles, inver
     return scores
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@njit(cache=True, nogil=True)
 def _advance(
     start: int,
     stop: int,
@@ -269,26 +286,19 @@ def _advance(
                     lead = signed(at)
 
             lane = unsigned(ages[place] // POOLED_EVERY)
-            for at in range(count if lane < len(edges) else unsigned(0)):
-                value = min(max(channels[row, at], bounds[lane, 0, at]), bounds[lane, 1, at])
-                pooled[slot, at] += np.float32(1 / POOLED_EVERY) * (value - pooled[slot, at])
+            for at in range(0, len(shares) if lane < len(edges) else 0, LANES):
+                value = min(max(take(channels, (row, at)), take(bounds, (lane, 0, at))), take(bounds, (lane, 1, at)))
+                mean = take(pooled, (slot, at))
+                put(pooled, (slot, at), mean + each(1 / POOLED_EVERY) * (value - mean))
             is_steady = marks[slot, IN_A_ROW] >= min(AFTER_GAP, ages[place] - 1)
             if ages[place] % POOLED_EVERY == POOLED_EVERY - 1 and lane < len(edges) and is_steady:
-                most = np.float32(0)
-                for bet in range(unsigned(edges.shape[1]) // count):
-                    side, first = np.float32(1 - 2 * signed(bet % unsigned(2))), bet * count
-                    for at in range(count):
-                        own = first + at
-                        win, loss = wins[lane, own], losses[lane, own]
-                        won = win if side * pooled[slot, at] > edges[lane, own] else loss
-                        total = max(np.float32(0), sums[lane, own] + won)
-                        sums[lane, own] = total
-                        most = max(most, total)
-                highest, peak[0] = alarm, max(peak[0], most / alarm)
-                for own in range(edges.shape[1] if most >= alarm else 0):
-                    if sums[lane, own] >= highest and (is_pooled or lead == NO_ALARM):
-                        lead, is_pooled, highest = own % len(shares), True, sums[lane, own]
-                    sums[lane, own] = max(np.float32(0), sums[lane, own] - POOLED_STEP_BACK)
+                most = _bet(pooled, slot, edges, wins, losses, sums, lane)
+                peak[0] = max(peak[0], most / alarm)
+                for bet in range(sums.shape[1] if most >= alarm else 0):
+                    for at in range(len(shares)):
+                        if sums[lane, bet, at] == most and lead == NO_ALARM:
+                            lead, is_pooled = at, True
+                        sums[lane, bet, at] = max(np.float32(0), sums[lane, bet, at] - POOLED_STEP_BACK)
 
             own_group = -1
             if marks[slot, GROUP] != 0 or lead != NO_ALARM:
@@ -306,10 +316,10 @@ def _advance(
             counters[TOO_OLD] += 0 < len(edges) <= lane
             for at in range(width):
                 kept[ring, at] = values[place, at]
-            for at in range(columns):
-                kept[ring, width + at] = rows[row, at]
-            for at in range(count):
-                kept[ring, width + columns + at] = channels[row, at]
+            for at in range(0, rows.shape[1], LANES):
+                put(kept, (ring, signed(width) + at), take(rows, (row, at)))
+            for at in range(0, len(shares), LANES):
+                put(kept, (ring, signed(width + columns) + at), take(channels, (row, at)))
             labels[ring, NUMBER], labels[ring, AGE] = numbers[place], ages[place]
             labels[ring, DECISION], labels[ring, PREVIOUS] = decisions[place], previous[place]
 
@@ -320,17 +330,19 @@ def _advance(
                 else:
                     marks[slot, PATIENCE] = max(0, marks[slot, PATIENCE] - 1)
                 if lead != NO_ALARM:
-                    shares[lead], news = max(shares[lead], CEILING), 0
-                    for at in range(count):
-                        news += (shares[at] > 1) & (hits[own_group, at] == 0)
-                        hits[own_group, at] += min(shares[at], np.float32(4)) if shares[at] > 1 else np.float32(0)
-                    if news:
+                    shares[lead], news = max(shares[lead], CEILING), each(0)
+                    for at in range(0, len(shares), LANES):
+                        share, before = take(shares, (at,)), take(hits, (own_group, at))
+                        hit = if_above(share, each(1), min(share, each(4)), each(0))
+                        news = max(news, if_above(before, each(0), each(0), hit))
+                        put(hits, (own_group, at), before + hit)
+                    if largest(news):
                         groups[own_group, REVIEW] = min(groups[own_group, REVIEW], now + REVIEW_AFTER_NEWS)
                 if marks[slot, PATIENCE]:
                     copy = unsigned(RECENT_ROWS + own_group * GROUP_ROWS + groups[own_group, WRITTEN] % GROUP_ROWS)
                     groups[own_group, WRITTEN] += 1
-                    for at in range(kept.shape[1]):
-                        kept[copy, at] = kept[ring, at]
+                    for at in range(0, kept.shape[1], LANES):
+                        put(kept, (copy, at), take(kept, (ring, at)))
                     for at in range(labels.shape[1]):
                         labels[copy, at] = labels[ring, at]
                 lead = NO_ALARM

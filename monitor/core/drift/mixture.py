@@ -1,14 +1,13 @@
 """A Gaussian mixture over a sample stacked with its predecessors: how the signals move together when all is well."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
 
 import numpy as np
 from numba import njit
 
 from stlwatch.explainer.regions.novelty import Singles
+from stlwatch.monitor.core.drift.lanes import LANES, each, put, take, unsigned
 from stlwatch.signals import Bools, Floats, Ints
 
 MOST_COMPONENTS = 32
@@ -21,9 +20,6 @@ POOLED_ROWS = 4
 LEAST_WEIGHT = 0.02
 FREEDOM = 4
 NO_TURNS = np.empty(0, np.int64)
-# numba checks a signed index for being negative, which keeps it from using vector instructions.
-unsigned = cast(Callable[[Any], int], np.uint64)
-signed = cast(Callable[[Any], int], np.int64)
 
 
 @dataclass(frozen=True)
@@ -34,8 +30,8 @@ class Mixture:
     """Of shape (1 + column, column * component). Its first row is the constant term. The rest is triangular."""
     log_weights: Singles
     """With each component's normalising constant."""
-    directions: Singles
-    """Of shape (component, 3 * signal, column): where each signal's offset, jump and slope move a whitened row."""
+    unit_moves: Singles
+    """Of shape (component, column, 3 * signal): where each signal's offset, jump and slope move a whitened row."""
     offsets: Singles
     """Of shape (signal, column * component): the first of those, at their full length."""
 
@@ -46,7 +42,7 @@ class Mixture:
         A pull says how fast a component's log density rises as the signal that `turns` names is lowered.
         """
         turns = NO_TURNS if turns is None else turns
-        return _judge(rows, turns, self.whitening, self.log_weights, self.directions, self.offsets)
+        return _judge(rows, turns, self.whitening, self.log_weights, self.unit_moves, self.offsets)
 
     @cached_property
     def curvatures(self) -> Singles:
@@ -135,48 +131,50 @@ def _maximise(rows: Singles, shares: Singles, floor: Floats) -> Mixture:
     offsets = directions[:, :width].transpose(1, 2, 0).reshape(width, -1)
     directions = directions / np.linalg.norm(directions, axis=2, keepdims=True)
     affine = np.concatenate([-whitening @ np.array(means)[:, :, None], whitening], axis=2)
-    parts = (affine.T.reshape(1 + columns, -1), log_weights, directions, offsets)
+    parts = (affine.T.reshape(1 + columns, -1), log_weights, directions.swapaxes(1, 2), offsets)
     return Mixture(*(np.ascontiguousarray(part, np.float32) for part in parts))
 
 
-# A matrix product would be as fast, but its rounding, and so the events, would depend on the size of the batch.
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+# A matrix product would be simpler, but its rounding, and so the events, would depend on the size of the batch.
+@njit(cache=True, nogil=True)
 def _judge(
     rows: Singles, turns: Ints, whitening: Singles, log_weights: Singles, directions: Singles, offsets: Singles
 ) -> tuple[Singles, Singles, Singles]:
-    count, columns = unsigned(len(log_weights)), unsigned(rows.shape[1])
-    joint = np.empty((len(rows), len(log_weights)), np.float32)
-    residuals = np.empty((len(rows), directions.shape[1] + 1), np.float32)
-    pulls = np.zeros((len(turns), len(log_weights)), np.float32)
-    white, own = np.empty(whitening.shape[1], np.float32), np.empty(rows.shape[1], np.float32)
+    count, columns, kinds = len(log_weights), rows.shape[1], directions.shape[2]
+    joint, pulls = np.empty((len(rows), count), np.float32), np.empty((len(turns), count), np.float32)
+    residuals, white = np.empty((len(rows), kinds + 1), np.float32), np.empty(columns * count, np.float32)
+    # The whitening is triangular, so its first entries read only the first columns.
+    needed = np.empty(len(white), np.int64)
+    for at in range(0, len(white), 2 * LANES):
+        needed[at] = min(columns, (at + 2 * LANES - 1) // count + 1)
     for row in range(len(rows)):
-        for at in range(columns * count):
-            white[at] = whitening[0, at]
-        for column in range(columns):
-            value, line = rows[row, column], column + unsigned(1)
-            for at in range(column * count, columns * count):
-                white[at] += value * whitening[line, at]
-        for component in range(count):
-            joint[row, component] = log_weights[component]
-        for column in range(columns):
-            for component in range(count):
-                value = white[column * count + component]
-                joint[row, component] -= np.float32(0.5) * value * value
-        best = unsigned(0)
-        for component in range(count):
-            if joint[row, component] > joint[row, best]:
-                best = component
-        for column in range(columns):
-            own[column] = white[column * count + best]
-        for direction in range(directions.shape[1]):
-            total = np.float32(0)
+        for at in range(0, len(white), 2 * LANES):
+            first, second = take(whitening, (0, at)), take(whitening, (0, at + LANES))
+            for column in range(needed[unsigned(at)]):
+                value = each(rows[row, column])
+                first = first + value * take(whitening, (column + 1, at))
+                second = second + value * take(whitening, (column + 1, at + LANES))
+            put(white, (at,), first)
+            put(white, (at + LANES,), second)
+        for at in range(0, count, LANES):
+            squares = each(0)
             for column in range(columns):
-                total += directions[best, direction, column] * own[column]
-            residuals[row, direction] = total
-        residuals[row, -1] = joint[row, best]
-        for column in range(columns if len(turns) else unsigned(0)):
-            signal = unsigned(turns[row])
-            for component in range(count):
-                at = column * count + component
-                pulls[row, component] += offsets[signal, at] * white[at]
+                values = take(white, (column * count + at,))
+                squares = squares + values * values
+            put(joint, (row, at), take(log_weights, (at,)) - each(0.5) * squares)
+        best, density = 0, joint[row, 0]
+        for component in range(count):
+            if joint[row, component] > density:
+                best, density = component, joint[row, component]
+        for at in range(0, kinds, LANES):
+            total = each(0)
+            for column in range(columns):
+                total = total + each(white[unsigned(column * count + best)]) * take(directions, (best, column, at))
+            put(residuals, (row, at), total)
+        residuals[row, kinds] = density
+        for at in range(0, count if len(turns) else 0, LANES):
+            total = each(0)
+            for column in range(at, len(white), count):
+                total = total + take(offsets, (turns[row], column)) * take(white, (column,))
+            put(pulls, (row, at), total)
     return joint, residuals, pulls
