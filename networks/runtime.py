@@ -39,8 +39,10 @@ class Session:
     def __call__(self, inputs: NDArray[np.floating]) -> NDArray[np.generic]:
         """The graph's first output, a row per input row."""
         rows = np.ascontiguousarray(inputs, dtype=self._input_type)
+        if len(rows) <= self._block:
+            return self._session.run(self._outputs, {self._input: rows})[0]
         blocks = [
             self._session.run(self._outputs, {self._input: rows[start : start + self._block]})[0]
-            for start in range(0, max(1, len(rows)), self._block)
+            for start in range(0, len(rows), self._block)
         ]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        return np.concatenate(blocks)

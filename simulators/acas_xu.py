@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from stlwatch.errors import ModelError
 from stlwatch.networks.differentiable import Differentiable
@@ -91,6 +92,8 @@ class Networks:
         newest = samples[:, -1]
         inputs = newest[:, :TAU].astype(np.float32)
         keys = previous * len(TAUS) + TAU_MIDPOINTS.searchsorted(newest[:, TAU])
+        if len(keys) == 1:
+            return self.session(*divmod(keys.item(), len(TAUS)))(inputs)
         costs = np.empty((len(keys), len(ADVISORIES)), np.float32)
         for key in np.bincount(keys).nonzero()[0].tolist():
             rows = (keys == key).nonzero()[0]
@@ -124,12 +127,21 @@ DERIVED = (
 
 def derive(states: Floats) -> Floats:
     """If both aircraft fly straight: signed miss distance, time to it, and the least separation to come."""
-    rho, theta, psi, v_own, v_int = (states[:, column] for column in range(TAU))
-    x, y = rho * np.cos(theta), rho * np.sin(theta)
-    u, v = v_int * np.cos(psi) - v_own, v_int * np.sin(psi)
-    speed = np.maximum(1.0, np.sqrt(u * u + v * v))
-    miss, tca = (x * v - y * u) / speed, -(x * u + y * v) / speed**2
-    return np.column_stack([miss, tca, np.where(tca > 0, np.abs(miss), rho)])
+    angles = states[:, THETA : PSI + 1]
+    return _derive(states, np.cos(angles), np.sin(angles))
+
+
+@njit(cache=True, nogil=True)
+def _derive(states: Floats, cosines: Floats, sines: Floats) -> Floats:
+    derived = np.empty((len(states), 3))
+    for row in range(len(states)):
+        rho, v_own, v_int = states[row, RHO], states[row, V_OWN], states[row, V_INT]
+        x, y = rho * cosines[row, 0], rho * sines[row, 0]
+        u, v = v_int * cosines[row, 1] - v_own, v_int * sines[row, 1]
+        speed = max(np.sqrt(u * u + v * v), 1.0)
+        miss, tca = (x * v - y * u) / speed, -(x * u + y * v) / (speed * speed)
+        derived[row, 0], derived[row, 1], derived[row, 2] = miss, tca, abs(miss) if tca > 0 else rho
+    return derived
 
 
 @dataclass(frozen=True, slots=True)

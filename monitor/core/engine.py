@@ -149,14 +149,16 @@ class Engine:
 
     def _step(self, arrivals: Arrivals) -> EventBatch:
         step, first_record = Step(arrivals, self.library, self.provisional), arrivals.first_record
-        placed = [*step.data_problems(), *zip(step.row_of[step.fired].tolist(), step.decisions, strict=True)]
+        placed = [] if arrivals.batch.is_plain and not arrivals.rejections else [*step.data_problems()]
+        if step.decisions:
+            placed += zip(step.row_of[step.fired].tolist(), step.decisions, strict=True)
+            step.count("decisions", self.system.decisions, np.bincount(step.traffic.decisions[step.fired]))
         for watcher in self.watchers:
             placed += watcher.observe(step)
         placed.sort(key=itemgetter(0))
 
-        step.count("decisions", self.system.decisions, np.bincount(step.traffic.decisions[step.fired]))
-        self._totals.update(step.totals, windows=len(step.ends))
-        self._totals.update(arrivals.counts)
+        for name, count in (*step.totals.items(), *arrivals.counts.items(), ("windows", len(step.ends))):
+            self._totals[name] += count
         drifted = []
         if episode := self.drift.oldest_episode:
             drifted.append(step.traffic[arrivals.places[arrivals.rows >= episode.began_at_record - first_record]])

@@ -1,11 +1,11 @@
 """One batch on its way through the engine, and the events that its single samples raise."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
+from numba import njit
 
 from stlwatch.explainer.anchors.verdicts import words_for
 from stlwatch.monitor.core.batch import NO_STREAM
@@ -16,6 +16,8 @@ from stlwatch.monitor.core.streams.streams import Arrivals
 from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Bits, Bools, Ints, Windows
 
+NO_ROWS, NO_FLAGS = np.empty(0, np.int64), np.empty(0, bool)
+
 
 class Step:
     """Arrays are per place of the traffic, unless they are called rows: those are the batch's."""
@@ -24,25 +26,23 @@ class Step:
         self.system, self.batch, self.arrivals = approved.system, arrivals.batch, arrivals
         self.first_record = arrivals.first_record
         self.traffic = traffic = arrivals.traffic
-        self.row_of = np.full(len(traffic), -1)
-        self.row_of[arrivals.places] = arrivals.rows
-        self.known = traffic.is_full(self.system.window) & (self.row_of >= 0) & ~traffic.held
-        """New, real samples that end a full window. Only they get a verdict."""
-        self.ends = self.known.nonzero()[0]
+        self.row_of, self.known, self.ends, self._tile_ends, self.fired = _mark_places(
+            arrivals.rows, arrivals.places, traffic.ages, traffic.held, traffic.decisions, self.system.window
+        )
+        """`known` marks the new, real samples that end a full window; `ends` lists them. Only they get a verdict."""
         self.verdicts, self.provisional_verdicts = self._screen(approved), self._screen(provisional)
         self._provisional = provisional
-        self.fired = self.in_arrival_order(traffic.decisions != traffic.previous)
-        self.totals: Counter[str] = Counter()
+        self.totals: defaultdict[str, int] = defaultdict(int)
         """What to add to the engine's counts."""
         self.decisions = self._decisions(approved) if len(self.fired) else []
         """An event for each place in `fired`."""
 
         # Watchers fill these in.
-        self.refusals: tuple[Ints, list[GuardViolation]] = (self.fired[:0], [])
+        self.refusals: tuple[Ints, list[GuardViolation]] = (NO_ROWS, [])
         """The places where the guard began to refuse, and their events."""
-        self.reports: tuple[Ints, Bools] = (self.fired[:0], self.known[:0])
+        self.reports: tuple[Ints, Bools] = (NO_ROWS, NO_FLAGS)
         """The rows whose reported decision was compared with the model's, and whether each differs."""
-        self.deadlines: tuple[Ints, Bools] = (self.fired[:0], self.known[:0])
+        self.deadlines: tuple[Ints, Bools] = (NO_ROWS, NO_FLAGS)
         """The rows at which a stream's stay in a response rule ended, and whether each missed its deadline."""
 
     def count(self, name: str, labels: Sequence[str], counts: Ints) -> None:
@@ -60,10 +60,9 @@ class Step:
     def in_arrival_order(self, chosen: Bools) -> Ints:
         return self.arrivals.places[chosen[self.arrivals.places]]
 
-    @cached_property
+    @property
     def tiles(self) -> Tiles:
-        ends = self.in_arrival_order(self.known & self.traffic.ends_tile(self.system.window))
-        return Tiles(self.traffic, ends, self.row_of[ends])
+        return Tiles(self.traffic, self._tile_ends, self.row_of[self._tile_ends])
 
     def moment(self, row: int) -> Moment:
         batch, record = self.batch, self.first_record + row
@@ -158,3 +157,21 @@ class Step:
             (row, f"{system}:{names[stream]}:{time!r}{f'~{run + 1}' if run else ''}", names[stream], time)
             for row, stream, time, run in zip(*(column.tolist() for column in columns), strict=True)
         ]
+
+
+@njit(cache=True, nogil=True)
+def _mark_places(
+    rows: Ints, places: Ints, ages: Ints, held: Bools, decisions: Ints, window: int
+) -> tuple[Ints, Bools, Ints, Ints, Ints]:
+    """Each place's row; the known places, as a mask and a list; and in order of arrival, tiles' ends and firings."""
+    row_of, known, back = np.full(len(ages), -1), np.zeros(len(ages), np.bool_), window - 1
+    tile_ends, fired, tiles, firings = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64), 0, 0
+    for at, place in enumerate(places):
+        row_of[place] = rows[at]
+        # A stream carries at least `back` places, so this never reads another stream's.
+        known[place] = ages[place] - ages[place - back] == back and not held[place]
+        if known[place] and ages[place] % window == back:
+            tile_ends[tiles], tiles = place, tiles + 1
+        if decisions[place] != decisions[place - 1]:
+            fired[firings], firings = place, firings + 1
+    return row_of, known, np.nonzero(known)[0], tile_ends[:tiles], fired[:firings]

@@ -1,6 +1,7 @@
 """The model's decisions on many streams at once, though each may depend on the one before."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from numba import njit
@@ -9,7 +10,7 @@ from stlwatch.monitor.core.streams.model_answers import Answered, rows_of
 from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
-from stlwatch.signals import Floats, Ints, Windows
+from stlwatch.signals import Bools, Floats, Ints, Windows
 from stlwatch.system import System
 
 WIDE = 128
@@ -86,17 +87,13 @@ def _first_failures(system: System, failed: dict[int, str]) -> dict[int, str]:
 
 def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
     decisions, step = traffic.decisions, 0
-    brief = 0 < counts.max(initial=0) < len(system.decisions)
-    if system.depth == 1 and (brief or len(counts) >= WIDE):
-        order = np.argsort(-counts, kind="stable")
-        firsts, counts = firsts[order], counts[order]
-        step = int(counts[0 if brief else WIDE - 1])
-        for offset, active in enumerate(np.searchsorted(-counts, -np.arange(step)).tolist()):
-            rows = firsts[:active] + offset
-            previous = decisions[rows - 1]
-            decided = system.decide(traffic.values.take(rows, axis=0)[:, None], previous)
-            decisions[rows] = np.where(traffic.held[rows], previous, decided)
-        if brief:
+    if system.depth == 1 and len(counts):
+        step, is_all, rows, ends = _steps_across(firsts, counts, len(system.decisions))
+        for start, end in pairwise(ends.tolist()):
+            previous = decisions[(own := rows[start:end]) - 1]
+            decided = system.decide(traffic.values.take(own, axis=0)[:, None], previous)
+            _set_unless_held(decisions, own, decided, traffic.held)
+        if is_all:
             return
     rows = rows_of(firsts + step, np.maximum(0, counts - step))
     table = np.full((len(system.decisions), len(rows)), UNASKED)
@@ -106,6 +103,34 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
         for chosen, windows in _readable(system, traffic, rows[asked]):
             previous = guesses[asked[chosen]]
             table[previous, asked[chosen]] = system.decide(windows, previous)
+
+
+@njit(cache=True)
+def _steps_across(firsts: Ints, counts: Ints, choices: int) -> tuple[int, bool, Ints, Ints]:
+    """How many steps to take across the streams, whether those are all, and the rows, which `ends` cuts by step.
+
+    All steps are taken so if they are fewer than the decisions, since guessing could take as many calls.
+    """
+    active = np.zeros(counts.max() + 1, np.int64)
+    for count in counts:
+        for step in range(count):
+            active[step] += 1
+    steps = len(active) - 1 if len(active) <= choices else int(np.count_nonzero(active >= WIDE))
+    ends = np.zeros(steps + 1, np.int64)
+    for step in range(steps):
+        ends[step + 1] = ends[step] + active[step]
+    rows, filled = np.empty(ends[-1], np.int64), ends.copy()
+    for stream, first in enumerate(firsts):
+        for step in range(min(steps, counts[stream])):
+            rows[filled[step]] = first + step
+            filled[step] += 1
+    return steps, steps == len(active) - 1, rows, ends
+
+
+@njit(cache=True)
+def _set_unless_held(decisions: Ints, rows: Ints, decided: Ints, held: Bools) -> None:
+    for at, row in enumerate(rows):
+        decisions[row] = decisions[row - 1] if held[row] else decided[at]
 
 
 def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:

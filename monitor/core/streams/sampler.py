@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from stlwatch.system import System
 CLOCK, ROW, POLLS, WAITING = ("clock", "row", "polls", "waiting")
 COUNTED = ("gaps", "clock_steps", "reordered", "between_ticks", "same_time")
 """The names of the kernels' last counts."""
+
+_each_line = itemgetter(*range(kernels.OUT_WIDTH))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -155,7 +158,8 @@ class Sampler:
         readings: int,
     ) -> Sampled:
         (size, _, _, special, *counted), system, first = state.counts.tolist(), self._system, state.readings
-        kinds, streams, sources, waited, ages, runs, reported = state.out[:, :size]
+        # Unpacking an array is slow, since it ends in an exception.
+        kinds, streams, sources, waited, ages, runs, reported = _each_line(state.out[:, :size])
         times, details = state.out_times[0, :size], state.out_times[1]
         counts = {"readings": readings} | {name: count for name, count in zip(COUNTED, counted, strict=True) if count}
         rejections, notices = {}, {}

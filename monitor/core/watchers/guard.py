@@ -68,9 +68,10 @@ class RangeWatcher(Watcher):
     def observe(self, step: Step) -> Iterable[Placed]:
         """It raises no event, but tells the step's decisions which signals are out of range."""
         outside, counts = _outside(step.traffic.values, step.row_of, self._columns, self._ranges)
-        for at, signal in np.argwhere(outside[step.fired]).tolist() if counts.any() else ():
-            step.decisions[at].out_of_range.append(self._names[signal])
-        step.count("out_of_range", self._names, counts)
+        if np.count_nonzero(counts):
+            step.count("out_of_range", self._names, counts)
+            for at, signal in np.argwhere(outside[step.fired]).tolist() if step.decisions else ():
+                step.decisions[at].out_of_range.append(self._names[signal])
         return ()
 
 

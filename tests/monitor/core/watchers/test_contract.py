@@ -58,9 +58,9 @@ class Observed:
 
     def _recording(self, kind, observe):
         def record(step):
-            before, placed = step.totals.copy(), list(observe(step))
+            before, placed = Counter(step.totals), list(observe(step))
             self.events[kind] += [event for _, event in placed]
-            self.counts[kind] += step.totals - before
+            self.counts[kind] += Counter(step.totals) - before
             return placed
 
         return record
