@@ -1,7 +1,6 @@
 """Makes dashboard.png from `stlwatch demo acas-xu --serve`. It needs Chromium and the dev extras."""
 
 import io
-import re
 import shutil
 import subprocess
 import sys
@@ -16,15 +15,14 @@ PATIENCE_MS = 600_000
 
 
 def telling_decision(address):
-    """A turn whose anchor reads several samples, of two signals."""
-    events = httpx.get(f"{address}api/events", params={"type": "explanation", "limit": 1000, "after": 0}).json()
-    turns = [event for event in events if event["formula"] and event["decision"] != "COC"]
-
-    def merit(event):
-        signals = set(re.findall(r"\((\w+) ", event["formula"]))
-        return len(signals) == 2, event["source"] == "fleet", "historically" in event["formula"], event["coverage"]
-
-    return max(turns, key=merit)["decision_id"]
+    """A turn in healthy traffic that a signal caused, and that an anchor of the baseline explains."""
+    events = httpx.get(f"{address}api/events", params={"type": "decision", "limit": 1000, "after": 0}).json()
+    for event in events:
+        if event["anchor"] and event["previous"] == "COC" and not event["chatter"] and not event["out_of_range"]:
+            found = httpx.get(f"{address}api/explanation", params={"decision_id": event["id"]}, timeout=600).json()
+            if found["cause"]["kind"] == "inputs" and len(found["margins"]) <= 3:
+                return event["id"]
+    raise SystemExit("no decision of the demo would do")
 
 
 def shoot(address):
@@ -34,11 +32,13 @@ def shoot(address):
         page.set_default_timeout(PATIENCE_MS)
         page.goto(address)
         page.get_by_role("heading", name="Outside known territory").wait_for()
-        page.wait_for_timeout(15_000)
-        overview = page.screenshot()
+        page.get_by_text("as if multiplied").first.wait_for()
+        page.wait_for_timeout(8000)
+        page.get_by_role("link", name="See before and after").first.click()
+        incident = page.screenshot()
         page.goto(str(httpx.URL(f"{address}event", params={"id": telling_decision(address)})))
-        page.locator(".dag").wait_for()
-        return overview, page.screenshot()
+        page.locator(".pending").first.wait_for(state="detached")
+        return incident, page.screenshot()
 
 
 command = [sys.executable, "-m", "stlwatch", "demo", "acas-xu", "--serve", "--port", "0", "--no-browser"]

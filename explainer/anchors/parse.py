@@ -1,5 +1,6 @@
 """Formulas from text. Users' text never reaches rtamt, which imports modules that a formula names."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -41,12 +42,26 @@ def parse_formula(text: str) -> Formula:
     try:
         return Formula.of(term for node in _parser().parse(text).children for term in _terms(node))
     except UnexpectedInput as error:
-        raise InputError(
-            f"cannot read the formula at character {error.column}; write strict comparisons "
-            'joined by "and", as in: 1 < x < 4 and historically[1,2](y < -2.5)'
-        ) from error
+        raise InputError(f"cannot read the formula at character {error.column}; {_fix(text)}") from error
     except ValueError as error:
         raise InputError(str(error)) from error
+
+
+def _fix(text: str) -> str:
+    bare = re.sub(r"\"[^\"]*\"|'[^']*'", "x", text)
+    if relation := re.search("[<>]=|[\u2264\u2265]", bare):
+        strict = "<" if relation[0] in ("<=", "\u2264") else ">"
+        return f"write {strict} for {relation[0]}, since a rule's comparisons are strict"
+    for opening, closing in ("()", "[]"):
+        if excess := bare.count(opening) - bare.count(closing):
+            return f'a "{closing if excess > 0 else opening}" is missing'
+    if unit := re.search(
+        r"(?i)(?<![\w.])\d[\d.]*(?:e[-+]?\d+)?\s*(?!(?:and|or|e[-+]?\d+)\b)((?:[^\W\d]|[°%])[^\s(),:\]]*)", bare
+    ):
+        return f'leave out the unit "{unit[1]}": a number is in its signal\'s own unit, and a bound counts samples'
+    if re.search(r"(?i)\bor\b|\|", bare):
+        return 'a rule has no "or"; score each side by itself'
+    return 'write strict comparisons joined by "and", as in: 1 < x < 4 and historically[1,2](y < -2.5)'
 
 
 def _terms(node: Any) -> list[Term]:

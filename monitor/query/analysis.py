@@ -20,8 +20,8 @@ def without_search(baseline: Baseline, firing: Firing) -> Explanation | None:
     return certified(cited, "known", system.with_derived(samples), system.all_signals) if cited else None
 
 
-def explain(baseline: Baseline, settings: SearchSettings, firing: Firing) -> Explanation:
-    return firing.explain(baseline.explainer(settings))[0]
+def explain(baseline: Baseline, settings: SearchSettings, firing: Firing, prove: bool = False) -> Explanation:
+    return firing.explain(baseline.explainer(settings), prove)[0]
 
 
 def score(

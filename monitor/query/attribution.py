@@ -32,6 +32,8 @@ class FiringAttribution:
     note: str
     conditions: list[Condition] = field(default_factory=list)
     """LIME's, the largest weight first."""
+    is_poor: bool = False
+    """LIME's line fits the model too badly for its weights to mean much."""
 
 
 def methods_for(system: System) -> list[str]:
@@ -100,7 +102,8 @@ class DecisionAttributor:
         values[read] = found.values[0]
         conditions = found.conditions() if chosen == "lime" else []
         note = _note(found, quantity, against)
-        return FiringAttribution(chosen, list(signals), values.tolist(), reference.tolist(), note, conditions)
+        is_poor = chosen == "lime" and bool(found.fits[0].r_squared < POOR_FIT)
+        return FiringAttribution(chosen, list(signals), values.tolist(), reference.tolist(), note, conditions, is_poor)
 
     def _contrast(self, decision: int) -> tuple[Floats, int, str]:
         """The reference, the decision that this one is set against, and the reference in words."""

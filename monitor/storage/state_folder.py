@@ -25,6 +25,7 @@ from stlwatch.monitor.storage.baseline_files import (
 )
 from stlwatch.monitor.storage.checkpoint import Checkpoint, GroupState, PendingWork
 from stlwatch.monitor.storage.event_store import DRIFTED_SAMPLES_KEPT, EventStore, Retention, Run, Save
+from stlwatch.monitor.storage.history import History
 from stlwatch.simulators.catalog import load_system
 
 GroupOf = Callable[[list[str]], GroupState]
@@ -45,6 +46,8 @@ class StateFolder:
                 raise InputError(f"{folder} holds the state of an earlier run; give a new folder")
             (folder / schema.UNFINISHED).touch()
         self.engine, self.event_store = engine, EventStore(folder, writing=True)
+        self.history = History(engine.system, folder / "episodes")
+        self.history.follow(engine)
         self.given_baseline = keep_baseline(folder, baseline_file)
         self.run = Run(system=engine.system.source, baseline=self.given_baseline, engine=engine.settings, search=search)
         self._drifted: deque[Traffic] = deque()
@@ -89,7 +92,8 @@ class StateFolder:
         (self.event_store.folder / schema.UNFINISHED).unlink()
 
     def keep_drifted(self, batch: EventBatch) -> None:
-        """Keeps the samples that a new baseline would be learned from."""
+        """Keeps the samples that a new baseline would be learned from, and those that an episode's page draws."""
+        self.history.write(batch)
         if self._episode() != self._pending_episode:
             self._drifted.clear()
             self._pending_episode = self._episode()
@@ -122,7 +126,7 @@ class StateFolder:
         baseline = self.engine.baseline
         if name != self.run.baseline:
             baseline = load_baseline(baseline.system, self.event_store.folder / name)
-        self.engine = Engine(baseline, self.engine.settings)
+        self.engine = self.history.follow(Engine(baseline, self.engine.settings))
         self.run.baseline, self.run.replaces = name, replaces
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -20,12 +21,13 @@ from stlwatch.monitor.query.attribution import attribute_firing
 from stlwatch.monitor.query.event_reader import EventReader
 from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.event_store import EventStore
+from stlwatch.monitor.storage.history import Excerpt, Trace
 from stlwatch.monitor.web.charts.dag import search_afresh
-from stlwatch.monitor.web.charts.shift import stored_shifts
 from stlwatch.monitor.web.jobs import Job, Jobs, NotFound
 from stlwatch.monitor.web.timeline import Reading
 
 READING_SECONDS = 2.0
+SENDING_SECONDS, SENDING_PERIODS = 4.0, 3
 MINUTES_KEPT = 360
 WORKER_IDLE_SECONDS = 900.0
 
@@ -34,6 +36,7 @@ class WebBackend:
     def __init__(self, live: LiveMonitor) -> None:
         self.live, self.jobs, self.is_closed = live, Jobs(), False
         self.reader, self.last_sample_at = EventReader(live), time.time()
+        self.sending = 0
         self._readings: deque[Reading] = deque(maxlen=int(60 * MINUTES_KEPT / READING_SECONDS) + 1)
         self._worker: Workers | None = None
         self._worker_baseline, self._worker_used = "", 0.0
@@ -98,9 +101,18 @@ class WebBackend:
         asked = (rule, decision, previous or None)
         return self._study(("score", *asked), analysis.score, self.live.settings.search, *asked)
 
-    def shifts(self, drift: dict[str, Any], version: int) -> Job:
-        folder = self.live.state.event_store.folder
-        return self._study(("shifts", drift["id"], version), stored_shifts, folder, drift)
+    def proof(self, firing: Firing) -> Job:
+        return self._study(("proof", firing.event.id), analysis.explain, self.live.settings.search, firing, True)
+
+    async def streams(self, seconds: float = math.inf) -> list[str]:
+        """Those heard from within so many seconds, the latest first."""
+        return await self.live.ask(self.live.state.history.recent.streams, seconds) if self.live.is_open else []
+
+    async def trace(self, stream: str, most: int) -> Trace:
+        return await self.live.ask(self.live.state.history.recent.trace, stream, most)
+
+    async def excerpt(self, drift_id: str) -> Excerpt | None:
+        return await asyncio.to_thread(self.live.state.history.excerpt, drift_id) if self.live.is_open else None
 
     def _key(self, *parts: object) -> tuple[object, ...]:
         return *parts, self.live.state.run.baseline
@@ -124,10 +136,23 @@ class WebBackend:
     async def _read(self) -> None:
         status, totals = await self.status()
         counts = {name: totals[name,] for name in ("samples", "rejected", "windows", "covered")}
-        reading = Reading(time.time(), drifting=status.drift.state == "drift", **counts)
+        evidence, drifting = (
+            await self.live.ask(lambda: self.live.engine.drift.evidence_share()),
+            bool(status.drift.episodes),
+        )
+        reading = Reading(time.time(), **counts, drifting=drifting, failing=self._failing(totals), evidence=evidence)
+        self.sending = len(await self.streams(max(SENDING_SECONDS, SENDING_PERIODS * self.baseline.system.period)))
         if self._readings and reading.samples > self._readings[-1].samples:
             self.last_sample_at = reading.at
         self._readings.append(reading)
+
+    def _failing(self, totals: Counts) -> int:
+        """From the totals since the process began, so that a checkpoint that is resumed brings no news."""
+        return sum(
+            count
+            for key, count in totals.items()
+            if (key[0], key[-1]) in (("guard", "violation"), ("requirements", "fails"))
+        )
 
     async def _keep_reading(self) -> None:
         # The live monitor may close a moment before the server does.

@@ -10,21 +10,23 @@ from typing import Any, TypeVar
 
 import jinja2
 import msgspec
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.response import ResponseListing
 from stlwatch.explainer.anchors.summary import cause_clause, describe_cause
 from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_premise, describe_response, floor_percent
 from stlwatch.explainer.causes.cause import Cause
-from stlwatch.monitor.core.event_kinds import EVENT_KINDS, event_words
+from stlwatch.monitor.core.event_kinds import ALERT_TYPES, EVENT_KINDS, event_words
 from stlwatch.monitor.core.events import EVENT_TYPES
 from stlwatch.monitor.query.attribution import methods_for
-from stlwatch.monitor.query.precision import is_imprecise
-from stlwatch.monitor.web.charts.coverage import coverage_chart
 from stlwatch.monitor.web.charts.encounter import encounter
+from stlwatch.monitor.web.charts.evidence import evidence_chart
+from stlwatch.monitor.web.charts.shift import shifts
+from stlwatch.monitor.web.charts.trace import culprit_chart
 from stlwatch.monitor.web.charts.window import window_panels
 from stlwatch.monitor.web.page_context import PageContext, subject_of
+from stlwatch.monitor.web.timeline import failing_samples
 from stlwatch.signals import Signal
 from stlwatch.system import System
 from stlwatch.times import time_text
@@ -34,7 +36,30 @@ STATIC = Path(__file__).with_name("static")
 DECISIONS_SHOWN = 10
 ALERTS_SHOWN = 3
 """Of each type."""
-TABS = {"decision": "events", "other": "events", "episodes": "drift"}
+TABS = {"decision": "events", "other": "events", "episodes": "drift", "stream": "streams"}
+WARNING_TYPES = tuple(kind for kind in ALERT_TYPES if kind != "drift_updated")
+"""An update is told as part of its episode."""
+METHOD_WORDS = {
+    "shap": "each sample's fair share of the outcome, found by leaving samples out",
+    "lime": "the slopes of a straight line that is fitted to the model near this window",
+    "deeplift": "the network's change from a typical window, traced back to the samples",
+    "ig": "integrated gradients, the network's slopes summed along the way from a typical window",
+    "saliency": "the network's slope at this window",
+}
+TYPE_WORDS = {
+    "decision": "the model changed its decision",
+    "explanation": "why it did",
+    "uncovered": "a stream left the rules that explain it",
+    "mismatch": "the controller decided otherwise than the model",
+    "violation": "a requirement began to fail",
+    "rejected": "a record could not be used",
+    "data_quality": "a stream's clock or signals went wrong",
+    "drift": "samples are unlike healthy ones",
+    "drift_updated": "more is known of a drift",
+    "drift_cleared": "a drift ended",
+    "suspect": "unfamiliar samples in one region",
+    "promoted": "a new rule was borne out",
+}
 
 
 def live_page(name: str, context: PageContext, values: Mapping[str, Any]) -> str:
@@ -113,6 +138,16 @@ def _environment() -> jinja2.Environment:
         "exact": lambda value, unit="": f"{value:,.12g} {unit}".rstrip(),
         "sentence": lambda text: text[:1].upper() + text[1:],
         "with_code": _with_code,
+        "short": lambda formula: parse_formula(formula).short(),
+        "counted": lambda words, count, label: Markup(escape(words)).format(
+            count=Markup("<b>{:,}</b>").format(count), label=Markup("<bdi>{}</bdi>").format(label)
+        ),
+        "name_and_description": lambda signal: (signal.name, signal.description),
+        "with_words": lambda pair, words: (*pair, words),
+        "without": lambda values, name: {key: value for key, value in values.items() if key != name},
+        "without_remedy": lambda text: re.sub(r"; raise the budget.*|\. Record more traffic, [^.]*", ".", text).replace(
+            "..", "."
+        ),
         "subject": subject_of,
         "what_happened": _what_happened,
     }
@@ -120,9 +155,14 @@ def _environment() -> jinja2.Environment:
         "EVENT_KINDS": EVENT_KINDS,
         "EVENT_TYPES": EVENT_TYPES,
         "KIND_WORDS": KIND_WORDS,
-        "coverage_chart": coverage_chart,
+        "METHOD_WORDS": METHOD_WORDS,
+        "TYPE_WORDS": TYPE_WORDS,
+        "can_prove": lambda system: bool(system.model and system.model.branches),
+        "culprit_chart": culprit_chart,
+        "evidence_chart": evidence_chart,
+        "failing_samples": failing_samples,
+        "shifts": shifts,
         "encounter": encounter,
-        "is_imprecise": is_imprecise,
         "methods_for": methods_for,
         "window_panels": window_panels,
     }

@@ -1,31 +1,30 @@
 """A replay as one HTML file, which needs no server and asks for nothing."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.event_batch import EventBatch
-from stlwatch.monitor.core.event_kinds import ALERT_TYPES
 from stlwatch.monitor.core.events import Event, Explained
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.query import analysis
 from stlwatch.monitor.query.attribution import attribute_firing, methods_for
 from stlwatch.monitor.storage.baseline_files import write_atomically
+from stlwatch.monitor.storage.history import History
 from stlwatch.monitor.web import render
 from stlwatch.monitor.web.charts.dag import search_afresh
-from stlwatch.monitor.web.charts.shift import MOST_SAMPLES, shifts
-from stlwatch.monitor.web.page_context import PageContext, has_window, section_id
+from stlwatch.monitor.web.episodes import episodes_of
+from stlwatch.monitor.web.page_context import PageContext, has_window, newest_first, section_id
+from stlwatch.monitor.web.stream_view import StreamView, listed_streams
 from stlwatch.monitor.web.timeline import Reading
-from stlwatch.signals import Floats
 
 READINGS = 60
 EVENTS_OF_A_TYPE = 100
@@ -33,6 +32,7 @@ SEARCHED_PAGES = 100
 PAGES_OF_A_CHANGE = 2
 CHANGE_PAGES = 60
 REFUSED_PAGES = 10
+STREAM_PAGES = 12
 STUDIED_PAGES = 30
 """So many decisions get their search and attribution, which take a while."""
 
@@ -58,16 +58,18 @@ class OfflineReport:
     def __init__(self, engine: Engine, settings: SearchSettings, source: str) -> None:
         self._engine, self._settings, self._source = engine, settings, source
         self._readings = [Reading(0, 0, 0, 0, 0, False)]
+        self._times: list[float] = []
+        self._history = History(engine.system)
+        self._history.follow(engine)
         self._counts: Counter[str] = Counter()
         self._latest: defaultdict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=EVENTS_OF_A_TYPE))
         self._searched: dict[str, tuple[Firing, Explained]] = {}
         self._changes: defaultdict[tuple[str, str, str], list[Firing]] = defaultdict(list)
         self._newest: deque[Firing] = deque(maxlen=render.DECISIONS_SHOWN)
         self._refused: deque[Firing] = deque(maxlen=REFUSED_PAGES)
-        self._drifted: dict[str, Floats] = {}
 
     def watch(self, pieces: Iterable[tuple[Batch, float]]) -> Iterator[tuple[Batch, float]]:
-        """Gives them back unchanged, and reads the coverage as they pass.
+        """Gives them back unchanged, and reads the evidence of drift as they pass.
 
         A short recording comes in too few pieces to draw. Cutting it finer would move the searches, and so change the
         events, so a second engine reads it in smaller steps.
@@ -78,11 +80,11 @@ class OfflineReport:
                 second = Engine(self._engine.baseline, self._engine.settings)
             yield batch, share
             if second is None:
-                self._read(self._engine)
+                self._read(self._engine, batch)
                 continue
             for part in batch.parts(max(1, -(-len(batch) // max(1, round(READINGS * (share - before)))))):
                 second.feed(part)
-                self._read(second)
+                self._read(second, part)
             before = share
 
     def write(self, batch: EventBatch) -> None:
@@ -90,14 +92,9 @@ class OfflineReport:
         for event in batch.events:
             self._latest[event.type].append(event)
         self._keep_firings(batch.firings, [event for event in batch.events if isinstance(event, Explained)])
-        episode = self._engine.drift.oldest_episode
-        if episode and batch.drifted and len(kept := self._drifted.get(episode.id, ())) < MOST_SAMPLES:
-            parts = [*([self._drifted[episode.id]] if len(kept) else []), *(part.values for part in batch.drifted)]
-            self._drifted[episode.id] = np.concatenate(parts)
-            if len(self._drifted) > EVENTS_OF_A_TYPE:
-                del self._drifted[next(iter(self._drifted))]
+        self._history.write(batch)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, provenance: Sequence[tuple[str, str]] = ()) -> None:
         engine = self._engine
         # The order in which they get a search and an attribution.
         chosen = [*reversed(self._refused), *reversed(self._newest), *(each[0] for each in self._changes.values())]
@@ -110,45 +107,66 @@ class OfflineReport:
         events = {kind: [asdict(event) for event in reversed(kept)] for kind, kept in self._latest.items()}
         events = defaultdict(list, events | {"explanation": [asdict(each) for _, each in self._searched.values()]})
         decided = {name: values["event"] | {"explanation": values["explanation"]} for name, values in studied.items()}
-        others = [
-            event for kind in events for event in events[kind] if kind != "decision" and event["id"] not in firings
-        ]
-        listed = sorted([*decided.values(), *others], key=lambda event: event["time"] or 0, reverse=True)
-        paged = [event for event in others if event["type"] in ALERT_TYPES and not has_window(event)]
+        others = [event for kind in events for event in events[kind] if event["id"] not in firings]
+        listed = newest_first([*decided.values(), *others])
+        paged = [event for event in others if event["type"] in render.WARNING_TYPES and not has_window(event)]
+        status, by_time = (
+            engine.status(),
+            bool((np.diff(self._times) >= 0).all() and self._times[:1] < self._times[-1:]),
+        )
         context = PageContext(
             engine.baseline,
-            engine.status(),
+            status,
             engine.novelty.certificate(),
-            self._readings,
+            [replace(each, at=at) for each, at in zip(self._readings, self._times, strict=True)]
+            if by_time
+            else self._readings,
+            episodes=episodes_of(events, status.drift.episodes),
             paged={*firings, *(event["id"] for event in paged)},
-            past_drifts=self._counts["drift"],
+            readings_by_time=by_time,
         )
+        names = listed_streams(context, self._history.recent.streams(), STREAM_PAGES)
+        context = replace(context, paged_streams=names)
+        streams = [
+            StreamView.of(
+                context,
+                name,
+                self._history.recent.trace(name),
+                [e for e in listed if e["stream"] == name and e["type"] != "explanation"],
+            )
+            for name in names
+        ]
+        excerpts = {name: self._history.excerpt(name) for name in context.episodes}
         overview = {
-            "decisions": [decided[firing.event.id] for firing in reversed(self._newest)],
-            "alerts": [event for kind in ALERT_TYPES for event in events[kind][: render.ALERTS_SHOWN]],
+            "decisions": newest_first([decided[firing.event.id] for firing in reversed(self._newest)]),
+            "alerts": [event for kind in render.WARNING_TYPES for event in events[kind][: render.ALERTS_SHOWN]],
+            "only": streams[0] if status.streams == len(streams) == 1 else None,
+            "excerpts": excerpts,
+            "provenance": provenance,
         }
-        episodes = {
-            "drifts": events["drift"],
-            "updates": events["drift_updated"],
-            "cleared": events["drift_cleared"],
-            "suspects": events["suspect"],
-        }
-        sections = [
-            ("overview", render.section("overview", context, overview)),
-            ("events", render.section("events", context, {"events": listed, "counts": self._counts, "asked": {}})),
-            *([("library", render.section("library", context, {}))] if engine.system.decisions else []),
-            ("drift", render.section("episodes", context, episodes)),
+        pages: list[tuple[str, str, dict[str, Any]]] = [
+            ("overview", "overview", overview),
+            ("streams", "streams", {"names": names}),
+            ("events", "events", {"events": listed, "counts": self._counts, "asked": {}}),
+            *([("library", "library", {})] if engine.system.decisions else []),
+            ("drift", "episodes", {"suspects": events["suspect"]}),
+            *((section_id(name), "decision", values) for name, values in studied.items()),
+            *((section_id(f"stream:{stream.name}"), "stream", {"stream": stream}) for stream in streams),
         ]
-        sections += [
-            (section_id(name), render.section("decision", context, values)) for name, values in studied.items()
-        ]
-        sections += [(section_id(event["id"]), self._other(context, event, events)) for event in paged]
+        for event in paged:
+            episode = context.episodes.get(event["id"])
+            values = {"event": episode or event, "excerpt": excerpts.get(event["id"])}
+            pages.append((section_id(event["id"]), "drift" if episode else "other", values))
+        sections = [(name, render.section(template, context, values)) for name, template, values in pages]
         write_atomically(path, render.offline_file(context, self._source, sections).encode())
 
-    def _read(self, engine: Engine) -> None:
-        now = engine.status()
-        counts = (now.samples, now.rejected, now.windows, now.covered)
-        self._readings.append(Reading(now.samples + now.rejected, *counts, drifting=now.drift.state == "drift"))
+    def _read(self, engine: Engine, batch: Batch) -> None:
+        now, times = engine.status(), batch.times[[0, -1]].tolist() if len(batch) else [np.nan]
+        self._times += [times[-1]] if self._times else [times[0], times[-1]]
+        counts, is_drifting = (now.samples, now.rejected, now.windows, now.covered), bool(now.drift.episodes)
+        self._readings.append(
+            Reading(now.samples + now.rejected, *counts, is_drifting, evidence=engine.drift.evidence_share())
+        )
 
     def _keep_firings(self, firings: Firings, answers: list[Explained]) -> None:
         answered = {answer.decision_id: answer for answer in answers}
@@ -172,22 +190,8 @@ class OfflineReport:
         )
         values: dict[str, Any] = {"event": asdict(firing.event), "raw": raw if is_full else None}
         can_study = is_full and baseline.manifest.samples > 0
-        if can_study and is_studied:
+        if can_study and is_studied and explanation and explanation.source != "known":
             values["search"] = Finished.of(search_afresh, baseline, self._settings, firing)
         if can_study and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}
-
-    def _other(self, context: PageContext, event: dict[str, Any], events: dict[str, list[dict[str, Any]]]) -> Markup:
-        if event["type"] != "drift":
-            return render.section("other", context, {"event": event})
-        drifted = self._drifted.get(event["id"])
-        values = {
-            "event": event,
-            "updates": events["drift_updated"],
-            "cleared": next((end for end in events["drift_cleared"] if end["drift_id"] == event["id"]), None),
-            "shifts": Finished(shifts(context.baseline, drifted, event))
-            if drifted is not None and len(drifted)
-            else None,
-        }
-        return render.section("drift", context, values)

@@ -19,7 +19,7 @@ def parse_time(text: str | None) -> float | None:
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     with suppress(ValueError):
-        seconds = float(text)
+        seconds = float(text.removesuffix("s"))
     if not math.isfinite(seconds):
         raise InputError(f'"{text}" is not a time; give seconds, or a date such as 2031-05-17T09:30:00Z')
     return seconds

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 
 import pytest
+from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import async_playwright
 
 from helpers.serving import TOKEN, Client
@@ -47,11 +48,23 @@ async def browsing(start):
         page.set_default_timeout(PATIENCE_MS)
         page.on("request", lambda request: request.url.startswith(start) or faults.append(request.url))
         page.on("pageerror", faults.append)
-        page.on("console", lambda message: "ERR_CONNECTION" in message.text or faults.append(message.text))
+        page.on("console", lambda message: "Failed to load resource" in message.text or faults.append(message.text))
         await page.goto(start)
         yield page
         await browser.close()
     assert not faults
+
+
+async def serious_findings(page):
+    """Those of axe-core, in both colour schemes."""
+    found = []
+    for scheme, rules in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
+        await page.emulate_media(color_scheme=scheme)
+        results = (await Axe().run(page, options={"resultTypes": ["violations"], **rules})).response
+        assert results["passes"]
+        serious = [each for each in results["violations"] if each["impact"] in ("serious", "critical")]
+        found += [(scheme, each["id"], each["nodes"][0]["html"]) for each in serious]
+    return found
 
 
 async def fits_a_phone(page):

@@ -55,6 +55,8 @@ class Panel:
     """The cause or the anchor names its signal."""
     tipping: tuple[float, float] | None
     """The value at which the decision tipped, and its height."""
+    flips: list[tuple[Mapping[str, Any], float]]
+    """The nearest value on each side that would have given another decision, and its height."""
 
 
 def window_panels(
@@ -75,7 +77,11 @@ def window_panels(
         values, is_derived = window[:, column].tolist(), column >= len(system.signals)
         own = [(at, term) for at, term in enumerate(terms) if term.signal == signal.name]
         tips_at = tipping.get(signal.name)
-        y = Scale.around([*values, *(term.threshold for _, term in own), values[-1] if tips_at is None else tips_at])
+        flips = _nearest(
+            [flip for flip in (explanation or {}).get("flips", ()) if flip["signal"] == signal.name], values[-1]
+        )
+        marks = [*(term.threshold for _, term in own), *(flip["value"] for flip in flips)]
+        y = Scale.around([*values, *marks, values[-1] if tips_at is None else tips_at])
         # Less than this is rounding error.
         shares = (
             [row[column] * (abs(row[column]) > 1e-9 * strongest) + 0.0 for row in weights]
@@ -100,5 +106,14 @@ def window_panels(
         path = line((cell.x, cell.y) for cell in cells)
         weight, is_leading = sum(shares) if shares else None, bool(bands) or signal.name in tipping
         tip = None if tips_at is None else (tips_at, y(tips_at))
-        panels.append(Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, weight, is_leading, tip))
+        # Where it tipped is also where it would have stayed as it was, and one line does for both.
+        drawn = [(flip, y(flip["value"])) for flip in flips if not tip or abs(y(flip["value"]) - tip[1]) > 3]
+        panels.append(
+            Panel(signal, is_derived, x_ticks, y.ticks(4), path, cells, bands, weight, is_leading, tip, drawn)
+        )
     return panels
+
+
+def _nearest(flips: Sequence[Mapping[str, Any]], now: float) -> list[Mapping[str, Any]]:
+    ordered = sorted(flips, key=lambda flip: abs(flip["value"] - now))
+    return list({flip["value"] > now: flip for flip in reversed(ordered)}.values())

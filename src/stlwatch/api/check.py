@@ -53,7 +53,10 @@ def check(
     [-1.0, 3.0, None]
     """
     pieces = list(Check(formula, trace, period, system, columns or {}, time_format, engine))
-    return pl.concat(pieces) if pieces else pl.DataFrame(schema=NO_ROWS)
+    table = pl.concat(pieces) if pieces else pl.DataFrame(schema=NO_ROWS)
+    if len(table) and table["rejected"].str.ends_with("not a number").all(ignore_nulls=False):
+        raise InputError(f"no record could be used; the first is {table['rejected'][0]}")
+    return table
 
 
 class Check:

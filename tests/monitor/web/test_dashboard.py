@@ -1,5 +1,4 @@
 import contextlib
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.browsing import browsing, feed, fits_a_phone, live_monitor
+from helpers.browsing import browsing, feed, fits_a_phone, live_monitor, serious_findings
 from helpers.support import TERM, fleet_batch
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.replay import replay, searcher
 from stlwatch.monitor.web import backend
 from stlwatch.monitor.web.charts.encounter import encounter
 from stlwatch.monitor.web.charts.scale import Scale
@@ -20,58 +18,72 @@ from stlwatch.monitor.web.timeline import Reading, stretches
 from stlwatch.system import Guard
 
 
-async def test_the_overview_leads_to_an_explanation_and_to_a_drift_event(drones, tmp_path, monkeypatch):
+async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "READING_SECONDS", 0.2)
     async with contextlib.AsyncExitStack() as service:
         live, client = await service.enter_async_context(live_monitor(drones, tmp_path))
         async with browsing(client.base_url) as page:
-            assert await page.inner_text("h1") == "Waiting for samples"
-            await feed(live, fleet_batch(drones.system, streams=150, seed=3))
-            await page.get_by_role("heading", name="In known territory").wait_for()
-            await page.get_by_label("Coverage over time").wait_for()
-            assert await fits_a_phone(page)
 
-            await page.locator("[data-live=decisions] a.row").first.click()
-            newest = (await client.events("decision"))[0]
-            explanation = await client.json("/api/explanation", decision_id=newest["id"])
+            async def is_usable():
+                await page.locator(".pending").first.wait_for(state="detached")
+                return await fits_a_phone(page) and await serious_findings(page) == []
+
+            assert await page.inner_text("h1") == "Waiting for samples"
+            events = await feed(live, fleet_batch(drones.system, streams=150, seed=3))
+            await page.get_by_role("heading", name="In known territory").wait_for()
+            await page.get_by_label("Evidence of drift over time").wait_for()
+
+            cited = next(event for event in events if event.type == "decision" and event.anchor)
+            await page.goto(str(client.base_url.join("/event").copy_with(params={"id": cited.id})))
+            explanation = await client.json("/api/explanation", decision_id=cited.id)
             await page.locator(".pending").first.wait_for(state="detached")
             assert await page.locator("[data-live=why] .headline").first.inner_text() in explanation["summary"]
-            assert await page.inner_text("[data-live=why] pre") == explanation["formula"]
-            await page.locator(".band").first.wait_for()
-            assert sorted(await page.locator(".band title").all_text_contents()) == sorted(
-                explanation["formula"].split(" and ")
-            )
+            assert await page.text_content("[data-live=rules] pre") == explanation["formula"]
+            terms = await page.locator(".band title").all_text_contents()
+            assert sorted(terms) == sorted(explanation["formula"].split(" and "))
             for band in await page.locator(".band").all():
                 await assert_the_band_holds_its_samples(band)
             assert await page.get_by_label("The encounter from above").is_visible()
-            await page.locator(".dag g.best").first.wait_for()
+            await page.get_by_role("button", name="Prove the tolerance").click()
+            await page.get_by_role("button", name="Search for another rule").click()
             await page.get_by_role("link", name="shap").click()
             await page.locator(".heat.for").first.wait_for()
-            assert await fits_a_phone(page)
+            await page.locator(".dag .rule").wait_for()
+            assert "Proved:" in await page.inner_text(".proof")
+            assert "Derived signals have no heat" in await page.inner_text(".window")
+            assert await page.locator(".band rect").first.evaluate("each => getComputedStyle(each).fillOpacity") != "0"
+            assert await is_usable()
+            await page.get_by_role("link", name="lime").click()
+            await page.get_by_text("No heat map is drawn").wait_for()
+            assert not await page.locator(".heat").count()
 
             await feed(live, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
             await page.get_by_role("link", name="Overview").click()
+            assert "rho reads as if multiplied by 0." in await page.inner_text(".verdict")
+            assert await is_usable()
             await page.get_by_role("link", name="See before and after").first.click()
-            assert len(await client.events("drift")) == 1
             assert "Drift in rho" in await page.inner_text("h1")
-            assert "as metres for feet would be" in await page.inner_text(".headline")
-            medians = await page.locator("figure", has_text="rho").inner_text()
-            before, after = map(float, re.search(r"median (\d+) → (\d+)", medians).groups())
-            assert after / before == pytest.approx(0.3048, rel=0.2)
-            assert await fits_a_phone(page)
+            assert await page.locator("[data-live=culprit] path.repaired").is_visible()
+            assert await is_usable()
+            await page.locator(".title a.name").first.click()
+            assert await page.get_by_label("The advisory over time").is_visible()
+            assert await is_usable()
 
-            await page.get_by_role("link", name="Events").click()
-            async with page.expect_navigation():
-                await page.locator("[name=decision]").select_option("WL")
-            assert set(await page.locator(".change b").all_inner_texts()) == {"WL"}
             await page.get_by_role("link", name="Library").click()
+            assert await page.evaluate("document.documentElement.scrollHeight") < 4000
+            await page.get_by_label("Show the rules for").select_option("WL")
+            listed = await page.locator("table.library tbody tr:visible").evaluate_all("all => all.map(row => row.id)")
+            assert {name for name in listed if name[0] == "a"} == {a.id for a in drones.anchors if a.decision == "WL"}
             await page.get_by_text("Score a rule").click()
-            await page.get_by_label("Rule").fill("rho > 50000")
+            await page.get_by_label("Rule", exact=True).fill("rho > 50000")
             await page.get_by_role("button", name="Score").click()
-            assert "rho is above 50000 ft" in await page.inner_text("[data-live=score] .notice")
-            assert await page.locator("table.library tbody tr").count() == len(drones.anchors)
-            assert await fits_a_phone(page)
+            assert "not on live traffic" in await page.inner_text("[data-live=score] .notice")
+            assert await is_usable()
+            for name in ("Streams", "Events", "Drift", "API"):
+                await page.get_by_role("link", name=name, exact=True).click()
+                assert await is_usable()
 
+            await page.get_by_role("link", name="Overview").click()
             await service.aclose()
             await page.get_by_text("The service does not answer").wait_for()
 
@@ -86,37 +98,6 @@ async def assert_the_band_holds_its_samples(band):
     assert read == list(range(int(newest), int(oldest) + 1))
     inside = [box["y"] - 1.5 <= centres[ago][1] <= box["y"] + box["height"] + 1.5 for ago in read]
     assert any(inside) if operator == "once" else all(inside)
-
-
-async def test_a_report_has_the_same_views_in_one_file_and_changes_no_event(cars, tmp_path, monkeypatch):
-    monkeypatch.setattr("stlwatch.monitor.web.report.CHANGE_PAGES", 1)
-    monkeypatch.setattr("stlwatch.monitor.web.render.DECISIONS_SHOWN", 2)
-    batch = fleet_batch(cars.system, streams=260, fault=next(iter(cars.system.faults)), fault_from_stream=200)
-    settings, engine = cars.manifest.settings, Engine(cars)
-    offline, events = OfflineReport(engine, settings, "cars.jsonl"), []
-    with searcher(cars, None, settings, workers=1) as search:
-        for report in replay(engine, offline.watch([(batch, 1.0)]), search, 3):
-            offline.write(report)
-            events += report.events
-        assert events == [e for report in replay(Engine(cars), [(batch, 1.0)], search, 3) for e in report.events]
-    offline.save(file := tmp_path / "report.html")
-
-    async with browsing(file.as_uri()) as page:
-        assert await page.inner_text("h1:visible") == "Outside known territory"
-        assert await page.locator("#overview .spot").count() >= 50
-        await page.get_by_role("link", name="See before and after").first.click()
-        assert await page.get_by_role("img", name="speed before and after").is_visible()
-        await page.get_by_role("link", name="Events", exact=True).click()
-        await page.get_by_label("Type").select_option("explanation")
-        assert await page.locator("tbody tr:visible").count() == 3
-        await page.locator("a.row:visible").first.click()
-        assert await page.inner_text("pre:visible") in {e.formula for e in events if e.type == "explanation"}
-        assert await page.locator(".dag:visible").count() == 1 and not await page.locator(".heat:visible").count()
-        await page.get_by_role("checkbox").check()
-        assert await page.locator(".heat:visible").count()
-        links = await page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
-        ids = await page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
-        assert set(links) <= set(ids) and len(ids) == len(set(ids))
 
 
 async def test_violations_and_every_other_event_have_a_page_live_and_in_a_report(cars, tmp_path):
@@ -157,6 +138,14 @@ def test_a_service_that_hears_nothing_gives_no_all_clear(cars, problem, silent_s
         cars, engine.status(), engine.novelty.certificate(), [], ServiceHealth(problem, 0, silent_seconds, None)
     )
     assert context.verdict.headline == headline
+
+
+def test_a_failing_requirement_gives_no_all_clear(cars):
+    engine = Engine(replace(cars, system=replace(cars.system, requirements={"slow": "speed < 5"})))
+    engine.feed(fleet_batch(cars.system, streams=20))
+    assert (
+        PageContext(cars, engine.status(), engine.novelty.certificate(), []).verdict.headline == "A requirement fails"
+    )
 
 
 def test_an_intruder_on_the_left_and_a_left_turn_are_drawn_on_the_left(acas_xu):

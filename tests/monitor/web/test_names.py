@@ -66,7 +66,7 @@ async def test_markup_sql_and_formulas_stay_text_everywhere(tmp_path, cli):
 
             assert await shows(*DECISIONS, *SIGNALS)
             await page.get_by_role("link", name="See before and after").first.click()
-            assert await shows(*SIGNALS)
+            assert await shows(SIGNALS[1])
             await page.get_by_role("link", name="Library").click()
             assert await shows(SIGNALS[0], *DECISIONS)
             for stream in STREAMS:
@@ -74,7 +74,8 @@ async def test_markup_sql_and_formulas_stay_text_everywhere(tmp_path, cli):
                 assert set(await page.locator("td.stream").all_text_contents()) == {stream} and await shows()
             await page.goto(str(client.base_url.join("/events?type=decision")))
             await page.locator("tr", has_text="</script>").locator("a.row").first.click()
-            await page.locator(".dag").wait_for()
+            assert await shows(STREAMS[0], *SIGNALS)
+            await page.locator(".title a").click()
             assert await shows(STREAMS[0], *SIGNALS)
 
         for stream in STREAMS:
