@@ -1,15 +1,37 @@
 # Every target does its own set-up. Python 3 and make are all that it needs.
 UV := .tools/bin/uv
-BIN := .venv/bin
-READY := .venv/installed
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/installed
+PACKAGES ?= requirements.lock
+# A version or a path. With none at hand, uv downloads one. On an Intel Mac, onnxruntime stops at Python 3.13.
+PYTHON ?= $(if $(filter Darwin-x86_64,$(shell uname -s)-$(shell uname -m)),>=3.11$(comma)<3.14,>=3.11$(comma)<3.15)
+comma := ,
 
-.PHONY: demo test bench lint install lock
+.PHONY: demo test test-cluster test-newest test-lowest bench lint install lock
 
 demo: $(READY)
 	$(BIN)/stlwatch demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(TESTS)
+
+# Three brokers with replication, and runs that are too long for `test`.
+test-cluster: $(READY)
+	$(BIN)/pytest tests/cluster
+
+NEWEST ?= 3.14
+test-newest:
+	$(MAKE) test VENV=.tools/newest PYTHON=$(NEWEST)
+
+# The lowest versions that pyproject.toml allows, on the oldest Python.
+LOWEST := VENV=.tools/lowest PYTHON=3.11 PACKAGES=.tools/lowest.lock
+test-lowest: .tools/lowest.lock
+	$(MAKE) demo test $(LOWEST)
+
+.tools/lowest.lock: pyproject.toml | $(UV)
+	$(UV) pip compile --quiet --python-version 3.11 --resolution lowest-direct --no-deps pyproject.toml >$@.direct
+	$(UV) pip compile --quiet --python-version 3.11 --extra dev --constraint $@.direct pyproject.toml --output-file $@
 
 # Each peer goes in an environment of its own. That of attribution has torch, and can take 5 GB.
 BENCHMARKS ?= replay step service explanations requirements drift verify attribution
@@ -31,8 +53,8 @@ lock: $(UV)
 $(UV):
 	python3 deploy/fetch_uv.py .tools/bin
 
-$(READY): pyproject.toml requirements.lock | $(UV)
-	$(UV) venv --quiet --allow-existing --python '>=3.11,<3.13' .venv
-	$(UV) pip install --quiet --compile-bytecode --python .venv --requirement requirements.lock --editable .
+$(READY): pyproject.toml $(PACKAGES) | $(UV)
+	$(UV) venv --quiet --allow-existing --python '$(PYTHON)' $(VENV)
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --requirement $(PACKAGES) --editable .
 	$(BIN)/python -m compileall -q src monitor explainer simulators networks
 	touch $@

@@ -3,6 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from stlwatch import environment
+
+environment.prepare()
+
 if TYPE_CHECKING:
     from stlwatch.api.attribution import Attributor as Attributor
     from stlwatch.api.attribution import attribute as attribute
@@ -10,6 +14,7 @@ if TYPE_CHECKING:
     from stlwatch.api.baseline import Baseline as Baseline
     from stlwatch.api.baseline import learn as learn
     from stlwatch.api.check import check as check
+    from stlwatch.api.diff import diff as diff
     from stlwatch.api.explain import Explainer as Explainer
     from stlwatch.api.explain import explain as explain
     from stlwatch.api.monitor import Monitor as Monitor
@@ -36,13 +41,14 @@ _MODULES = {
     "Explainer": "stlwatch.api.explain",
     "explain": "stlwatch.api.explain",
     "check": "stlwatch.api.check",
+    "diff": "stlwatch.api.diff",
     "Rules": "stlwatch.api.rules",
     "rules": "stlwatch.api.rules",
     "StlwatchError": "stlwatch.errors",
 }
 __all__ = [
     "Attributor", "Baseline", "Event", "Events", "Explainer", "Monitor", "Rules", "StlwatchError", "System",
-    "attribute", "check", "explain", "learn", "load_system", "rank", "rules",
+    "attribute", "check", "diff", "explain", "learn", "load_system", "rank", "rules",
 ]  # fmt: skip
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import sys
 import textwrap
 import threading
@@ -88,14 +87,13 @@ def _serve(system: "System", fault: str, port: int, speed: float, browser: bool)
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.live import demo_feed
     from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
+    from stlwatch.monitor.live.stop_signals import stop_on_signals
     from stlwatch.monitor.service.logs import start_logging
     from stlwatch.monitor.storage.event_store import Retention
     from stlwatch.monitor.web import server
 
     async def until_signalled() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = stop_on_signals()
         async with server.answering(live, listener, os.environ.get("STLWATCH_TOKEN")):
             await demo_feed.run(live, fault, speed, stop)
 
