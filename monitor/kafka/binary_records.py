@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +27,30 @@ def converter(kind: str, sources: Sources) -> ToJson:
 def _avro(sources: Sources) -> ToJson:
     named: dict[str, Any] = {}
     *_, schema = (fastavro.parse_schema(msgspec.json.decode(text), named) for _, text in sources)
+    if any(_is_empty(items, named) for items in _array_items(schema, *named.values())):
+        raise ValueError("it has an array of items that take no bytes, so a tiny record could hold billions")
     return lambda payload: _encode(fastavro.schemaless_reader(io.BytesIO(payload), schema))
+
+
+def _array_items(*schemas: Any) -> Iterator[Any]:
+    for schema in schemas:
+        if isinstance(schema, list):
+            yield from _array_items(*schema)
+        elif isinstance(schema, dict):
+            if "items" in schema:
+                yield schema["items"]
+            yield from _array_items(*(schema.get(part) for part in ("type", "items", "values", "fields")))
+
+
+def _is_empty(schema: Any, named: dict[str, Any]) -> bool:
+    """Whether its values take no bytes."""
+    if isinstance(schema, str):
+        return _is_empty(named[schema], named) if schema in named else schema == "null"
+    if not isinstance(schema, dict):
+        return False
+    if "fields" in schema:
+        return all(_is_empty(field["type"], named) for field in schema["fields"])
+    return schema.get("size") == 0 or schema["type"] == "null"
 
 
 def _protobuf(sources: Sources) -> ToJson:

@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from stlwatch.errors import UnavailableError
+from stlwatch.errors import InputError, UnavailableError
 from stlwatch.explainer.anchors.explanation import Explanation, too_short
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
@@ -20,7 +21,9 @@ from stlwatch.monitor.core.event_batch import EventBatch, Sink
 from stlwatch.monitor.core.event_kinds import EVENT_KINDS
 from stlwatch.monitor.core.events import Event
 from stlwatch.monitor.core.firings import Firing
-from stlwatch.monitor.live.metrics import Metrics
+from stlwatch.monitor.core.status import Status
+from stlwatch.monitor.live.metrics import Counts, Metrics
+from stlwatch.monitor.live.model_deadline import ModelDeadline
 from stlwatch.monitor.live.search_scheduler import SearchScheduler
 from stlwatch.monitor.live.stalls import Stalls
 from stlwatch.monitor.search.queue import SearchQueue
@@ -34,6 +37,7 @@ CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.05
 MOST_SECONDS_BETWEEN_CHECKPOINTS = 20.0
 STUCK_SECONDS = 120.0
+STATUS_SECONDS = 1.0
 FLEET_EVENTS = {name for name, kind in EVENT_KINDS.items() if kind.of_fleet}
 """Each is held back until the checkpoint that contains it is stored."""
 DISK, PUBLISHER = "the state folder to take a write", "Kafka to take events"
@@ -63,7 +67,14 @@ class LiveMonitor:
     """One thread owns the engine. The event loop only moves batches, searches and replies."""
 
     def __init__(self, engine: Engine, settings: LiveSettings) -> None:
-        self.settings, self.metrics = settings, Metrics(engine.status())
+        self._deadline = ModelDeadline()
+        # Only the bundled models read their previous decision, and those need no deadline.
+        if (model := engine.system.model) and not model.uses_previous:
+            system = replace(engine.system, model=self._deadline.around(model))
+            engine = Engine(replace(engine.baseline, system=system), engine.settings)
+        self.settings, self.metrics = settings, Metrics(status := engine.status())
+        self._status = status, self.metrics.totals(status)
+        self._status_asked: Future[None] | None = None
         self.searches = SearchScheduler(self._new_workers, self.metrics, settings.explain)
         self.problem: str | None = "starting"
         """Why it cannot work. Until that is mended, nothing is committed."""
@@ -100,7 +111,8 @@ class LiveMonitor:
 
     @property
     def is_stuck(self) -> bool:
-        return self._feeding_since is not None and time.monotonic() - self._feeding_since > STUCK_SECONDS
+        since = self._feeding_since
+        return since is not None and time.monotonic() - max(since, self._deadline.last_call_ended) > STUCK_SECONDS
 
     @property
     def checkpoint_is_due(self) -> bool:
@@ -118,11 +130,16 @@ class LiveMonitor:
         self.problem = problem
 
     def open(self, folder: Path) -> None:
-        state = StateFolder(folder, self._first_engine, self.settings.baseline_file, self.settings.search)
+        try:
+            state = StateFolder(folder, self._first_engine, self.settings.baseline_file, self.settings.search)
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot write to {folder}: {cause}; allow that, or give another --state") from error
         self._opened = state, AsyncEventStore(state.event_store)
 
     def close(self) -> None:
         self.searches.drop_workers()
+        self._deadline.close()
         self._thread.shutdown()
         for part in reversed(self._opened or ()):
             part.close()
@@ -130,6 +147,17 @@ class LiveMonitor:
     async def ask(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Runs `work` on the engine's thread, between two batches."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    async def recent_status(self) -> tuple[Status, Counts]:
+        """With the totals since the process began. While the engine is held up, it is the last one."""
+
+        def read() -> None:
+            self._status = (status := self.engine.status()), self.metrics.totals(status)
+
+        if not self._status_asked or self._status_asked.done():
+            self._status_asked = self._thread.submit(read)
+        await asyncio.wait([asyncio.wrap_future(self._status_asked)], timeout=STATUS_SECONDS)
+        return self._status
 
     async def _replace_engine(self, change: Callable[[], Result]) -> Result:
         def replaced() -> Result:

@@ -12,7 +12,7 @@ from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.monitor.core.firings import Firing, Firings
 from stlwatch.monitor.live.metrics import Metrics
 from stlwatch.monitor.search.queue import SearchQueue
-from stlwatch.monitor.search.workers import Workers, outcome_of
+from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.checkpoint import WaitingSearches
 
 PAUSE_SECONDS = 0.5
@@ -60,7 +60,7 @@ class SearchScheduler:
     async def explain(self, firing: Firing, may_repeat: bool = True) -> Explanation:
         try:
             with self._metrics.search_seconds.time():
-                return await outcome_of(self._pool().submit(firing))
+                return await self._pool().explain(firing)
         except Exception as error:
             # The worker ran the user's model, or died. Neither may stop the samples.
             self._metrics.failed.inc()

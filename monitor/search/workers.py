@@ -5,11 +5,14 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeVar
+
+import psutil
 
 from stlwatch.errors import UnavailableError
 from stlwatch.explainer.anchors.explainer import Explainer
@@ -20,6 +23,9 @@ from stlwatch.monitor.core.firings import Firing
 from stlwatch.monitor.storage.baseline_files import load_baseline
 from stlwatch.simulators.catalog import load_system
 
+PATIENCE_SECONDS = 60.0
+"""The least that a job gets. A slow model's get ten times as long as the slowest so far."""
+MOST_PATIENCE_SECONDS = 3600.0
 Result = TypeVar("Result")
 
 _baseline: Baseline
@@ -31,13 +37,19 @@ class Workers:
     def __init__(self, system: str, baseline_file: Path, settings: SearchSettings, count: int) -> None:
         self._setup, self.count = (system, baseline_file, settings), count
         self._pool = self._new_pool()
+        # One job more than there are workers, so that none idles and no job's time is spent in a queue.
+        self._places = asyncio.Semaphore(count + 1)
+        self._patience, self._has_finished_one = 2 * PATIENCE_SECONDS, False
 
     def submit(self, firing: Firing) -> Future[Explanation]:
         return self._submit(_explain, firing)
 
+    async def explain(self, firing: Firing) -> Explanation:
+        return await self._in_time(_explain, firing)
+
     async def study(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Calls `work(baseline, *arguments)` in a worker."""
-        return await outcome_of(self._submit(_study, work, *arguments))
+        return await self._in_time(_study, work, *arguments)
 
     def warm_up(self) -> None:
         for _ in range(self.count):
@@ -45,6 +57,25 @@ class Workers:
 
     def close(self) -> None:
         _kill(self._pool)
+
+    async def _in_time(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """A job that takes too long has probably hung in the user's model, so the workers are replaced."""
+        async with self._places:
+            job, pool, began = self._submit(work, *arguments), self._pool, time.monotonic()
+            try:
+                result = await asyncio.wait_for(_outcome_of(job), seconds := self._patience)
+            except TimeoutError:
+                if pool is not self._pool:
+                    raise BrokenProcessPool("it was waiting behind a job that hung") from None
+                self._pool = self._new_pool()
+                _kill(pool)
+                if not self._has_finished_one:
+                    self._patience = min(MOST_PATIENCE_SECONDS, 2 * seconds)
+                raise UnavailableError(f"it had no result after {seconds:.0f} s; does the model hang?") from None
+        least = self._patience if self._has_finished_one else PATIENCE_SECONDS
+        self._patience = min(MOST_PATIENCE_SECONDS, max(least, 10 * (time.monotonic() - began)))
+        self._has_finished_one = True
+        return result
 
     def _submit(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """If a worker dies, the work under way fails with BrokenProcessPool, and the next gets new workers."""
@@ -59,7 +90,7 @@ class Workers:
         return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start, self._setup)
 
 
-async def outcome_of(work: Future[Result]) -> Result:
+async def _outcome_of(work: Future[Result]) -> Result:
     """The work is never cancelled, only left to end: a pool that breaks trips over a cancelled future."""
     awaited = asyncio.wrap_future(work)
     awaited.add_done_callback(asyncio.Future.exception)
@@ -89,7 +120,8 @@ def _settle() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     # Samples come first.
-    os.nice(10)
+    process = psutil.Process()
+    process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if psutil.WINDOWS else min(19, process.nice() + 10))
 
 
 def _start(system: str, baseline_file: Path, settings: SearchSettings) -> None:

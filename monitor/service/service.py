@@ -81,7 +81,12 @@ class Service:
                 live.set_problem("a topic's max.message.bytes is lower than it seemed; trying smaller batches")
                 self._assumed_batch_bytes = max(LEAST_ASSUMED_BATCH_BYTES, self._assumed_batch_bytes // 4)
             except* UNREACHABLE as errors:
-                live.set_problem(self._cluster.trouble(_first(errors)))
+                if stop.is_set():
+                    log.warning(
+                        "stopping without a last checkpoint; the next start repeats the work since the one before"
+                    )
+                else:
+                    live.set_problem(self._cluster.trouble(_first(errors)))
             except* StlwatchError as errors:
                 raise _first(errors) from None
             live.metrics.partitions.set(0)

@@ -8,7 +8,7 @@ import sys
 
 import httpx
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
 from prometheus_client.parser import text_string_to_metric_families
 
 from helpers.support import free_port
@@ -91,12 +91,15 @@ class Topic:
         return [event for record in await self.read("events") if (event := json.loads(record.value))["type"] == kind]
 
     async def committed(self):
+        """It is 0 while the group has no coordinator, as on a new broker."""
         async with self.cluster().admin() as admin:
-            return sum(max(0, each.offset) for each in (await admin.list_consumer_group_offsets(self.group)).values())
+            with contextlib.suppress(GroupCoordinatorNotAvailableError):
+                return sum(max(0, at.offset) for at in (await admin.list_consumer_group_offsets(self.group)).values())
+        return 0
 
     async def until_committed(self, count):
         async def reached():
-            # A new broker has no coordinator at first, and a cluster has none for a moment when a broker dies.
+            # In a cluster, the broker that is asked may be the one that has died.
             with contextlib.suppress(KafkaError):
                 return await self.committed() == count
 

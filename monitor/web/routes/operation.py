@@ -67,7 +67,7 @@ def routes(backend: WebBackend, token: str | None) -> APIRouter:
 
     @router.get("/healthz")
     async def healthz() -> Health:
-        """503 once the engine has been on one batch for two minutes."""
+        """503 once the engine has made no progress on a batch for two minutes."""
         if live.is_stuck:
             raise HTTPException(503, "the engine has been on one batch for minutes")
         return Health(status="alive")
@@ -82,7 +82,7 @@ def routes(backend: WebBackend, token: str | None) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
         """For Prometheus."""
-        now, totals = await backend.status()
+        now, totals = await live.recent_status()
         text = await asyncio.to_thread(live.metrics.render, now, totals, backend.baseline.manifest.record.covered)
         return Response(text, media_type=CONTENT_TYPE)
 
