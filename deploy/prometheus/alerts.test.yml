@@ -256,3 +256,28 @@ tests:
       - expr: *firing
         eval_time: 30m
         exp_samples: [{labels: '{alertname="StlwatchSamplesLost"}', value: 1}]
+
+  - name: counts made before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stlwatch"}', values: 1x60}
+      - {series: 'stlwatch_events_total{type="violation", job="stlwatch"}', values: _x28 1x31}
+      - {series: 'stlwatch_missed_offsets_total{job="stlwatch"}', values: _x28 400x31}
+    promql_expr_test: &both_for_a_while
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="StlwatchViolations"}', value: 1}
+          - {labels: '{alertname="StlwatchSamplesLost"}', value: 1}
+      - expr: *firing
+        eval_time: 50m
+        exp_samples: []
+
+  - name: counts that a restart has made again before its first scrape
+    interval: 1m
+    input_series:
+      - {series: 'up{job="stlwatch"}', values: 1x60}
+      - {series: 'process_start_time_seconds{job="stlwatch"}', values: 0x28 1700x31}
+      - {series: 'stlwatch_events_total{type="violation", job="stlwatch"}', values: 1x60}
+      - {series: 'stlwatch_missed_offsets_total{job="stlwatch"}', values: 400x60}
+    promql_expr_test: *both_for_a_while

@@ -78,8 +78,12 @@ groups:
           summary: "Anchor {{ $labels.anchor }} is right only {{ $value | humanizePercentage }} of the time."
           advice: "Do not rely on its explanations; find it on the /library page, and check for drift."
 
+      # increase() misses what was counted before a process was first scraped, so two more cases look for that.
       - alert: StlwatchViolations
-        expr: increase(stlwatch_events_total{type="violation"}[5m]) > 0
+        expr: |
+          increase(stlwatch_events_total{type="violation"}[5m]) > 0
+          or stlwatch_events_total{type="violation"} > 0 unless last_over_time(stlwatch_events_total{type="violation"}[1h] offset 5m)
+          or stlwatch_events_total{type="violation"} > 0 and on (job, instance) time() - process_start_time_seconds < 300
         labels: {severity: critical}
         annotations:
           summary: "A stream has failed a requirement or the system's guard."
@@ -169,7 +173,10 @@ groups:
           advice: "A crash would repeat all that work; check the state folder's disk."
 
       - alert: StlwatchSamplesLost
-        expr: increase(stlwatch_missed_offsets_total[15m]) > 0
+        expr: |
+          increase(stlwatch_missed_offsets_total[15m]) > 0
+          or stlwatch_missed_offsets_total > 0 unless last_over_time(stlwatch_missed_offsets_total[1h] offset 15m)
+          or stlwatch_missed_offsets_total > 0 and on (job, instance) time() - process_start_time_seconds < 900
         labels: {severity: critical}
         annotations:
           summary: "The broker deleted records before they were read."
