@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag stlwatch .
+# From the repository's root: docker build --file deploy/Dockerfile --tag stlwatch:local .
 FROM python:3.12-slim AS build
 COPY . /source
 RUN python -m venv /opt/stlwatch \
@@ -9,6 +9,7 @@ COPY --from=build /opt/stlwatch /opt/stlwatch
 RUN useradd --uid 10001 --user-group --home-dir /data stlwatch && install -d -o stlwatch -g stlwatch /data
 USER 10001:10001
 WORKDIR /data
+# Off loopback, it serves only its probes and metrics until it is given STLWATCH_READ_TOKEN.
 # All that it writes is under /data, so the root file system can be read-only.
 ENV PATH=/opt/stlwatch/bin:$PATH \
     HOME=/data \

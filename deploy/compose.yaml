@@ -1,4 +1,6 @@
-# A fleet, a monitor and its graphs on one machine: docker compose --file deploy/compose.yaml up
+# A fleet, a monitor and its graphs on one machine:
+#   export STLWATCH_READ_TOKEN=$(openssl rand -hex 16)
+#   docker compose --file deploy/compose.yaml up
 name: stlwatch
 
 x-stlwatch: &stlwatch
@@ -53,6 +55,8 @@ services:
     command: [serve, transmission]
     environment:
       STLWATCH_KAFKA: kafka:19092
+      # The dashboard asks for this one. With neither, only the probes and the metrics are served.
+      STLWATCH_READ_TOKEN: ${STLWATCH_READ_TOKEN:-}
       STLWATCH_TOKEN: ${STLWATCH_TOKEN:-}
     volumes: ["stlwatch:/data"]
     ports: ["127.0.0.1:8000:8000"]

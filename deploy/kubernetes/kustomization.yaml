@@ -5,7 +5,8 @@ resources: [stlwatch.yaml]
 images:
   - name: stlwatch
     newName: stlwatch
-    newTag: latest
+    # Not `latest`, which Kubernetes always pulls, even when the node has the image.
+    newTag: local
 configMapGenerator:
   - name: stlwatch
     files: [stlwatch.toml]

@@ -36,7 +36,8 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: stlwatch
-          image: stlwatch
+          image: stlwatch:local
+          imagePullPolicy: IfNotPresent
           args: [serve, transmission, --config, /etc/stlwatch/stlwatch.toml]
           envFrom:
             - secretRef: {name: stlwatch, optional: true}

@@ -1,5 +1,6 @@
 """Asking a running service."""
 
+import os
 import re
 from functools import cache
 from typing import Any
@@ -15,21 +16,19 @@ BEFORE_HEADER, AFTER_HEADER = "Stlwatch-Before", "Stlwatch-After"
 
 
 def fetch(url: str, path: str, **query: str | int | None) -> Any:
-    return _call("GET", url, path, {}, query)[0]
+    return _call("GET", url, path, _reading_token(), query)[0]
 
 
 def fetch_page(url: str, **query: str | float | None) -> tuple[list[dict[str, Any]], int | None, int]:
     """Events, with the cursors of the older ones and of the newer ones."""
-    events, headers = _call("GET", url, "/api/events", {}, query)
+    events, headers = _call("GET", url, "/api/events", _reading_token(), query)
     if AFTER_HEADER not in headers:
         raise UnavailableError(f"{shown(url)} does not page its events as this release does; check the address")
     return events, int(headers.get(BEFORE_HEADER, 0)) or None, int(headers[AFTER_HEADER])
 
 
 def post(url: str, path: str, token: str, **query: str | int | None) -> Any:
-    if not (token.isascii() and token.isprintable()):
-        raise InputError("the token must be one line of printable ASCII")
-    return _call("POST", url, path, {"Authorization": f"Bearer {token}".strip()}, query)[0]
+    return _call("POST", url, path, token, query)[0]
 
 
 def shown(url: str) -> str:
@@ -37,14 +36,18 @@ def shown(url: str) -> str:
     return re.sub(r"[^/@]*@", "", url, count=1)
 
 
+def _reading_token() -> str:
+    return os.environ.get("STLWATCH_READ_TOKEN") or os.environ.get("STLWATCH_TOKEN", "")
+
+
 @cache
 def _client() -> httpx.Client:
     return httpx.Client(timeout=TIMEOUT, limits=httpx.Limits(keepalive_expiry=2))
 
 
-def _call(
-    method: str, url: str, path: str, headers: dict[str, str], query: dict[str, Any]
-) -> tuple[Any, httpx.Headers]:
+def _call(method: str, url: str, path: str, token: str, query: dict[str, Any]) -> tuple[Any, httpx.Headers]:
+    if not (token.isascii() and token.isprintable()):
+        raise InputError("the token must be one line of printable ASCII")
     base = url if "://" in url else f"http://{url}"
     if not re.fullmatch(r"https?://([^/@]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/.*)?", base):
         raise InputError(f'"{url}" is not an address; write it as in http://127.0.0.1:8000')
@@ -53,7 +56,7 @@ def _call(
             method,
             base.rstrip("/") + path,
             params={name: value for name, value in query.items() if value is not None},
-            headers=headers,
+            headers={"Authorization": f"Bearer {token}".strip()} if token else {},
         )
         answer = reply.json()
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OverflowError) as error:

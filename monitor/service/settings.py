@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, FilePath, SecretStr, model_validator
 
-from stlwatch.monitor.kafka.settings import KafkaSettings, Lower, Pairs, TopicName
+from stlwatch.errors import InputError
+from stlwatch.monitor.kafka.settings import KafkaSettings, Lower, Pairs, TopicName, secret
 from stlwatch.monitor.storage.event_store import Retention
 
 
@@ -41,6 +42,9 @@ class ServiceSettings(KafkaSettings, Retention):
     port: int = Field(default=8000, ge=0, le=65535)
     token: SecretStr | None = None
     token_file: FilePath | None = None
+    read_token: SecretStr | None = None
+    read_token_file: FilePath | None = None
+    anyone_can_read: bool = False
     log_format: Annotated[Literal["json", "text"], Lower] | None = None
 
     @model_validator(mode="after")
@@ -48,6 +52,15 @@ class ServiceSettings(KafkaSettings, Retention):
         if len({self.topic, *self.own_topics().values()}) < 5:
             raise ValueError("samples, events, dead letters, shared anchors and checkpoints each need a topic")
         return self
+
+    def tokens(self) -> tuple[str | None, str | None]:
+        """The one for everything, and the one for reading."""
+        token, read_token = secret(self.token, self.token_file), secret(self.read_token, self.read_token_file)
+        if read_token and read_token == token:
+            raise InputError("the reading token must differ from STLWATCH_TOKEN, which can also accept a baseline")
+        if read_token and self.anyone_can_read:
+            raise InputError("--anyone-can-read would leave the reading token unused; give one or the other")
+        return token, read_token
 
     def own_topics(self) -> dict[str, str]:
         """Those that the service writes."""

@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 import ipaddress
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.live.live_monitor import LiveMonitor
+from stlwatch.monitor.web.access import NO_TOKEN, Readers, for_token_holders
 from stlwatch.monitor.web.app import create_app
 from stlwatch.monitor.web.middleware import for_local_names
+
+log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
@@ -31,10 +36,22 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def guarded(app: ASGIApp, address: str, token: str | None, readers: Readers) -> ASGIApp:
+    """For a server that listens on this IP address."""
+    is_loopback = ipaddress.ip_address(address).is_loopback
+    if readers.token or not (is_loopback or readers.anyone):
+        app = for_token_holders(app, tokens := [each for each in (token, readers.token) if each])
+        if not tokens:
+            log.warning(NO_TOKEN)
+    return for_local_names(app) if is_loopback else app
+
+
 @contextlib.asynccontextmanager
-async def answering(live: LiveMonitor, listener: socket.socket, token: str | None) -> AsyncIterator[None]:
+async def answering(
+    live: LiveMonitor, listener: socket.socket, token: str | None, readers: Readers | None = None
+) -> AsyncIterator[None]:
     app = create_app(live, token)
-    served = for_local_names(app) if ipaddress.ip_address(listener.getsockname()[0]).is_loopback else app
+    served = guarded(app, listener.getsockname()[0], token, readers or Readers())
     server = _Server(
         uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2)
     )

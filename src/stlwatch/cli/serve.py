@@ -1,7 +1,6 @@
 """stlwatch serve"""
 
 import logging
-import signal
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +22,12 @@ def serve(
     host: Annotated[str | None, Option(help="The address to answer HTTP on. [127.0.0.1]")] = None,
     port: Annotated[int | None, Option(help="Its port. [8000]")] = None,
     token_file: connection.TokenFile = None,
+    read_token_file: Annotated[
+        Path | None, Option(help="Holds the token for reading, needed off loopback; or set STLWATCH_READ_TOKEN.")
+    ] = None,
+    anyone_can_read: Annotated[
+        bool | None, Option("--anyone-can-read", help="Ask for no token to read, even off loopback.")
+    ] = None,
     log_format: Annotated[str | None, Option(metavar="json|text", help="[text on a terminal, else json]")] = None,
     explain: Annotated[str | None, Option(metavar="all|none", help="Whether to search firings. [all]")] = None,
     workers: Annotated[int | None, Option(help="Processes that search, of about 280 MB each. [1]")] = None,
@@ -65,13 +70,14 @@ def serve(
 
     from stlwatch.monitor.core.engine import Engine
     from stlwatch.monitor.core.settings import EngineSettings
-    from stlwatch.monitor.kafka.settings import secret
     from stlwatch.monitor.live.live_monitor import LiveMonitor, LiveSettings
+    from stlwatch.monitor.live.stop_signals import stop_on_signals
     from stlwatch.monitor.service.logs import start_logging
     from stlwatch.monitor.service.service import Service
     from stlwatch.monitor.service.settings import ServiceSettings
     from stlwatch.monitor.service.tuning import tune_process
     from stlwatch.monitor.web import server
+    from stlwatch.monitor.web.access import Readers
     from stlwatch.simulators.catalog import load_system
 
     settings = ServiceSettings.gather(config, context.params)
@@ -79,7 +85,8 @@ def serve(
     settings.client_options()
     tune_process()
     loaded = options.with_input(load_system(system), settings.column, settings.time_format)
-    token = secret(settings.token, settings.token_file)
+    token, read_token = settings.tokens()
+    readers = Readers(read_token, settings.anyone_can_read)
     engine_settings = EngineSettings(**settings.model_dump(include={*EngineSettings.model_fields}, exclude_none=True))
     search = settings.model_dump(include={*options.SearchSettings.model_fields}, exclude_none=True)
     with server.listen(settings.host, settings.port) as listener:
@@ -95,10 +102,8 @@ def serve(
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
 
         async def until_signalled() -> None:
-            stop = asyncio.Event()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            async with server.answering(live, listener, token):
+            stop = stop_on_signals()
+            async with server.answering(live, listener, token, readers):
                 await service.run(stop)
 
         with closing(live):
