@@ -105,3 +105,18 @@ def test_a_frame_may_have_dates_streams_and_missing_values():
     for bad in ([1, 2], {"x": [1], "y": [1, 2]}, {"x": ["a"]}, {"y": [1]}, {}):
         with pytest.raises(InputError):
             check("x > 0", bad)
+
+
+def test_a_spike_between_ticks_fails_and_the_summary_counts_readings(cli, tmp_path):
+    (path := tmp_path / "fast.csv").write_text(
+        "time,x\n" + "".join(f"{at / 10},{9 * (at == 13)}\n" for at in range(100))
+    )
+    printed = cli("check", "x < 5", path, "--period", 1)
+    assert "first fails [main t=1.3]" in printed
+    assert "100 readings: holds on 99, fails on 1" in printed
+
+
+def test_mostly_unknown_verdicts_do_not_pass(cli, tmp_path):
+    (path := tmp_path / "short.csv").write_text("time,x\n" + "".join(f"{at},1\n" for at in range(10)))
+    assert "most verdicts are unknown" in cli("check", "once[0,6] x > 0", path, "--exit-code", fails=True)
+    cli("check", "once[0,4] x > 0", path, "--exit-code")

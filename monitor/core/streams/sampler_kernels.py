@@ -384,7 +384,8 @@ def _finish(s: State, slot: int) -> None:
     _release(s, slot, np.int64(0))
     if clock.round_open:
         _close_round(s, slot)
-    _settle(s, slot, True)
+    # A fast stream that ends before a tick has no sample for it.
+    _settle(s, slot, _is_near_tick(s, clock, 0.0))
 
 
 @helper
@@ -411,7 +412,7 @@ def _leaves_hole(s: State, slot: int, time: float, reading: Floats) -> bool:
     if clock.last == -np.inf or (clock.last < clock.bad < time < clock.bad + 1.5 * s.period):
         return False
     if clock.ticks and clock.pace > 0.75 * s.period and not clock.polled:
-        return time - clock.origin - clock.tick >= (2.5 if _is_near_tick(s, clock) else 1.5) * s.period
+        return time - clock.origin - clock.tick >= (2.5 if _is_near_tick(s, clock, s.period / 2) else 1.5) * s.period
     if clock.round_open and _ends_round(s, slot, time, reading):
         for column in range(len(reading)):
             if s.needed[column] and _is_missed(s, slot, column):
@@ -563,7 +564,7 @@ def _tell_missing(s: State, slot: int, time: float) -> None:
 def _row(s: State, slot: int, time: float, values: Floats, source: int) -> None:
     """The row nearest to a tick is its sample, at the row's own time, so no sample reads a later value."""
     clock, period, row = s.clocks[slot], s.period, s.rows[slot]
-    _settle(s, slot, time - clock.origin - clock.tick >= 1.5 * period)
+    _settle(s, slot, time - clock.origin - clock.tick >= 1.5 * period and _is_near_tick(s, clock, period / 2))
     missed = np.floor((time - clock.origin - clock.tick) / period - 0.5) if clock.ticks else np.inf
     if missed > 0 and clock.ticks:
         s.counts[GAPS] += 1
@@ -588,10 +589,10 @@ def _row(s: State, slot: int, time: float, values: Floats, source: int) -> None:
 
 
 @helper
-def _settle(s: State, slot: int, tick_is_over: bool) -> None:
+def _settle(s: State, slot: int, is_sample: bool) -> None:
     """A row that came too early for its tick is the sample after all, if no better one came."""
     clock = s.clocks[slot]
-    if tick_is_over and _is_near_tick(s, clock):
+    if is_sample:
         _sample(s, slot)
     elif clock.unused:
         _emit(s, clock, BETWEEN, clock.row_time, s.rows[slot], clock.row_source, 0.0)
@@ -599,9 +600,10 @@ def _settle(s: State, slot: int, tick_is_over: bool) -> None:
 
 
 @helper
-def _is_near_tick(s: State, clock: Clock) -> bool:
+def _is_near_tick(s: State, clock: Clock, reach: float) -> bool:
+    """Whether an unused row lies within `reach` before its tick, or within the usual time between rows."""
     early = clock.tick + s.period - (clock.row_time - clock.origin)
-    return clock.unused and early < max(s.period / 2, min(clock.pace, 0.8 * s.period)) - ON_TICK * s.period
+    return clock.unused and early < max(reach, min(clock.pace, 0.8 * s.period)) - ON_TICK * s.period
 
 
 @helper

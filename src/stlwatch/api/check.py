@@ -108,6 +108,11 @@ class Check:
             raise InputError(f"no record could be used; the first is {streams.first_problem}")
 
     @property
+    def judged_between_ticks(self) -> bool:
+        """Whether the table has readings that are no samples. It is known once the recordings have been read."""
+        return self._streams.sampler.reports_between and self._streams.totals["between_ticks"] > 0
+
+    @property
     def notes(self) -> list[str]:
         """What was done to the recordings. It is whole once they have been read."""
         unseen = [f'no sample has the decision "{label}"' for label in self._unseen]

@@ -52,7 +52,11 @@ def check(
     if not summary.holding + summary.failing:
         needed = counted(run.requirement.root.span, "sample")
         notes.append(f"no verdict is known; each needs {needed} in a row, {run.system.period:g} s apart")
-    say(*notes, *([] if as_json else summary.lines(run.system.period)), to_error=as_json)
+    say(
+        *notes,
+        *([] if as_json else summary.lines(None if run.judged_between_ticks else run.system.period)),
+        to_error=as_json,
+    )
     if exit_code and not summary.failing and 0 < 2 * summary.holding < summary.samples:
         say("not passed, since most verdicts are unknown", to_error=True)
     if exit_code and (summary.failing or 2 * summary.holding < summary.samples):
@@ -83,14 +87,15 @@ class _Summary:
         more = self.rejected - len(self.rejections)
         return [f"rejected {reason}" for reason in self.rejections] + [f"and {more:,} more"] * (more > 0)
 
-    def lines(self, period: float) -> list[str]:
+    def lines(self, period: float | None) -> list[str]:
+        """`period` is None if every reading was judged, and not only the samples."""
+        judged = f"{counted(self.samples, 'sample')} {period:g} s apart" if period else counted(self.samples, "reading")
         unknown, failures = self.samples - self.holding - self.failing, list(self._first_failures.values())
         within = f" in {counted(len(failures), 'stream')}" if failures else ""
         return [
             *(f"first fails {_described(failure)}" for failure in failures[:SHOWN]),
             *([f"least at {_described(self._least)}"] if self._least else []),
-            f"{counted(self.samples, 'sample')} {period:g} s apart: holds on {self.holding:,}, "
-            f"fails on {self.failing:,}{within}, unknown on {unknown:,}",
+            f"{judged}: holds on {self.holding:,}, fails on {self.failing:,}{within}, unknown on {unknown:,}",
         ]
 
 

@@ -65,7 +65,7 @@ def singly(times, apart=0.0):
 
 def test_faster_readings_give_the_one_nearest_to_each_tick(sample):
     assert sample(own(np.arange(200) / 2)).samples == own(range(100))
-    assert sample(own(np.arange(95) / 10)).samples == own(range(10))
+    assert sample(own(np.arange(100) / 10)).samples == own(range(10))
     assert sample(own(np.arange(95) / 100), period=0.1).samples == own(np.arange(10) / 10)
     times = [time for time, _ in sample(own(np.arange(41) * 0.75)).samples]
     assert np.abs(np.array(times) - np.arange(31)).max() <= 0.375
