@@ -1,9 +1,11 @@
 """Explanations of firings: beside alibi on the paper's ACAS Xu population, and whole ones on the varied fleets."""
 
+import time
+
 import numpy as np
 
 import stlwatch
-from common import SYSTEMS, default_baseline, header, headline, row, run_peer, timed
+from common import SYSTEMS, default_baseline, header, headline, row, run_peer
 from reasons import explained
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
@@ -42,7 +44,8 @@ def beside_alibi():
         )
         explainer.explain(instances[0])
         for instance in instances:
-            seconds, explanation = timed(lambda instance=instance: explainer.explain(instance))
+            began = time.process_time()
+            explanation, seconds = explainer.explain(instance), time.process_time() - began
             if explanation.source != "fleet":
                 yield seconds, 0, 0, 0
             else:

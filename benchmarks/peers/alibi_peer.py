@@ -44,8 +44,8 @@ for target, percentiles in ((0.95, (25, 50, 75)), (0.99, tuple(range(10, 100, 10
     explainer.fit(train, disc_perc=percentiles)
     results[target] = []
     for instance in given["instances"]:
-        began = time.perf_counter()
+        began = time.process_time()
         result = explainer.explain(instance, threshold=target)
-        seconds = time.perf_counter() - began
+        seconds = time.process_time() - began
         results[target].append([seconds, float(result.precision), *on_fresh(result.anchor, percentiles)])
 print(json.dumps(results))

@@ -5,20 +5,20 @@ from itertools import islice
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified, response_claim
 from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
-from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.anchors.verdicts import any_rule, count
 from stlwatch.signals import Bools
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))
-ATTEMPTS = 3
-LEAST_GAIN = 0.005
+ATTEMPTS = ((False, 0, False), (True, 1, False), (False, 0, True))
+"""Whether the halves are swapped, which goal is aimed at, and whether the rule must cover one chosen firing."""
+LEAST_RESPONSE_GAIN = 0.005
 """As a share of all firings. What is left over gets a search when it fires."""
-ENOUGH = 0.93
+ENOUGH = 0.96
 """Of the firings of one kind."""
 MISS_PRICE = 2.0
 """Overlapping rules add up their misses, so each must bring this many new firings per new miss at the present."""
@@ -37,7 +37,7 @@ def grow_responses(search_data: SearchData, settings: SearchSettings) -> list[Re
     for previous, decision, share in _changes(search_data):
         claim = response_claim(search_data.subject, previous, decision)
         shares[claim] = shares.get(claim, 0) + share
-    rules = islice(_greedy(search_data, shares, settings, (), LEAST_GAIN), MOST_RESPONSES)
+    rules = islice(_greedy(search_data, shares, settings, (), LEAST_RESPONSE_GAIN), MOST_RESPONSES)
     return sorted((rule for rule in rules if isinstance(rule, Response)), key=lambda rule: -rule.firing_coverage)
 
 
@@ -60,7 +60,7 @@ def _greedy(
 ) -> Iterator[Anchor]:
     rng = np.random.default_rng(settings.seed)
     covers = [
-        _Cover(FleetSearch(search_data, claim, settings), share, start)
+        _Cover(FleetSearch(search_data, claim, settings), share, start, least_gain)
         for claim, share in shares.items()
         if share >= least_gain
     ]
@@ -78,44 +78,50 @@ def _greedy(
 class _Cover:
     """The rules so far for one kind of change, and the best next one."""
 
-    def __init__(self, fleet: FleetSearch, share: float, start: Sequence[Anchor]) -> None:
-        self._fleet, self._worth = fleet, share / max(1, count(fleet.now))
-        self._covered = np.zeros(len(fleet.now), bool)
+    def __init__(self, fleet: FleetSearch, share: float, start: Sequence[Anchor], least_gain: float) -> None:
+        self._fleet, self._worth, self._least_gain = fleet, share / max(1, count(fleet.now)), least_gain
         names, claim = fleet.data.subject.decisions, fleet.claim
-        for anchor in start:
-            is_own = (anchor.previous, anchor.decision) == (names[claim.previous], names[claim.decisions[0]])
-            if is_own and anchor.condition.depth <= fleet.data.searched.windows.length:
-                self._covered |= self._matches(anchor)
+        self._rules = [
+            anchor
+            for anchor in start
+            if (anchor.previous, anchor.decision) == (names[claim.previous], names[claim.decisions[0]])
+            and anchor.condition.depth <= fleet.data.searched.windows.length
+        ]
         self.proposed: Anchor | None = None
         # Where the change nearly always comes, no rule can add to that.
         self.gain = share if fleet.base_error > 1 - fleet.settings.certified_precision else 0.0
 
     def take(self) -> Anchor:
         assert self.proposed
-        rule, self.proposed = self.proposed, None
-        self._covered |= self._matches(rule)
-        return rule
+        self._rules.append(self.proposed)
+        self.proposed = None
+        return self._rules[-1]
 
     def search(self, rng: np.random.Generator) -> None:
         fleet, self.gain = self._fleet, 0.0
-        wanted, goals = fleet.now & ~self._covered, fleet.goals(GOALS)
-        left = np.flatnonzero(wanted)
-        if len(left) <= (1 - ENOUGH) * count(fleet.now) or len(left) * self._worth < LEAST_GAIN:
+        covered = _matches(self._rules, fleet)
+        left = count(fleet.now & ~covered)
+        if left <= (1 - ENOUGH) * count(fleet.now) or left * self._worth < self._least_gain:
             return
-        spare = (fleet.now | fleet.later) & ~wanted
-        for attempt in range(ATTEMPTS):
-            # Later attempts must cover one chosen firing, which leads them somewhere else.
-            instance = fleet.data.searched.windows[rng.choice(left, 1)].stacked()[0] if attempt > 1 else None
-            ladder, _ = fleet.propose(wanted, spare, goals, goals[attempt % 2], rng, instance)
-            for rule in fleet.scored(ladder, fleet.settings.risk / (ATTEMPTS * len(goals))):
-                if is_certified(rule, fleet.settings):
-                    new = self._matches(rule) & ~self._covered
-                    misses = 0 if fleet.claim.within else count(new & fleet.misses)
-                    gain = self._worth * (count(new & fleet.now) - MISS_PRICE * misses)
-                    if gain > self.gain:
-                        self.proposed, self.gain = rule, float(gain)
-                    break
+        for swap, aim, is_led in ATTEMPTS:
+            half = fleet.swapped if swap else fleet
+            wanted, goals = half.now & ~(_matches(self._rules, half) if swap else covered), half.goals(GOALS)
+            if not wanted.any():
+                continue
+            instance = (
+                half.data.searched.windows[rng.choice(np.flatnonzero(wanted), 1)].stacked()[0] if is_led else None
+            )
+            ladder, _ = half.propose(wanted, (half.now | half.later) & ~wanted, goals, goals[aim], rng, instance)
+            scored = half.scored(ladder, fleet.settings.risk / (len(ATTEMPTS) * len(goals)))
+            if rule := next((each for each in scored if is_certified(each, fleet.settings)), None):
+                new = _matches([rule], fleet) & ~covered
+                misses = 0 if fleet.claim.within else count(new & fleet.misses)
+                if (gain := self._worth * (count(new & fleet.now) - MISS_PRICE * misses)) > self.gain:
+                    self.proposed, self.gain = rule, gain
 
-    def _matches(self, rule: Anchor) -> Bools:
-        data = self._fleet.data
-        return holds(rule.condition, data.subject.all_signals, data.searched.windows)
+
+def _matches(rules: Sequence[Anchor], fleet: FleetSearch) -> Bools:
+    """The searched windows on which any of the rules holds."""
+    system, searched = fleet.data.subject, fleet.data.searched
+    screen = screen_of(rules, system.all_signals, system.decisions, searched.windows.length)
+    return any_rule(screen(searched.windows, searched.previous))

@@ -44,10 +44,8 @@ if TYPE_CHECKING:
 GOALS = ((0.7, 1.7), (0.35, 1.3))
 GUESS_GOALS = ((1.0, 0.0),)
 """On a short recording, caution leaves no rule at all. What this finds is never certified."""
-Aim = tuple[int, bool]
-RESPONSE_TRIES: tuple[Aim, ...] = ((0, False), (-1, False), (-1, True))
-"""The broadest rule may be a fluke of the searched half, so later tries aim at a stricter goal, and then also count
-the windows before the change as a gain."""
+RESPONSE_TRIES = ((False, 0), (True, -1), (False, -1))
+"""Whether the halves are exchanged, and which goal the search aims at. The broadest rule may be a fluke of one half."""
 UNRECORDED_REACH = 4.0
 """A signal with no known range is varied by up to this many times its size."""
 
@@ -172,7 +170,7 @@ class Explainer:
         rule = self._cite(window, previous, self.system.decisions[decision], response=True)
         claim = response_claim(self.system, previous, decision)
         if not rule and self._fleet(claim).base_error > 1 - self.settings.certified_precision:
-            tries = (each for aim in RESPONSE_TRIES for each in self._search(claim, window, GOALS, rng, aim)[0])
+            tries = (each for how in RESPONSE_TRIES for each in self._search(claim, window, GOALS, rng, *how)[0])
             rule = next((each for each in tries if is_certified(each, self.settings)), None)
         return rule if isinstance(rule, Response) else None
 
@@ -196,12 +194,11 @@ class Explainer:
         return self._fleet(claim).data.score(Formula(), claim.decisions[0], claim.previous, self._risk)
 
     def _search(
-        self, claim: Claim, window: Floats, rungs: Rungs, rng: np.random.Generator, aim: Aim = RESPONSE_TRIES[0]
+        self, claim: Claim, window: Floats, rungs: Rungs, rng: np.random.Generator, swap: bool = False, aim: int = 0
     ) -> tuple[Iterable[Anchor], Search]:
-        fleet, margins = self._fleet(claim), self.settings.margin * self.search_data.spans
-        goals, (rung, wants_later) = fleet.goals(rungs), aim
-        wanted, spare = (fleet.now | fleet.later, np.zeros_like(fleet.now)) if wants_later else (fleet.now, fleet.later)
-        ladder, search = fleet.propose(wanted, spare, goals, goals[rung], rng, window, margins)
+        fleet = self._fleet(claim).swapped if swap else self._fleet(claim)
+        goals, margins = fleet.goals(rungs), self.settings.margin * self.search_data.spans
+        ladder, search = fleet.propose(fleet.now, fleet.later, goals, goals[aim], rng, window, margins)
         return fleet.scored(ladder, self._risk / (len(RESPONSE_TRIES) if claim.within else 1)), search
 
 

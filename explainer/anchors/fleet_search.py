@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from stlwatch.system import System
 
 Rungs = Sequence[tuple[float, float]]
 """A ladder of (share of the allowed miss rate, caution), broadest first."""
+DRAWN_CAUTION = 10
+"""Nearly all anchors that are tried for a hard change fall short, so those that pass are often flukes. Drawn traffic is
+ample enough to run this many times less risk."""
 SOONER_ERROR = 0.8
 """A shorter deadline is taken only with room to spare: it may err this share of what the target allows."""
 
@@ -49,6 +53,10 @@ class FleetSearch:
         inputs = np.array([signal not in system.outputs for signal in system.all_signals])
         self._readable = inputs if claim.within else self.data.reading.columns
 
+    @cached_property
+    def swapped(self) -> "FleetSearch":
+        return FleetSearch(self.data.swapped, self.claim, self.settings)
+
     def goals(self, rungs: Rungs) -> list[Goal]:
         allowed = min(1 - self.settings.precision, self.base_error * 2 / 3)
         return [Goal(share * allowed, caution) for share, caution in rungs]
@@ -71,6 +79,8 @@ class FleetSearch:
 
     def scored(self, ladder: Sequence[Formula], risk: float) -> Iterator[Anchor]:
         """Each with its record on the held-out half."""
+        if self.claim.is_change and not self.claim.within and self.data.is_drawn:
+            risk /= DRAWN_CAUTION
         for formula in ladder:
             if self.claim.within:
                 yield self._response(formula, risk)

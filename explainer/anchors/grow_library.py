@@ -8,7 +8,6 @@ from itertools import islice
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
-from stlwatch.explainer.anchors.cover_firings import LEAST_GAIN as LEAST_CHANGE_GAIN
 from stlwatch.explainer.anchors.cover_firings import change_anchors
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
@@ -34,6 +33,8 @@ RESERVED_SHARE = 1 / 7
 CHANGE_SHARE = 0.6
 """Of the places, the most that go to anchors of changes."""
 LEAST_GAIN = 0.00025
+LEAST_CHANGE_GAIN = 0.003
+"""The first is a share of all windows, and the second of all firings."""
 BRIEF_GAIN = 0.02
 """A model with no memory has one boundary, which a few broad anchors describe better than many slivers. So once
 enough is covered, each further anchor must bring this share of the windows, or thrice that of the firings."""

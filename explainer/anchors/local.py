@@ -12,7 +12,7 @@ from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search import Search
-from stlwatch.explainer.anchors.search_data import SearchData
+from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
@@ -38,6 +38,8 @@ INSET_BINS = 12
 @dataclass(frozen=True, slots=True)
 class _Neighbourhood:
     search_data: SearchData
+    traffic: SearchData
+    """Real windows, which can crowd into a corner of the box that draws hardly visit."""
     window: Floats
     previous: int
     low: Floats
@@ -58,12 +60,17 @@ class _Neighbourhood:
         return subject.with_derived(raw + shifts)
 
     def recorded(self) -> Floats:
-        search_data = self.search_data
-        rows = np.flatnonzero((search_data.searched.previous == self.previous) | (self.previous == ANY_PREVIOUS))
-        for column in np.argsort((self.high - self.low) / (search_data.spread + 1e-300)):
-            values = search_data.newest[rows, column]
-            rows = rows[(values >= self.low[column]) & (values <= self.high[column])]
-        return search_data.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -search_data.subject.depth :]
+        traffic, pool = self.traffic, self.traffic.pool
+        # The bins rule out nearly all windows at little cost. A signal's first feature is its newest sample.
+        rows = np.arange(len(traffic.searched))
+        firsts, lasts = ((pool.edges[: len(end)] < end[:, None]).sum(axis=1) for end in (self.low, self.high))
+        for rank, column in enumerate(np.argsort((self.high - self.low + 1e-300) / (self.search_data.spread + 1e-300))):
+            codes = pool.codes[rows, column] if rank else pool.codes[:, column].copy()
+            rows = rows[(codes >= int(firsts[column])) & (codes <= int(lasts[column]))]
+        rows = rows[(traffic.searched.previous[rows] == self.previous) | (self.previous == ANY_PREVIOUS)]
+        windows = traffic.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -traffic.subject.depth :]
+        newest = windows[:, -1, : len(self.low)]
+        return windows[((newest >= self.low) & (newest <= self.high)).all(axis=1)]
 
     def agrees(self, windows: Floats, decision: int) -> Bools:
         return self.search_data.subject.decide(windows, np.full(len(windows), max(0, self.previous))) == decision
@@ -82,8 +89,10 @@ def find_local(
     rng: np.random.Generator,
 ) -> tuple[Anchor | None, list[Search]]:
     searches: list[Search] = []
+    claim = Claim(previous, (decision,))
+    traffic = search_data.for_claim(claim) if search_data.reading.depth == search_data.subject.depth else search_data
     for radius in RADII:
-        near = _Neighbourhood(search_data, window, previous, *_scope(search_data, window, radius))
+        near = _Neighbourhood(search_data, traffic, window, previous, *_scope(search_data, window, radius))
         # No rule is certified over a scope in which the model fails, but a smaller one may serve.
         with suppress(ModelError):
             if anchor := _search_near(near, decision, settings, rng, searches):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stlwatch.explainer.anchors.formula import Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.verdicts import pack
-from stlwatch.signals import Floats, Ints, Signal, Windows
+from stlwatch.signals import Bools, Floats, Ints, Signal, Windows
 
 EDGES = 255
 MAX_PINNED_EDGES = 64
@@ -50,8 +50,14 @@ def _bin_edges(values: Floats, count: int) -> Floats:
     after_low = ordered[np.minimum(ordered.searchsorted(low, side="right"), len(ordered) - 1)]
     high = np.maximum(ordered[ranks[1:]], after_low)
     neighbours = round_neighbours(low, float(np.abs(ordered[[0, -1]]).max()))
-    unseen = ordered[np.minimum(ordered.searchsorted(neighbours), len(ordered) - 1)] != neighbours
-    fits = (neighbours > low) & (neighbours < high) & unseen
+    fits = (neighbours > low) & (neighbours < high)
+
+    def unseen(numbers: Floats) -> Bools:
+        return ordered[np.minimum(ordered.searchsorted(numbers), len(ordered) - 1)] != numbers
+
+    # The roundest number is nearly always unseen, and then the others need no look.
+    clashes = ~unseen(neighbours[fits.argmax(axis=0), np.arange(count)])
+    fits[:, clashes] &= unseen(neighbours[:, clashes])
     return np.where(fits.any(axis=0), neighbours[fits.argmax(axis=0), np.arange(count)], (low + after_low) / 2)
 
 

@@ -1,6 +1,6 @@
 """A fleet's traffic in two halves: one binned for searches, the other held out to certify what they find."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 
@@ -44,14 +44,14 @@ class Drawn:
     """Of all windows, those that follow it."""
 
 
-Draw = Callable[[int], Mapping[int, Drawn]]
-"""From a length of window to more traffic, by previous decision."""
+Draw = Callable[[int], Iterable[tuple[int, Drawn]]]
+"""From a length of window to more traffic, each part with its previous decision."""
 
 
 class SearchData:
     def __init__(self, subject: System, searched: Population, held_out: Population, draw: Draw | None = None) -> None:
         self.subject, self.held_out, self._draw = subject, held_out, draw
-        self._share = 1.0
+        self._share, self.is_drawn = 1.0, False
         values_per_window = searched.windows.length * len(subject.all_signals)
         # In random order within each previous decision, so that a scope is one stretch of the pool's bits.
         shuffled = np.random.default_rng(0).permutation(len(searched))[: POOL_VALUES // values_per_window]
@@ -60,11 +60,21 @@ class SearchData:
         self._outcomes = cache(
             lambda claim: self._held_out_after(claim.previous).outcomes(claim.decisions, claim.within)
         )
-        self._after = cache(self._drawn_after)
 
     def for_claim(self, claim: Claim) -> "SearchData":
         """Changes are rare, so they get more traffic where it can be drawn."""
-        return self._after(claim.previous) if claim.is_change else self
+        return self._drawn.get(claim.previous, self) if claim.is_change else self
+
+    @cached_property
+    def swapped(self) -> "SearchData":
+        """With the halves exchanged.
+
+        One rare stream can miss a rule on every window. If it is held out, it sinks every rule that a search finds, and
+        only a search that sees it can steer round it.
+        """
+        other = SearchData(self.subject, self.held_out, self.searched)
+        other._share, other.is_drawn, other.reading = self._share, self.is_drawn, self.reading
+        return other
 
     @cached_property
     def reading(self) -> Reading:
@@ -141,12 +151,10 @@ class SearchData:
         return self.held_out if in_scope.all() else self.held_out[in_scope]
 
     @cached_property
-    def _drawn(self) -> dict[int, Drawn]:
-        return dict(self._draw(self.reading.depth)) if self._draw else {}
-
-    def _drawn_after(self, previous: int) -> "SearchData":
-        if (drawn := self._drawn.pop(previous, None)) is None:
-            return self
-        more = SearchData(self.subject, drawn.searched, drawn.held_out)
-        more._share, more.reading = drawn.share, self.reading
-        return more
+    def _drawn(self) -> dict[int, "SearchData"]:
+        """By previous decision."""
+        found = {}
+        for previous, drawn in self._draw(self.reading.depth) if self._draw else ():
+            found[previous] = more = SearchData(self.subject, drawn.searched, drawn.held_out)
+            more._share, more.is_drawn, more.reading = drawn.share, True, self.reading
+        return found

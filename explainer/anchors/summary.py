@@ -1,6 +1,7 @@
 """An explanation as a few short lines: the cause, what would have changed it, the anchor and the response rule."""
 
 import math
+import re
 from dataclasses import replace
 
 from stlwatch.explainer.anchors.explanation import Explanation
@@ -59,11 +60,12 @@ def cause_clause(cause: Cause, system: System) -> str:
 
 def _describe_change(change: SignalChange, system: System) -> str:
     signal = _signal(change.signal, system)
-    name = f"{signal.name} ({signal.description})" if signal.description else signal.name
+    name = _described(signal.name, signal.description)
     if change.threshold is None and change.dropped is not None:
         digits = _digits(abs(change.now - change.dropped) or abs(change.now))
-        lost, gained = (_number(value, digits) for value in (change.dropped, change.now))
-        return f"the last {system.depth} samples of {name} lost {lost} and gained {gained} {signal.unit}".rstrip()
+        left, newest = (_number(value, digits) for value in (change.dropped, change.now))
+        entered = f"{name} read {newest} {signal.unit}".rstrip()
+        return f"{entered}, and an older reading of {left} left the {system.depth} samples that the model reads"
     verb, step = "rose" if change.now > change.before else "fell", abs(change.now - change.before)
     if change.threshold is None:
         before, now = (_number(value, _digits(step)) for value in (change.before, change.now))
@@ -86,9 +88,17 @@ def _describe_flips(flips: list[Flip], system: System, newest: Floats) -> str:
 
 
 def _decision(name: str, system: System) -> str:
-    if description := system.decision_descriptions.get(name):
-        return f"{name} ({description})"
-    return f"{system.decision_noun} {name}" if name[:1].isdigit() else name
+    """A bare number gets the system's word for a decision, as in "gear 2"."""
+    description = system.decision_descriptions.get(name, "")
+    if name.isdigit() and (not description or system.decision_noun in description.split()):
+        return f"{system.decision_noun} {name}"
+    return _described(name, description)
+
+
+def _described(name: str, description: str) -> str:
+    """A description that has the name as one of its words adds little."""
+    repeats = name.casefold() in re.findall(r"\w+", description.casefold())
+    return name if repeats or not description else f"{name} ({description})"
 
 
 def _signal(name: str, system: System) -> Signal:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -51,12 +52,12 @@ def _upcoming(traffic: Traffic, clusters: Ints, ends: Ints) -> np.ndarray:
     return upcoming
 
 
-def _draw(system: System, traffic: Traffic, plan: FleetPlan, length: int) -> dict[int, Drawn]:
+def _draw(system: System, traffic: Traffic, plan: FleetPlan, length: int) -> Iterator[tuple[int, Drawn]]:
     """Windows of `length` samples, from the point at which the baseline's own windows are full."""
     assert system.simulator is not None
     wanted_streams = _streams_needed(system, traffic, plan)
     if wanted_streams <= traffic.stream_count() or not _is_same_simulator(system, traffic, plan):
-        return {}
+        return
     rng = np.random.default_rng([plan.seed, 1])
     count = max(ENOUGH_STREAMS, min(plan.streams, SAMPLES_A_ROUND // plan.steps))
     most = min(MOST_WINDOWS, MOST_VALUES // (length * len(system.all_signals)))
@@ -77,7 +78,6 @@ def _draw(system: System, traffic: Traffic, plan: FleetPlan, length: int) -> dic
                 places = streams * padded.shape[1] + steps + first + 1
                 following = padded.astype(np.int16).take(places[:, None] + np.arange(1 + LONGEST_DEADLINE))
                 parts[previous].append((system.with_derived(raw), following, streams + number * count))
-    drawn = {}
     for previous in list(parts):
         streams_drawn = count * len(parts[previous])
         windows, following, streams = map(np.concatenate, zip(*parts.pop(previous), strict=True))
@@ -85,8 +85,7 @@ def _draw(system: System, traffic: Traffic, plan: FleetPlan, length: int) -> dic
             before = np.full(len(streams), previous)
             whole = Population(Windows.of(windows), following[:, 0].astype(np.int64), before, streams, following[:, 1:])
             share = len(whole) / (streams_drawn * (plan.steps - first))
-            drawn[previous] = Drawn(whole[streams % 2 == 0], whole[streams % 2 == 1], share)
-    return drawn
+            yield previous, Drawn(whole[streams % 2 == 0], whole[streams % 2 == 1], share)
 
 
 def _streams_needed(system: System, traffic: Traffic, plan: FleetPlan) -> int:

@@ -237,4 +237,4 @@ def test_a_simulator_with_any_signal_name_can_be_written_and_learned_from(cli, t
     cli("simulate", path, "--streams", 2, "--fault", "x y-frozen", "--out", "run.csv")
     assert pl.read_csv("run.csv").columns == ["stream", "time", "^a.*$", "x y"]
     cli("learn", path, "--streams", 400, "--steps", 8, "--budget", 2, "--out", "b.stlw")
-    assert '("^a.*$" < ' in cli("anchors", "b.stlw")
+    assert '"^a.*$" < ' in cli("anchors", "b.stlw")

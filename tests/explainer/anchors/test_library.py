@@ -118,3 +118,19 @@ def test_rules_read_only_the_signals_and_samples_that_a_function_uses():
     terms = [term for row in data[:10] for term in explainer.explain(row).as_anchor().condition.terms]
     assert {term.signal for term in terms} == {"level", "tilt"}
     assert max(term.lookback.oldest for term in terms) == 1
+
+
+def test_a_one_line_policy_gets_a_few_rules_about_what_it_reads():
+    def policy(rows):
+        return rows[:, 0] + 0.5 * rows[:, 1] > 0
+
+    rng, state, rows = np.random.default_rng(0), np.zeros(2), []
+    for noise in rng.normal(0, 0.05, 12_000):
+        rows.append([*state, state[0] + noise])
+        state = state + np.array([0.1 * state[1], 0.1 * state[0] + (-0.3 if policy(state[None])[0] else 0.3) + noise])
+    system = stlwatch.System(signals=["angle", "spin", "echo"], period=1, model=policy, decisions=["left", "right"])
+    manifest = stlwatch.learn(system, np.array(rows)).core.manifest
+    terms = [term for anchor in manifest.anchors for term in anchor.condition.terms]
+    assert len(manifest.anchors) + len(manifest.responses) <= 12
+    assert manifest.record.covered >= 0.9
+    assert {(term.signal, term.lookback.oldest) for term in terms} <= {("angle", 0), ("spin", 0)}

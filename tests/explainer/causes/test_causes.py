@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import stlwatch
+from helpers.relu_networks import network_of, nnet_text
 from helpers.support import batch_of, fleet_batch
 from stlwatch.errors import ModelError, NoNetworkError
 from stlwatch.explainer.anchors.explainer import Explainer
@@ -158,3 +160,13 @@ def test_with_no_model_chatter_is_not_claimed_either_way(transmission):
     system, batch = replace(transmission, model=None), fleet_batch(transmission, True, streams=2)
     firings = Engine(blank_baseline(system, record(system, [batch]), SearchSettings())).feed(batch).firings
     assert {event.chatter for event in firings.events} == {None}
+
+
+def test_a_network_that_reads_several_samples_gets_a_range_for_each(tmp_path):
+    # It says "rising" where the newest sample is above the one before.
+    (tmp_path / "net.nnet").write_text(nnet_text(network_of([[[1, -1], [-1, 1]], np.eye(2)], [[0, 0], [0, 0]], 100)))
+    model = {"nnet": str(tmp_path / "net.nnet"), "input": "time,signal", "samples": 2}
+    system = stlwatch.System(signals=["x"], period=1, decisions=["falling", "rising"], model=model)
+    proved = asking(system).explain(np.array([[5.0], [5.1]]), 0, 1, prove=True)[0].proved
+    assert list(proved) == ["x[-1]", "x"]
+    assert 5 < proved["x[-1]"][1] < proved["x"][0] < 5.1

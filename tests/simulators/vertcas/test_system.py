@@ -96,7 +96,7 @@ def test_any_option_text_is_read_back_or_refused(parts):
 
 
 def test_a_replay_raises_and_explains_a_violation_and_its_anchors_can_be_verified(vertcas, cli, tmp_path):
-    recording = record_simulation(vertcas, FleetPlan(streams=200, steps=20))
+    recording = record_simulation(vertcas, FleetPlan(streams=600, steps=30))
     baseline, trace, events = tmp_path / "small.stlw", tmp_path / "trace.jsonl", tmp_path / "events.jsonl"
     save_baseline(learn_baseline(vertcas, recording, SearchSettings(budget=2), library_size=2), baseline)
     point = GOLDEN["monitor_points"][0]
