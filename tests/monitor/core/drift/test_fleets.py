@@ -7,6 +7,7 @@ import pytest
 
 from helpers.support import fleet_batch, of_type, rows_of, stored_snapshot
 from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.accept import accept
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record, record_simulation
@@ -207,3 +208,17 @@ def test_learning_is_provisional_until_it_is_accepted(cars):
     after, drifts = run(new, streams=1500, fault="speed-kmh", seed=2)
     assert not drifts and after.status().drift.state == "no-drift"
     assert run(new, streams=300, seed=3)[1]
+
+
+def test_accepting_leaves_out_anchors_that_fall_short(cars):
+    claims = {"precision": 1, "precision_lower": 0.99, "coverage": 0.5, "base_rate": 0.1}
+    false = Anchor(decision="4", formula="once[0,0](speed > 30)", **claims)
+    true = Anchor(decision="4", previous="4", formula="once[0,0](speed > 85)", **claims)
+    engine = Engine(cars)
+    engine.join(false)
+    engine.join(true)
+    # Live traffic has shown the broadest approved anchor to be right on only 80 % of its windows.
+    engine.library.tallies[:, 0] = 2000, 8000
+    new = accept(engine, [])
+    assert {anchor.id for anchor in new.anchors} == {true.id, *(anchor.id for anchor in cars.anchors[1:])}
+    assert new.manifest.record.precision >= 0.95
