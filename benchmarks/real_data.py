@@ -1,6 +1,4 @@
-"""Drift and novelty on real recordings: two car drives, smart-watch motion, and Mauna Loa's CO2."""
-
-from dataclasses import replace
+"""Drift and novelty on real recordings: smart-watch motion and Mauna Loa's CO2."""
 
 import numpy as np
 import polars as pl
@@ -10,25 +8,8 @@ from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.engine import Engine
-from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.signals import Signal
 from stlwatch.system import Model, System
-
-OBD_COLUMNS = {
-    "rpm": "Engine RPM [RPM]",
-    "speed": "Vehicle Speed Sensor [km/h]",
-    "pedal": "Accelerator Pedal Position D [%]",
-    "air": "Air Flow Rate from Mass Flow Sensor [g/s]",
-}
-DRIVES = ("obd2_acceleration", "obd2_clock_step")
-OBD_FAULTS = {
-    "speed in mph": ("speed", lambda x, _: x / 1.609),
-    "pedal as a share": ("pedal", lambda x, _: x / 100),
-    "air flow in kg/h": ("air", lambda x, _: x * 3.6),
-    "frozen rpm": ("rpm", lambda x, _: np.full_like(x, x[0])),
-    "rpm noise of 150": ("rpm", lambda x, rng: x + rng.normal(0, 150, len(x))),
-    "speed noise of 3": ("speed", lambda x, rng: x + rng.normal(0, 3, len(x))),
-}
 
 
 def system_of(names, period, window, decide):
@@ -62,31 +43,6 @@ def novel_share(baseline, recordings):
     length = baseline.system.window
     windows = recordings[:, : recordings.shape[1] // length * length].reshape(-1, length, recordings.shape[2])
     return f"{baseline.regions.screen(windows)[1].mean():.0%}"
-
-
-def drives():
-    """The logger writes a row each 0.09 s, and polls each signal about once in ten rows."""
-    system = system_of(OBD_COLUMNS, 0.09, 10, lambda sample: sample[:, 2] > 30)
-    batches = {name: next(read_trace(data(f"traces/{name}.csv"), system, OBD_COLUMNS))[0] for name in DRIVES}
-    header(
-        "Baseline drive",
-        "Fault in the other, from half way",
-        "Drift events",
-        "First after",
-        "Suspect regions",
-        "Status",
-    )
-    for known, other in (DRIVES, DRIVES[::-1]):
-        baseline, batch = learn(system, batches[known]), batches[other]
-        drifts, suspects, state = watch(baseline, batch)
-        row(known, "none", len(drifts), "", len(suspects), state)
-        half = len(batch) // 2
-        for name, (signal, spoil) in OBD_FAULTS.items():
-            values, column = batch.values.copy(), list(OBD_COLUMNS).index(signal)
-            values[half:, column] = spoil(values[half:, column], np.random.default_rng(0))
-            drifts, suspects, state = watch(baseline, replace(batch, values=values))
-            delay = f"{drifts[0] - batch.times[half]:.0f} s" if drifts else ""
-            row("", name, len(drifts), delay, len(suspects), state)
 
 
 def read_motions(name):
@@ -134,6 +90,5 @@ def carbon():
 
 
 if __name__ == "__main__":
-    drives()
     motions()
     carbon()
