@@ -13,6 +13,7 @@ from stlwatch.monitor.core.drift import handover
 from stlwatch.monitor.core.drift.channels import Samples
 from stlwatch.monitor.core.drift.episodes import Episode
 from stlwatch.monitor.core.drift.events import DriftCleared, DriftKind
+from stlwatch.monitor.core.drift.groups import Groups
 from stlwatch.monitor.core.drift.handover import DriftState
 from stlwatch.monitor.core.drift.rates import Rate, Turn, anchor_misses, mismatches, missed_deadlines
 from stlwatch.monitor.core.drift.status import DriftStatus, baseline_lacks, blind_spots, traffic_lacks
@@ -56,7 +57,7 @@ class DriftWatcher(FleetWatcher[DriftState]):
         self._tracker: Tracker | None = None
         if model := self._model:
             self._alarms = ev.Alarms(model, false_alarm_every)
-            self._tracker = Tracker(model, baseline.examiner, self._alarms, table, provisional)
+            self._tracker = Tracker(Groups(model, baseline.examiner, table, provisional), self._alarms)
             self._memory = list(model.scales.blank_memory())
             for name, blank in (model.scales.blank_memory() | self._alarms.blank_memory()).items():
                 table.add_column(name, blank, of_baseline=True)
@@ -86,7 +87,7 @@ class DriftWatcher(FleetWatcher[DriftState]):
             while start < len(own_rows):
                 stop = min(len(own_rows), own_rows.searchsorted(turns[0].row) + 1) if turns else len(own_rows)
                 at, lead, is_pooled = self._alarms.advance(
-                    start, int(stop), samples, measured, traffic, self._table, tracker.evidence
+                    start, int(stop), samples, measured, traffic, self._table, tracker.groups.evidence
                 )
                 if at < stop:
                     now = step.moment(row := int(own_rows[at]))
@@ -113,8 +114,8 @@ class DriftWatcher(FleetWatcher[DriftState]):
 
     def status(self) -> DriftStatus:
         model, tracker, window = self._model, self._tracker, self._system.window
-        judged, too_old = tracker.evidence.counters[[ev.JUDGED, ev.TOO_OLD]].tolist() if tracker else (0, 0)
-        episodes = tracker.open_episodes() if tracker else []
+        judged, too_old = tracker.groups.evidence.counters[[ev.JUDGED, ev.TOO_OLD]].tolist() if tracker else (0, 0)
+        episodes = tracker.groups.open_episodes() if tracker else []
         lacking = baseline_lacks(model) + traffic_lacks(model, judged)
         return DriftStatus(
             state="drift" if episodes else "uncalibrated" if lacking else "no-drift",
@@ -128,23 +129,23 @@ class DriftWatcher(FleetWatcher[DriftState]):
 
     def snapshot(self) -> DriftState:
         rates = {kind: rate.snapshot() for kind, rate in self._rates.items()}
-        return handover.snapshot(self._tracker, rates)
+        return handover.snapshot(self._tracker.groups if self._tracker else None, rates)
 
     def restore(self, state: DriftState) -> None:
         for kind, rate in self._rates.items():
             rate.restore(state.rates.get(kind))
         if self._tracker:
-            handover.restore(self._tracker, state)
+            handover.restore(self._tracker.groups, state)
 
     def took(self, given: DriftState, names: Collection[str], is_first: bool) -> None:
         """These streams have come from an engine with the state `given`. With its first, this one restored that."""
-        for kind in handover.take(self._tracker, given, names, is_first) if self._tracker else ():
+        for kind in handover.take(self._tracker.groups, given, names, is_first) if self._tracker else ():
             self._rates[kind].restore(given.rates.get(kind))
 
     def give_up(self, names: Collection[str]) -> None:
         """These streams are about to go to another engine, and their episodes with them."""
         if self._tracker:
-            handover.give_up(self._tracker, names)
+            handover.give_up(self._tracker.groups, names)
 
     def end_forgotten(self) -> list[DriftCleared]:
         """Streams have been forgotten. With no more samples, nothing else would end their episodes."""

@@ -14,18 +14,26 @@ import numpy as np
 from stlwatch.explainer.regions.novelty import Singles
 from stlwatch.monitor.core.drift.channels import FROZEN, JUMP
 from stlwatch.monitor.core.drift.events import Diagnosis
-from stlwatch.monitor.core.drift.evidence import NUMBER
-from stlwatch.monitor.core.drift.model import DriftModel
+from stlwatch.monitor.core.drift.evidence import GROUP_ROWS, NUMBER
+from stlwatch.monitor.core.drift.model import UNLIMITED, DriftModel
 from stlwatch.monitor.core.drift.units import known_gain
 from stlwatch.signals import Bools, Floats, Ints, Signal
 
 REPAIR_KINDS = ("gain", "offset", "swap")
 LEAST_ROWS = 24
-COARSE_ROWS, FINE_ROWS = 48, 256
+COARSE_ROWS, FINE_ROWS = 96, 256
 MOST_SUSPECTS = 6
-LEAST_CLOSED, CLOSED_WHOLLY = 0.5, 0.9
+LEAST_CLOSED, CLOSED_WHOLLY = 0.55, 0.9
 """A repair must close this share of the gap between the drifted samples' likelihood and the healthy ones'."""
 LEAST_IMPROVEMENT = 0.4
+LEAST_LEAD = 0.04
+"""It must also beat every repair of another signal by this share of its improvement."""
+OFFSET_COST = 0.2
+"""Over a narrow range, a gain and an offset fit alike, and the offset, which has more room, wins by chance."""
+KNOWN_GAIN_BONUS = 0.5
+KNEE = 4.0
+PACKING = 0.6
+"""Under 1, since the mixture is wider than the samples in some directions, and stretching them there costs nothing."""
 LOG_GAINS = np.concatenate([np.arange(-7, -1, 0.12), np.arange(-1, 1, 0.04), np.arange(1, 7.1, 0.12)])
 GAINS = np.append(np.exp(LOG_GAINS), -1)
 FINE_STEPS = np.linspace(-1, 1, 17)
@@ -62,27 +70,62 @@ class Diagnostician:
 
     def diagnose(self, drifted: Drifted, known: Collection[str] = (), may_repair: bool = True) -> Diagnosis | None:
         """The `known` signals are already accounted for."""
-        order = [
-            signal
-            for signal in np.argsort(-self.blame(drifted)[: self._sensors]).tolist()
-            if self._names[signal] not in known
-        ]
-        if frozen := self._frozen(drifted, order):
+        blame, gap = self.blame(drifted), self._gap(_thinned(drifted.rows, FINE_ROWS))
+        order = [each for each in np.argsort(-blame[: self._sensors]).tolist() if self._names[each] not in known]
+
+        def if_enough(found: Diagnosis | None) -> Diagnosis | None:
+            """Where much else is off too, as in another machine, these marks say nothing of the sensor."""
+            if found and (others := len(self.frozen_with(found, drifted))):
+                # If only some signals stand still together, the machine may just be at rest.
+                return found if others + 1 >= np.count_nonzero(self._scales.run_limits[:, -1] < UNLIMITED / 2) else None
+            if found and found.kind == "frozen" and found.value == 0 and gap < 2 * self._scales.density_unit:
+                # Nothing else speaks against a value of 0, so it may be true.
+                return None
+            if not found or not may_repair or gap < 2 * self._scales.density_unit:
+                return found
+            return found if blame[self._names.index(found.signal)] >= 0.4 * gap else None
+
+        frozen, suspects = if_enough(self._frozen(drifted, order)), order[:MOST_SUSPECTS]
+        if len(drifted) < LEAST_ROWS or (frozen and not self._rests(frozen.signal)):
             return frozen
-        if len(drifted) < LEAST_ROWS:
-            return None
-        suspects = order[:MOST_SUSPECTS]
         repair, closed = self._best_repair(drifted, suspects) if may_repair else (None, 0.0)
+        if frozen:
+            return repair if repair and self._only_rests(frozen.signal, self.repaired(repair, drifted)) else frozen
         # A gain also shrinks noise, so it comes first only if it leaves next to nothing to explain.
-        return (
-            self._dropouts(drifted, suspects) or (closed < CLOSED_WHOLLY and self._noise(drifted, suspects)) or repair
-        )
+        noise = self._noise(drifted, suspects[:1]) if closed < CLOSED_WHOLLY else None
+        return if_enough(self._dropouts(drifted, suspects)) or if_enough(noise) or repair
+
+    def gives_way(self, old: Diagnosis, new: Diagnosis, drifted: Drifted) -> bool:
+        """A repair gives way to another kind of fault, or another signal's, only if that fits clearly better."""
+        if old.kind not in REPAIR_KINDS or (old.kind, old.signal) == (new.kind, new.signal):
+            return True
+        if new.kind in REPAIR_KINDS:
+            return self.support(new, drifted) > self.support(old, drifted) + OFFSET_COST * (new.kind == "offset")
+        return new.kind == "frozen" or self.support(old, drifted) < 0.7 * self._gap(drifted.rows)
+
+    def hint(self, drifted: Drifted) -> list[str]:
+        """The signals of the best repair of samples that are too few for a diagnosis."""
+        suspects = np.argsort(-self.blame(drifted)[: self._sensors])[:MOST_SUSPECTS].tolist()
+        repair = self._best_repair(drifted, suspects)[0] if len(drifted) < LEAST_ROWS else None
+        return repair.signals if repair else []
+
+    def _rests(self, name: str) -> bool:
+        limits = self._scales.run_limits[self._names.index(name)]
+        return bool(limits.max() > 2 * limits[-1])
+
+    def _only_rests(self, name: str, repaired: Drifted) -> bool:
+        """Whether the value that stands still is, once repaired, one at which the signal often rests."""
+        signal, scales = self._names.index(name), self._scales
+        rests = (scales.rest_values[signal] - scales.mean[signal]) / scales.spread[signal]
+        values = repaired.rows[:, signal - self._width]
+        return bool(np.abs(rests - values[-1]).min() < 0.06 and np.ptp(values[-GROUP_ROWS * 3 // 4 :]) > 0.2)
 
     def support(self, diagnosis: Diagnosis, drifted: Drifted) -> float:
         """Above 0 if the samples speak for it, and under 0 if they speak against it."""
         signal = self._names.index(diagnosis.signal)
         if diagnosis.kind == "frozen":
-            return float((drifted.measure(FROZEN)[:, signal] > 0).mean()) - 0.5
+            shares = drifted.measure(FROZEN)[:, signal]
+            return float((shares > 0).mean() - 0.5 if len(shares) < LEAST_ROWS else (shares > 1).mean() - 0.3)
         if diagnosis.kind in REPAIR_KINDS:
             gain = diagnosis.value if diagnosis.kind == "gain" and isinstance(diagnosis.value, float) else 1.0
             return self._fit(
@@ -133,7 +176,7 @@ class Diagnostician:
         """
         values = self._move(rows, signal, "gain")[:, signal :: self._width]
         moving = (np.abs(values[:, -1]) > 1e-4) + np.count_nonzero(np.diff(values), axis=1)
-        return np.log(np.abs(gains)) * moving
+        return PACKING * np.log(np.abs(gains)) * moving
 
     @cached_property
     def _healthy_fit(self) -> float:
@@ -141,7 +184,7 @@ class Diagnostician:
 
     def _softened(self, densities: np.ndarray, best: Floats | float) -> Floats:
         """Far below the best, a log density counts only by its logarithm, so a few wild samples decide nothing."""
-        knee = 2 * self._scales.density_unit
+        knee = KNEE * self._scales.density_unit
         return np.maximum(densities - best, 0) - knee * np.log1p(np.maximum(best - densities, 0) / knee)
 
     @cached_property
@@ -169,11 +212,18 @@ class Diagnostician:
         """And the share of the gap that it closes."""
         drifted = drifted[_thinned(np.arange(len(drifted)), FINE_ROWS)]
         suspects = [signal for signal in suspects if not self._scales.slow[signal]]
-        _, best = max(self._repairs(drifted.rows, suspects), key=lambda pair: pair[0], default=(0, None))
-        if best is None or (improvement := self.support(best, drifted)) < LEAST_IMPROVEMENT:
+        ranked = sorted(self._repairs(drifted.rows, suspects), key=lambda pair: -pair[0])
+        if not ranked or (improvement := self.support(best := ranked[0][1], drifted)) < LEAST_IMPROVEMENT:
             return None, 0.0
-        closed = 1 - self._gap(self.repaired(best, drifted).rows) / max(self._gap(drifted.rows), improvement)
-        return (best, closed) if closed >= LEAST_CLOSED else (None, 0.0)
+        # Where two signals are in proportion, a gain in one looks like the inverse gain in the other.
+        rival = next((fit for fit, other in ranked if not set(other.signals) & set(best.signals)), -np.inf)
+        if ranked[0][0] - rival < LEAST_LEAD * improvement:
+            return None, 0.0
+        gap = max(self._gap(drifted.rows), improvement)
+        closed = 1 - self._gap(self.repaired(best, drifted).rows) / gap
+        # Part of a small gap is only that no two recordings are alike.
+        is_enough = closed >= LEAST_CLOSED - 0.2 * (gap < 2 * self._scales.density_unit)
+        return (best, closed) if is_enough else (None, 0.0)
 
     def _repairs(self, rows: Singles, suspects: list[int]) -> Iterator[tuple[float, Diagnosis]]:
         """The best of each kind for each suspect, with how well the repaired samples fit."""
@@ -186,12 +236,19 @@ class Diagnostician:
             gain = gains[self._fits(coarse, signal, "gain", gains).argmax()]
             gains = gain * np.exp(FINE_STEPS * (0.05 if 0.36 < abs(gain) < 2.7 else 0.12))
             fits = self._fits(rows, signal, "gain", gains)
-            gain = float(gains[fits.argmax()])
-            yield fits.max(), Diagnosis("gain", name, known_gain(self._signals[signal], gain) or _rounded(gain))
+            gain = _rounded(gains[fits.argmax()])
+            # A mix-up of units is likelier than a gain just beside it, unless the samples say otherwise.
+            known = known_gain(self._signals[signal], gain)
+            if known and self._fits(rows, signal, "gain", np.array([known]))[0] > fits.max() - KNOWN_GAIN_BONUS:
+                gain = known
+            yield fits.max(), Diagnosis("gain", name, gain)
             offsets = np.append(np.arange(-2, 2.01, 0.08), np.median(rows[:, signal]) + np.arange(-2, 2.01, 0.16))
             offsets = offsets[self._fits(coarse, signal, "offset", offsets).argmax()] + 0.12 * FINE_STEPS
             fits = self._fits(rows, signal, "offset", offsets)
-            yield fits.max(), Diagnosis("offset", name, _rounded(offsets[fits.argmax()] * self._scales.spread[signal]))
+            yield (
+                fits.max() - OFFSET_COST,
+                Diagnosis("offset", name, _rounded(offsets[fits.argmax()] * self._scales.spread[signal])),
+            )
         for one, other in combinations(suspects, 2):
             yield self._fit(self._swapped(rows, one, other)), Diagnosis("swap", self._names[one], self._names[other])
 
@@ -243,7 +300,8 @@ class Diagnostician:
             found, counts = np.unique(values[leaps], return_counts=True)
             if len(found) > 1 and (most := counts.max()) >= max(3, 0.3 * leaps.sum()):
                 value = found[counts.argmax()]
-                if most >= 0.2 * np.count_nonzero(values == value):
+                is_apart = value in (0, values.min(), values.max())
+                if is_apart and most >= 0.2 * np.count_nonzero(values == value):
                     return Diagnosis("dropouts", self._names[signal], _exact(value))
         return None
 
@@ -257,8 +315,8 @@ class Diagnostician:
         """Just one signal bends far more than it did, and each of its steps tends to undo the last."""
         rows = drifted.rows.reshape(len(drifted), -1, self._width)
         now, (_, usual, turns) = _bends(rows), self._healthy_steps
-        undoes = _turns(rows) > np.minimum(0.55, turns + 0.15)
-        noisy = [signal for signal in suspects if undoes[signal] and now[signal] > max(1.5 * usual[signal], 0.02)]
+        undoes = _turns(rows) > np.minimum(0.55, turns + 0.3)
+        noisy = [signal for signal in suspects if undoes[signal] and now[signal] > max(1.7 * usual[signal], 0.02)]
         if len(noisy) != 1 or len(drifted) < 2 * LEAST_ROWS:
             return None
         added = np.sqrt(now[noisy[0]] ** 2 - usual[noisy[0]] ** 2) * self._scales.spread[noisy[0]]

@@ -43,8 +43,9 @@ LONGEST_GAP = 4096
 # The columns of a stream's marks: its last round, the most rounds between two of its samples, its group's key, for
 # how many more calm samples it stays in alarm, and how many it has had since a gap.
 LAST_ROUND, GAP, GROUP, PATIENCE, IN_A_ROW = range(5)
-# The entries of the counters: rounds, samples judged, those of streams older than the baseline's, streams seen.
-ROUND, JUDGED, TOO_OLD, STREAMS = range(4)
+# The entries of the counters: rounds, samples judged, those of streams older than the baseline's, streams seen,
+# and the round in which a group last ended.
+ROUND, JUDGED, TOO_OLD, STREAMS, LAST_END = range(5)
 # The columns of a group's row: its key, or 0 if the row is free; the rounds at which it may end, at which it is
 # reviewed, and of its last alarm; the samples judged when the fleet last gave it a stream; its streams; its samples.
 KEY, DUE, REVIEW, LAST_ALARM, LAST_POOLED, JOINED, WRITTEN = range(7)
@@ -73,7 +74,7 @@ class Evidence:
     def blank(cls, model: DriftModel) -> "Evidence":
         channels, rows = model.limits.shape[2], RECENT_ROWS + MOST_GROUPS * GROUP_ROWS
         return cls(
-            counters=np.zeros(4, np.int64),
+            counters=np.zeros(LAST_END + 1, np.int64),
             sums=np.zeros(model.pooling.edges.shape, np.float32),
             groups=np.zeros((MOST_GROUPS, WRITTEN + 1), np.int64),
             hits=np.zeros((MOST_GROUPS, channels), np.float32),

@@ -22,6 +22,7 @@ from stlwatch.signals import Bits, Bools, Floats, Ints, Windows
 KINDS: dict[str, DriftKind] = {"level": "level", "uncovered": "coverage", "contradicted": "precision"}
 SHARE = "share"
 MOST_SIGNALS = 3
+CLEAR_BLAME = 5.0
 PEERS = 1024
 VANISHED = 5
 """An anchor has lost its traffic if it holds on no drifted window where this many were due."""
@@ -60,8 +61,9 @@ class Examiner:
             1e-9, by_signal.max()
         )
         # These measures are of one signal alone, where the others show a broken relation in each of its signals.
-        if self.measures[lead] in ("frozen", "zigzag", "lag"):
+        if self.measures[lead] in ("frozen", "zigzag", "lag") and blame.max() < CLEAR_BLAME:
             weights[self.signal_of[lead]] += 1
+        weights += 0.5 * np.isin(names, [] if diagnosis else self.diagnostician.hint(drifted))
         weights += 2 * (drifted.measure(FROZEN)[-4:].min(axis=0) > 0.4)
         if culprit:
             weights[names.index(culprit)] += 0.6

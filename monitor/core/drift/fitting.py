@@ -38,22 +38,23 @@ MANY_STREAMS = 40
 STEP_SHARE, FLOOR_RANGE = 0.05, (5e-4, 1.5e-2)
 """No component is narrower than this share of a signal's usual step, in standard deviations within this range."""
 ROWS_FOR_SPIKES = 2000
-ROWS_FOR_REPAIRS = 12_000
+ROWS_FOR_REPAIRS = 20_000
 HEALTHY_ROWS = 512
 MARGINS = {
-    # A measure's shortest span, and how wide its limits are.
-    "level": (1, 1.0),
-    "offset": (1, 1.05),
-    "slope": (1, 1.3),
-    "jump": (1, 1.2),
-    "distance": (1, 0.85),
-    "spike": (8, 1.3),
-    "uncovered": (8, 1.3),
-    "contradicted": (8, 1.3),
-    "zigzag": (32, 0.6),
-    "lag": (32, 0.6),
-    "repair": (32, 1.0),
+    # A measure's shortest span; how wide its limits are for spans up to 8, and for longer ones; its least deviation.
+    "level": (1, 1.0, 1.1, 0.1),
+    "offset": (1, 1.05, 1.0, 0.5),
+    "slope": (1, 1.3, 1.3, 0.5),
+    "jump": (1, 1.2, 1.1, 0.5),
+    "distance": (1, 0.85, 0.9, 0.1),
+    "spike": (32, 1.0, 0.9, 0.05),
+    "uncovered": (8, 1.3, 1.3, 0.1),
+    "contradicted": (8, 1.3, 1.3, 0.1),
+    "zigzag": (32, 1.0, 0.6, 0.1),
+    "lag": (32, 1.0, 0.5, 0.1),
+    "repair": (32, 1.0, 1.0, 0.1),
 }
+"""Tuned on half of the drives in docs/benchmarks/recordings.md, and on its other data."""
 FLEET_MARGIN = 1.6
 """A fleet's many streams give a rare sample many chances, and the evidence across them finds what is mild."""
 BETS = np.array([(0.3, 0.85), (0.08, 0.85), (0.02, 0.11), (0.003, 0.08), (0.005, 0.6)])
@@ -81,8 +82,8 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
 
     is_fleet = len(lengths) >= ENOUGH_STREAMS
     floor = _least_variances(samples, scales)
-    # A model's output follows a faulty sensor exactly, and would vouch for it. So the mixture sees it only blurred.
-    floor[len(library.system.measured) :] = 1.0
+    # A model's output follows a faulty sensor exactly, and would vouch for it. So it is blurred for the mixture.
+    floor[len(library.system.measured) :] = 100.0
     mixture, folds = _fit_folds(samples, rows, traffic.previous[samples.places], whole, floor, is_fleet)
     scales = _with_runs(_with_residuals(scales, folds, rows, whole, floor), samples, lengths)
     measured = [scales.measure(fold.mixture, fold.samples, blank_memory(scales, samples))[1:] for fold in folds]
@@ -91,6 +92,7 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
     channels = np.concatenate([values[own] for own, values in measured])
     scales = replace(scales, centre=_centred(channels, samples.known[samples.places[judged]], width))
 
+    measures, _ = channel_meanings(width, channels.shape[1])
     slots, ages = samples.slots[judged], samples.ages[samples.places[judged]]
     limits = _limits(scales, channels, slots, fold_of, spans, FLEET_MARGIN if is_fleet else 1.0)
     return DriftModel(
@@ -98,14 +100,7 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
         mixture=mixture,
         limits=limits[-1],
         ignores_leaps=len(lengths) >= MANY_STREAMS,
-        pooling=_pooling(
-            channels,
-            slots,
-            ages,
-            channel_meanings(width, channels.shape[1])[0],
-            _rounding_errors(scales, floor),
-            is_fleet,
-        ),
+        pooling=_pooling(channels, slots, ages, measures, _rounding_errors(scales, floor), is_fleet),
         healthy_rows=rows[np.random.default_rng(0).permutation(judged)[:HEALTHY_ROWS]],
         trial=run_trial(scales, folds, limits[:-1]),
     )
@@ -233,7 +228,7 @@ def _with_residuals(scales: Scales, folds: list[Fold], rows: Singles, whole: Boo
 
 def _widening(samples: int) -> float:
     """The shorter a baseline is, the more there is that it has not seen. The figures were tuned on real recordings."""
-    return 1 + 1.1 * (4000 / max(samples, 3200)) ** 0.8
+    return 1 + 1.2 * (4000 / max(samples, 3900)) ** 0.8
 
 
 def _with_runs(scales: Scales, samples: Samples, lengths: Ints) -> Scales:
@@ -274,13 +269,10 @@ def _limits(
     """Of shape (choice, side, span, channel): without each fold in turn, and then from all of them."""
     count = len(channels)
     measures, _ = channel_meanings(len(scales.mean), channels.shape[1])
-    shortest, width = np.array([MARGINS.get(measure, (np.inf, 1.0)) for measure in measures]).T
+    shortest, short, long, least = np.array([MARGINS.get(measure, (np.inf, 1, 1, 1)) for measure in measures]).T
     if count < ROWS_FOR_SPIKES:
         shortest[np.isin(measures, ("spike", "zigzag", "lag"))] = np.inf
-    deviation = np.maximum(
-        channels[:: max(1, count // 50_000)].std(axis=0),
-        np.where(np.isin(measures, ("offset", "slope", "jump")), 0.5, 0.1),
-    )
+    deviation = np.maximum(channels[:: max(1, count // 50_000)].std(axis=0), least)
     limits = np.empty((FOLDS + 1, 2, len(spans), channels.shape[1]))
     for at, span in enumerate(spans):
         means = moving_means(channels, slots, 1 / span)
@@ -293,9 +285,10 @@ def _limits(
         sample = means[:: max(1, count // 2048)]
         draws = np.maximum(2, _draws(sample, power=2))
         student = stdtrit(draws - 1, 0.993) * np.sqrt((1 + 1 / draws) * (sample**2).mean(axis=0))
+        width = long if span > 8 else short
         usual = margin * width * _widening(count) * (1.1 * np.maximum(worst, student) + 0.5 * deviation)
         # A repair must also make the samples likelier than they are without it.
-        repairs = (1 + ROWS_FOR_REPAIRS / count) * np.maximum(1.1 * worst + 0.3, 0.5 - scales.centre)
+        repairs = width * (1 + (ROWS_FOR_REPAIRS / count) ** 1.5) * np.maximum(1.1 * worst + 0.3, 0.5 - scales.centre)
         limits[:, :, at] = np.where(span < shortest, UNLIMITED, np.where(measures == "repair", repairs, usual))
     limits[:, 1, :, ~np.isin(measures, ("level", "offset", "slope"))] = UNLIMITED
     limits[:, 0, 0, measures == "frozen"] = 1

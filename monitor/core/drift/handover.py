@@ -15,8 +15,9 @@ from stlwatch.explainer.regions.novelty import Singles
 from stlwatch.monitor.core.drift import evidence as ev
 from stlwatch.monitor.core.drift.episodes import Group
 from stlwatch.monitor.core.drift.events import DriftCleared, DriftKind
+from stlwatch.monitor.core.drift.groups import Groups
 from stlwatch.monitor.core.drift.rates import RateState
-from stlwatch.monitor.core.drift.tracker import SETTLED_ROUNDS, Tracker
+from stlwatch.monitor.core.drift.reviews import SETTLED_ROUNDS
 from stlwatch.signals import Bools, Ints
 
 
@@ -52,19 +53,20 @@ class DriftState:
         return [DriftCleared.of(episode.id, None) for episode in episodes if not episode.is_guest]
 
 
-def snapshot(tracker: Tracker | None, rates: dict[DriftKind, RateState]) -> DriftState:
-    if not tracker:
-        return DriftState(np.zeros(4, np.int64), rates=rates)
-    e, groups = tracker.evidence, []
-    for at, group in sorted(tracker.groups.items()):
+def snapshot(groups: Groups | None, rates: dict[DriftKind, RateState]) -> DriftState:
+    if groups is None:
+        return DriftState(np.zeros(ev.LAST_END + 1, np.int64), rates=rates)
+    e, stored = groups.evidence, []
+    for at, group in sorted(groups.items()):
         ring = e.ring(at)
         own = GroupEvidence(e.groups[at].copy(), e.hits[at].copy(), e.accepts[at].copy(), e.kept[ring], e.labels[ring])
-        groups.append(StoredGroup(at, deepcopy(group), _home(tracker, at), own))
-    return DriftState(e.counters.copy(), groups, rates, e.sums.copy(), (e.kept[e.ring()], e.labels[e.ring()]))
+        stored.append(StoredGroup(at, deepcopy(group), _home(groups, at), own))
+    return DriftState(e.counters.copy(), stored, rates, e.sums.copy(), (e.kept[e.ring()], e.labels[e.ring()]))
 
 
-def restore(tracker: Tracker, state: DriftState) -> None:
-    e = tracker.reset()
+def restore(groups: Groups, state: DriftState) -> None:
+    groups.reset()
+    e = groups.evidence
     e.counters[:] = state.counters
     if state.sums is not None and state.recent is not None:
         e.sums[:], e.kept[e.ring()], e.labels[e.ring()] = state.sums, *state.recent
@@ -72,18 +74,18 @@ def restore(tracker: Tracker, state: DriftState) -> None:
         # The ring is empty, whatever the count says, so its rows must belong to no stream.
         e.labels[:, ev.NUMBER] = -1
     for stored in state.groups:
-        _put(tracker, stored, stored.at, rounds=0)
+        _put(groups, stored, stored.at, rounds=0)
 
 
-def take(tracker: Tracker, given: DriftState, names: Collection[str], is_first: bool) -> list[DriftKind]:
+def take(groups: Groups, given: DriftState, names: Collection[str], is_first: bool) -> list[DriftKind]:
     """Returns the rates whose episodes have come too."""
-    for at in list(tracker.groups) if is_first else ():
-        tracker.drop(at)
-    rounds, marks, rates = tracker.round - int(given.counters[ev.ROUND]), tracker.marks, []
-    slots = np.array([tracker.table.slots[name] for name in names], np.int64)
+    for at in list(groups) if is_first else ():
+        groups.drop(at)
+    rounds, marks, rates = groups.round - int(given.counters[ev.ROUND]), groups.marks, []
+    slots = np.array([groups.table.slots[name] for name in names], np.int64)
     slots = slots[marks[slots, ev.LAST_ROUND] != ev.NEVER]
     marks[slots, ev.LAST_ROUND] += rounds
-    tracker.evidence.counters[ev.STREAMS] += 0 if is_first else len(slots)
+    groups.evidence.counters[ev.STREAMS] += 0 if is_first else len(slots)
     for stored in given.groups:
         is_home = stored.home is None or stored.home in names
         key = stored.evidence.row[ev.KEY] if stored.evidence else -1
@@ -93,49 +95,49 @@ def take(tracker: Tracker, given: DriftState, names: Collection[str], is_first: 
         ids = {episode.id for episode in stored.group.episodes}
         same = [
             at
-            for at, own in tracker.groups.items()
-            if tracker.evidence.groups[at, ev.KEY] == key or ids & {each.id for each in own.episodes}
+            for at, own in groups.items()
+            if groups.evidence.groups[at, ev.KEY] == key or ids & {each.id for each in own.episodes}
         ]
-        if same or (free := tracker.free_row() if stored.at in tracker.groups else stored.at) is None:
+        if same or (free := groups.free_row() if stored.at in groups else stored.at) is None:
             # With no room, its episodes end with those of another group.
-            own = tracker.groups[(same or [0])[0]].episodes
+            own = groups[(same or [0])[0]].episodes
             own[:0] = [deepcopy(each) for each in stored.group.episodes if each.id in hosted - {one.id for one in own}]
             for episode in own:
                 episode.is_guest &= episode.id not in hosted
             continue
-        for episode in _put(tracker, stored, free, rounds).episodes:
+        for episode in _put(groups, stored, free, rounds).episodes:
             episode.is_guest = episode.id not in hosted
             if episode.is_guest:
-                episode.began_at_round = tracker.round
+                episode.began_at_round = groups.round
             if not is_first:
                 episode.began_at_record = 0
         rates += [stored.group.rate] if stored.group.rate else []
     return rates
 
 
-def give_up(tracker: Tracker, names: Collection[str]) -> None:
-    slots = [tracker.table.slots[name] for name in names]
-    homes = {at: _home(tracker, at) for at in tracker.groups}
-    tracker.marks[slots, ev.GROUP] = 0
+def give_up(groups: Groups, names: Collection[str]) -> None:
+    slots = [groups.table.slots[name] for name in names]
+    homes = {at: _home(groups, at) for at in groups}
+    groups.marks[slots, ev.GROUP] = 0
     for at in [at for at, home in homes.items() if home in names]:
-        for episode in tracker.groups[at].episodes:
-            episode.is_guest, episode.began_at_round = True, tracker.round
-        if not (tracker.marks[tracker.members(at), ev.PATIENCE] > 0).any():
-            tracker.drop(at)
+        for episode in groups[at].episodes:
+            episode.is_guest, episode.began_at_round = True, groups.round
+        if not (groups.marks[groups.members(at), ev.PATIENCE] > 0).any():
+            groups.drop(at)
 
 
-def _home(tracker: Tracker, at: int) -> str | None:
+def _home(groups: Groups, at: int) -> str | None:
     """The member that is most surely still in alarm."""
-    slots, names = np.flatnonzero(tracker.members(at)), list(tracker.table.slots)
-    marks = tracker.marks[slots]
+    slots, names = np.flatnonzero(groups.members(at)), list(groups.table.slots)
+    marks = groups.marks[slots]
     order = np.lexsort((marks[:, ev.PATIENCE], marks[:, ev.LAST_ROUND], marks[:, ev.PATIENCE] > 0))
     return names[slots[order[-1]]] if len(slots) else None
 
 
-def _put(tracker: Tracker, stored: StoredGroup, at: int, rounds: int) -> Group:
+def _put(groups: Groups, stored: StoredGroup, at: int, rounds: int) -> Group:
     """`rounds` is how far this engine's count is ahead of the one that stored the group."""
-    e, own, group = tracker.evidence, stored.evidence, deepcopy(stored.group)
-    tracker.add_group(at, group.episodes[0].id, group)
+    e, own, group = groups.evidence, stored.evidence, deepcopy(stored.group)
+    groups.add(at, group.episodes[0].id, group)
     for episode in group.episodes:
         episode.began_at_round += rounds
     if own:
@@ -145,7 +147,7 @@ def _put(tracker: Tracker, stored: StoredGroup, at: int, rounds: int) -> Group:
         e.kept[e.ring(at)], e.labels[e.ring(at)] = own.kept, own.labels
     else:
         # The streams' means start from nothing, and need time to show the fault again.
-        e.groups[at, ev.DUE] = tracker.round + SETTLED_ROUNDS
+        e.groups[at, ev.DUE] = groups.round + SETTLED_ROUNDS
     return group
 
 
@@ -165,6 +167,6 @@ def from_format_1(old: dict[str, Any], linked: Collection[str], window: int) -> 
     episodes += [episodes[0] | {"id": name} for name in linked if episodes]
     tiles, young, too_old = old["counts"].tolist()
     return {
-        "counters": np.array([0, tiles * window, (young + too_old) * window, 0]),
+        "counters": np.array([0, tiles * window, (young + too_old) * window, 0, 0]),
         "groups": [{"at": 0, "group": {"episodes": episodes, "streams_before": 0}}] if episodes else [],
     }

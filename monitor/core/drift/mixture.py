@@ -12,13 +12,14 @@ from stlwatch.signals import Bools, Floats, Ints
 
 MOST_COMPONENTS = 32
 MOST_ROWS = 12_000
-ROWS_PER_COLUMN = 20
+ROWS_PER_COLUMN = 12
 """A component needs this many rows for each column."""
 K_MEANS_STEPS, EM_STEPS = 4, 20
-POOLED_ROWS = 4
+POOLED_ROWS = 2
 """Each covariance borrows this many rows' worth of the pooled one, so a small component cannot collapse."""
 LEAST_WEIGHT = 0.02
-FREEDOM = 4
+OUTLYING = 4
+"""A row counts less once its squared distance, for each column, is beyond this."""
 NO_TURNS = np.empty(0, np.int64)
 
 
@@ -70,7 +71,7 @@ def fit_mixture(rows: Singles, decisions: Ints, floor: Floats, seed: int = 0) ->
         joint[~allowed] = -1e30
         shares = np.exp(np.maximum(joint - joint.max(axis=0), -30))
         # A rare leap, such as an angle's when it wraps, must not widen the component that it falls in.
-        shares *= np.minimum(1, FREEDOM / np.maximum(distances, 1)) ** 2 / shares.sum(axis=0)
+        shares *= np.minimum(1, OUTLYING / np.maximum(distances, 1)) ** 2 / shares.sum(axis=0)
     return _maximise(rows, shares[(shares > LEAST_WEIGHT).any(axis=1)], floor)
 
 

@@ -44,7 +44,7 @@ def diagnosis_words(diagnosis: Diagnosis, signal: Signal) -> str:
     name, value = diagnosis.signal, diagnosis.value
     if value is None or isinstance(value, str):
         return f"{name} and {value} read as if they were swapped" if value else f"{name} is frozen"
-    size, exact = (f"{text} {signal.unit}".rstrip() for text in (plain_number(abs(value)), plain_number(value, 6)))
+    size, exact = (f"{text} {signal.unit}".rstrip() for text in (plain_number(abs(value)), plain_number(value, 4)))
     if diagnosis.kind == "gain" and value == -1:
         return f"{name} reads as if its sign were flipped"
     if diagnosis.kind == "gain":

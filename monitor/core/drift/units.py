@@ -32,7 +32,10 @@ def _mix_ups(signal: Signal) -> dict[float, str]:
 
 def known_gain(signal: Signal, gain: float) -> float | None:
     """The gain of another unit, a power of ten or a wrong sign, if this one is within the error of its estimate."""
-    return next((known for known in (*_mix_ups(signal), *ALWAYS_KNOWN) if abs(gain / known - 1) <= TOLERANCE), None)
+    errors = {known: abs(gain / known - 1) for known in (*_mix_ups(signal), *ALWAYS_KNOWN)}
+    nearest = min(errors, key=errors.__getitem__)
+    # A larger gain is estimated less exactly, and is less likely to be a calibration.
+    return nearest if errors[nearest] <= TOLERANCE * min(4, max(1, 3 * abs(math.log(abs(gain))))) else None
 
 
 def mix_up(signal: Signal, gain: float) -> str | None:

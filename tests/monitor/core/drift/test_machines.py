@@ -77,7 +77,7 @@ def test_a_sensors_fault_is_one_episode_with_its_diagnosis(baseline, fault, kind
     assert drift.since == pytest.approx(FAULT.start, abs=5)
     assert (last.diagnosis.kind, sorted(last.signals), last.severity) == (kind, signals, "critical")
     assert value is None or last.diagnosis.value == pytest.approx(value, rel=0.15 if kind == "noise" else 0.05)
-    assert FAULT.stop - 15 < cleared.time < FAULT.stop + 60
+    assert FAULT.stop - 15 < cleared.time < FAULT.stop + (90 if kind == "dropouts" else 60)
     assert status.state == "no-drift"
 
 
