@@ -139,19 +139,31 @@ def _check_size(path: Path, size: int) -> None:
         raise ModelError(f"{path} takes {size / (1 << 30):.1f} GB with its weights, and the limit is 2 GB")
 
 
+def export_files(path: Path) -> list[Path]:
+    """An ONNX file, and any that hold its weights."""
+    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    stored = map(external_data_helper.ExternalDataInfo, filter(external_data_helper.uses_external_data, tensors(graph)))
+    return [path, *dict.fromkeys(_weight_file(path, each.location) for each in stored)]
+
+
+def _weight_file(path: Path, location: str) -> Path:
+    name = PurePosixPath(location.replace("\\", "/"))
+    files = [folder / name for folder in (path.parent, path.resolve().parent) if (folder / name).is_file()]
+    if name.is_absolute() or ".." in name.parts or not files:
+        raise ModelError(f'{path} keeps its weights in another file, which must lie beside it: "{name}"')
+    return files[0]
+
+
 def _load_weights(model: onnx.ModelProto, path: Path, size: int) -> None:
     """onnx's own loader refuses a link, and every file of a Kubernetes volume or a model cache is one."""
     parts = []
     for tensor in filter(external_data_helper.uses_external_data, tensors(model.graph)):
         stored = external_data_helper.ExternalDataInfo(tensor)
-        name, start = PurePosixPath(stored.location.replace("\\", "/")), stored.offset or 0
-        files = [folder / name for folder in (path.parent, path.resolve().parent) if (folder / name).is_file()]
-        if name.is_absolute() or ".." in name.parts or not files:
-            raise ModelError(f'{path} keeps its weights in another file, which must lie beside it: "{name}"')
-        available = files[0].stat().st_size - start
+        file, start = _weight_file(path, stored.location), stored.offset or 0
+        available = file.stat().st_size - start
         if not 0 <= (length := available if stored.length is None else stored.length) <= available:
-            raise ModelError(f"{files[0]} is too short for the weights of {path}; copy it again")
-        parts.append((tensor, files[0], start, length))
+            raise ModelError(f"{file} is too short for the weights of {path}; copy it again")
+        parts.append((tensor, file, start, length))
     _check_size(path, size + sum(length for *_, length in parts))
     for tensor, file, start, length in parts:
         with file.open("rb") as weights:

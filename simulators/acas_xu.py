@@ -19,7 +19,7 @@ from stlwatch.networks.runtime import Session
 from stlwatch.networks.weights import acas_xu_files
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.system import Fault, Model, System, check_onset
+from stlwatch.system import Fault, Model, System, check_onset, file_hashes
 
 RHO, THETA, PSI, V_OWN, V_INT, TAU = range(6)
 ADVISORIES = ("COC", "WL", "WR", "SL", "SR")
@@ -242,6 +242,7 @@ def system() -> System:
             "fast-intruders": Fault("intruders fly at 450 to 900 ft/s", world={"intruder_speeds": (450, 900)}),
         },
         model_ranges=MODEL_RANGES,
+        hashes=file_hashes(acas_xu_files().values()),
         stream_noun="drone",
         decision_noun="advisory",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numba import njit
 
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
-from stlwatch.system import Fault, Model, System
+from stlwatch.system import Fault, Model, System, file_hashes
 
 RPM, SPEED, THROTTLE = range(3)
 GEAR_RATIOS = np.array([40.0, 25.0, 16.0, 12.0])
@@ -134,6 +135,7 @@ def system() -> System:
             "uphill": Fault("the road climbs at 5 %", world={"slope_rad": 0.05}),
             "heavy-foot": Fault("drivers never ease below 0.7 throttle", world={"least_throttle": 0.7}),
         },
+        hashes=file_hashes([Path(__file__)]),
         stream_noun="car",
         decision_noun="gear",
     )

@@ -17,7 +17,7 @@ from stlwatch.monitor.inputs.dataframes import table_of
 from stlwatch.monitor.inputs.fields import ONLY_STREAM
 from stlwatch.monitor.inputs.formats.files import Source, format_suffix, name_of
 from stlwatch.monitor.inputs.read import read_trace
-from stlwatch.system import System
+from stlwatch.system import System, file_hashes
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".daa")
 """Those of the files in a folder that are recordings."""
@@ -44,6 +44,11 @@ class Recordings:
         """The first, unless it is named."""
         part = self.parts[name := name or next(iter(self.parts))]
         return part if isinstance(part, Path) else table_of(name, part, system)
+
+    def hashes(self) -> dict[str, str]:
+        """By name, of those that are plain files."""
+        files = {name: part for name, part in self.parts.items() if isinstance(part, Path) and part.is_file()}
+        return {name: file_hashes([file])[file.name] for name, file in files.items()}
 
     def pieces(self, system: System, timed: Timed = lambda batch, has_times: batch) -> Iterator[Piece]:
         """The first is read now, so that a bad file fails before other work. `timed` may move a batch's times."""

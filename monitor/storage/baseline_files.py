@@ -135,7 +135,7 @@ def _check_model(system: System, traffic: Traffic, path: Path) -> None:
     if (share := (decided != traffic.decisions[ends]).mean()) > TOLERATED_DISAGREEMENT:
         raise InputError(
             f"{path} was learned with another model: this one decides {share:.1%} of its windows differently, "
-            "so its anchors' certificates no longer hold; learn a new baseline"
+            "so its anchors' certificates no longer hold; see where with stlwatch diff, or learn a new baseline"
         )
 
 

@@ -1,5 +1,6 @@
 """Which rules of the old version's baseline the new version no longer meets."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.proofs import CounterExample, Proof, Prover
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch
+from stlwatch.monitor.versions.closed_loop import ClosedLoop
 from stlwatch.monitor.versions.comparison import Comparison
 from stlwatch.monitor.versions.pair import Pair
 from stlwatch.system import System
@@ -25,6 +27,10 @@ class Precisions:
     old: float
     new: float
 
+    def has_fallen(self, target: float) -> bool:
+        """Below the target, and below the old version's by more than two standard errors."""
+        return self.new < min(target, self.old - 2 * math.sqrt(self.old * (1 - self.old) / self.windows))
+
 
 @dataclass(frozen=True, slots=True)
 class LostRule:
@@ -37,11 +43,14 @@ class LostRule:
     proof: str | None
     """Where it was proved of the old version: what the verifier says of the new one."""
     counter_example: CounterExample | None
+    within: int = 0
+    """A response rule's deadline, in samples."""
 
 
 @dataclass(frozen=True, slots=True)
 class RuleCheck:
     checked: int
+    """Those that some window met, or that were proved."""
     proved_before: int | None
     """None unless the verifier reads both models."""
     lost: list[LostRule]
@@ -81,23 +90,37 @@ def stored_samples(baseline: Baseline) -> Batch:
     )
 
 
-def check_rules(pair: Pair, baseline: Baseline, comparisons: Sequence[Comparison]) -> RuleCheck:
-    """A rule is lost if it fails on any of the traffic, or if it was proved and no longer is."""
+def check_rules(
+    pair: Pair, baseline: Baseline, comparisons: Sequence[Comparison], flown: ClosedLoop | None
+) -> RuleCheck:
+    """A rule is lost if it fails on any of the traffic, or if it was proved and no longer is.
+
+    A response rule depends on what the decisions lead to, so only the closed loop can judge it.
+    """
     try:
         provers = RuleProver(pair.old, baseline), RuleProver(pair.new)
     except NoNetworkError:
         provers = None
-    target, lost, proved = baseline.manifest.settings.certified_precision, [], 0
+    target, lost, proved, checked = baseline.manifest.settings.certified_precision, [], 0, 0
     for anchor in baseline.anchors:
-        measured = (own for each in comparisons if (own := _precisions(anchor, pair.reader, each)))
-        fallen = min((own for own in measured if own.new < min(target, own.old)), key=lambda own: own.new, default=None)
+        measured = [own for each in comparisons if (own := _precisions(anchor, pair.reader, each))]
+        fallen = min((own for own in measured if own.has_fallen(target)), key=lambda own: own.new, default=None)
         proof = None
         if provers and provers[0].prove(anchor).status == "proved":
             proved, proof = proved + 1, provers[1].prove(anchor)
+        checked += bool(measured or proof)
         if fallen or (proof and proof.status != "proved"):
             status, example = (proof.status, proof.counter_example) if proof else (None, None)
             lost.append(LostRule(anchor.id, anchor.decision, anchor.previous, anchor.formula, fallen, status, example))
-    return RuleCheck(len(baseline.anchors), proved if provers else None, lost)
+    judged = [
+        rule for rule in baseline.responses if flown and rule.id in flown.old.responses.keys() & flown.new.responses
+    ]
+    for rule in judged:
+        assert flown
+        (before, old), (now, new) = flown.old.responses[rule.id], flown.new.responses[rule.id]
+        if (own := Precisions(min(before, now), old, new)).has_fallen(target):
+            lost.append(LostRule(rule.id, rule.decision, rule.previous, rule.formula, own, None, None, rule.within))
+    return RuleCheck(checked + len(judged), proved if provers else None, lost)
 
 
 def _precisions(anchor: Anchor, system: System, comparison: Comparison) -> Precisions | None:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor
+from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.fleet_search import FleetSearch
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
@@ -29,6 +30,7 @@ GOALS = ((0.6, 1.5), (0.25, 1.0), (0.0, 0.0))
 """The last allows no miss, which finds the very edges of a box."""
 LEAST_GAIN = 0.05
 """Of the change's windows."""
+FIRST_RISK = 0.8
 MISS_PRICE = 2.0
 TERM_PRICE = 0.02
 """Of a rule's gain."""
@@ -63,6 +65,17 @@ class Change:
     mostly: Extent | None = None
     """For an entry with no formula: where its windows mostly lie."""
     examples: list[Example] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _Trial:
+    """A proposed rule, on the searched half."""
+
+    formula: Formula
+    scope: int
+    matches: Bools
+    gain: float
+    floor: float
 
 
 def find_changes(
@@ -120,16 +133,20 @@ class _Finder:
                 return
             scopes = [ANY_PREVIOUS, *[int(np.bincount(searched.previous[left]).argmax())] * self._uses_previous]
             trials = [
-                (*self._gain(formula, scope, own, left), formula, scope)
+                trial
                 for scope in scopes
                 for formula in self._proposals(Claim(scope, (label,)), left)
+                if (trial := self._trial(formula, scope, own, left)).gain >= least
             ]
-            # Only the best few are put to the test, and they share the risk.
-            best = sorted((each for each in trials if each[0] >= least), key=lambda each: -each[0])[: len(GOALS)]
-            for _, matches, formula, scope in best:
-                rule = data.score(formula, label, scope, self._settings.risk / len(best))
-                if rule.precision_lower >= self._settings.certified_precision:
-                    left &= ~matches
+            if not trials:
+                return
+            # Only two are put to the test, and they share the risk: the best that is likely to pass, then the safest.
+            target = self._settings.certified_precision
+            best = max(trials, key=lambda trial: (min(trial.floor, target), trial.gain))
+            for trial, share in ((best, FIRST_RISK), (max(trials, key=lambda trial: trial.floor), 1 - FIRST_RISK)):
+                rule = data.score(trial.formula, label, trial.scope, share * self._settings.risk)
+                if rule.precision_lower >= target:
+                    left &= ~trial.matches
                     yield rule
                     break
             else:
@@ -145,13 +162,15 @@ class _Finder:
             formulas += fleet.propose(fleet.now & left, fleet.now & ~left, goals, goals[0], self._rng)[0]
         return list(dict.fromkeys(formulas))
 
-    def _gain(self, formula: Formula, scope: int, own: Bools, left: Bools) -> tuple[float, Bools]:
+    def _trial(self, formula: Formula, scope: int, own: Bools, left: Bools) -> _Trial:
         searched = self._data.searched
         matches = holds(formula, self._subject.all_signals, searched.windows)
         if scope != ANY_PREVIOUS:
             matches &= searched.previous == scope
         gain = count(matches & left) - MISS_PRICE * count(matches & ~own)
-        return gain * (1 - TERM_PRICE * (len(formula.terms) + (scope != ANY_PREVIOUS))), matches
+        gain *= 1 - TERM_PRICE * (len(formula.terms) + (scope != ANY_PREVIOUS))
+        floor = measure(matches, own, len(own), self._settings.risk, searched.clusters).precision_lower
+        return _Trial(formula, scope, matches, gain, floor)
 
     def _examples(self, chosen: Bools) -> list[Example]:
         """Spread evenly over the chosen windows."""

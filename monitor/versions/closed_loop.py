@@ -1,11 +1,13 @@
 """Both versions in the simulator, on the same seeds, each steering by its own decisions."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stlwatch.monitor.core.baseline.baseline import Baseline
+from stlwatch.explainer.anchors.response import Response
+from stlwatch.monitor.core.baseline.learn import blank_baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.events import Mismatch, Violation
@@ -26,6 +28,8 @@ class Run:
     firings: int
     chatter: int
     """Firings that undo the change of one sample before."""
+    responses: dict[str, tuple[int, float]]
+    """By response rule of the baseline, the windows that it held on and its precision there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +49,11 @@ def with_simulator(system: System, other: System) -> System:
     return replace(system, simulator=replace(lent, system=system, model=system.model))
 
 
-def judge_run(blank: Baseline, fleet: Fleet) -> Run | None:
+def judge_run(system: System, fleet: Fleet, responses: Sequence[Response]) -> Run | None:
     """`fleet` is in lockstep. None if it was not this system's model that steered it."""
-    system, engine, violations, mismatches = blank.system, Engine(blank), Counter[str](), 0
+    blank = blank_baseline(system)
+    engine = Engine(replace(blank, manifest=blank.manifest.model_copy(update={"responses": list(responses)})))
+    violations, mismatches = Counter[str](), 0
     for part in Batch.of_fleet(fleet, with_decisions=True).parts(1 << 16):
         events = engine.feed(part).events
         violations.update(event.requirement for event in events if isinstance(event, Violation))
@@ -62,4 +68,5 @@ def judge_run(blank: Baseline, fleet: Fleet) -> Run | None:
     decisions = np.pad(fleet.decisions.reshape(-1, len(fleet.names)), ((1, 0), (0, 0)))
     fired = decisions[1:] != decisions[:-1]
     chatter = fired[1:] & (decisions[2:] == decisions[:-2])
-    return Run({name: violations[name] for name in failing}, failing, int(fired.sum()), int(chatter.sum()))
+    kept = {rule.id: (rule.live_matches, rule.live_precision or 0) for rule in status.responses if rule.live_matches}
+    return Run({name: violations[name] for name in failing}, failing, int(fired.sum()), int(chatter.sum()), kept)

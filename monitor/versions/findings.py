@@ -28,7 +28,7 @@ def diff_findings(diff: Fields) -> Findings:
     }
     if rules:
         lost = _share(len(rules["lost"]), rules["checked"], "rules of the baseline are no longer met")
-        found["rule"] = [lost] if rules["checked"] else "the baseline has no rules"
+        found["rule"] = [lost] if rules["checked"] else "no rule of the baseline could be checked"
     if loop:
         old, new, samples = loop["old"], loop["new"], loop["streams"] * loop["steps"]
         # One requirement's gain does not pay for another's loss.
@@ -37,7 +37,10 @@ def diff_findings(diff: Fields) -> Findings:
             for key in ("violations", "failing")
         )
         words = f"the new version has {began:,} more violations, and fails on {percent(failing / samples)} more samples"
-        found["violation"] = [Finding(began, failing / samples, words)] if new["failing"] else "it has no requirements"
+        words = words if began or failing else "the new version has no more violations than the old"
+        # A violation that only lasts longer is one too.
+        violations = [Finding(max(began, bool(failing)), failing / samples, words)]
+        found["violation"] = violations if new["failing"] else "it has no requirements"
         more = max(0, new["chatter"] - old["chatter"])
         words = f"the new version chatters {more:,} times more, which is {percent(more / samples)} of the samples"
         found["chatter"] = [Finding(more, more / samples, words)]

@@ -15,8 +15,8 @@ from stlwatch.simulators.custom.function_model import function_predictor
 from stlwatch.simulators.custom.predictor import Predictor
 from stlwatch.simulators.custom.simulator import SteppedSimulator, faults_of
 from stlwatch.simulators.custom.spec import ModelEntry, SystemFile
-from stlwatch.simulators.custom.user_code import UserCode
-from stlwatch.system import InputSettings, System
+from stlwatch.simulators.custom.user_code import UserCode, own_source
+from stlwatch.system import InputSettings, System, file_hashes
 
 
 def load_custom(path: Path) -> System:
@@ -51,6 +51,7 @@ def build_system(described: SystemFile, name: str, path: Path | None = None) -> 
         input=InputSettings(**described.input.model_dump()),
         # The file itself may be a link, as in a Kubernetes volume, and the files that it names lie beside the link.
         file=path and folder.resolve() / path.name,
+        hashes=file_hashes([path] if path and path.is_file() else []),
         can_reload=path is not None,
     )
     if described.model is None:
@@ -58,10 +59,11 @@ def build_system(described: SystemFile, name: str, path: Path | None = None) -> 
 
     code, signals = UserCode(folder), list(described.signals)
     with _reported(ModelError, f"{place}: cannot load the model"):
-        predictor = _predictor(described, described.model, folder, code, derive)
+        predictor, files = _predictor(described, described.model, folder, code, derive)
     own_ranges = {key: ends for key, ends in predictor.ranges.items() if key in signals}
     model = predictor.model(place, described, conditions)
-    system = replace(system, model=model, model_ranges={**own_ranges, **system.model_ranges})
+    hashes = {**system.hashes, **file_hashes(files)}
+    system = replace(system, model=model, model_ranges={**own_ranges, **system.model_ranges}, hashes=hashes)
     for number, example in enumerate(described.examples, 1):
         with _reported(ModelError, f"{place}: known example {number} fails"):
             check_example(system, model, example)
@@ -74,13 +76,17 @@ def build_system(described: SystemFile, name: str, path: Path | None = None) -> 
 
 def _predictor(
     described: SystemFile, entry: ModelEntry, folder: Path, code: UserCode, derive: Derivation | None
-) -> Predictor:
+) -> tuple[Predictor, list[Path]]:
+    """With the files that it is made from."""
     if entry.python is not None:
-        return function_predictor(described, entry, code.function(entry.python), derive)
+        function = code.function(entry.python)
+        return function_predictor(described, entry, function, derive), own_source(function)
     # onnx and onnxruntime are slow to import.
+    from stlwatch.networks.onnx_file import export_files
     from stlwatch.simulators.custom.graph_model import graph_predictor
 
-    return graph_predictor(described, entry, find_file(folder, entry.onnx or entry.nnet or ""), derive)
+    file = find_file(folder, entry.onnx or entry.nnet or "")
+    return graph_predictor(described, entry, file, derive), export_files(file) if entry.onnx else [file]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import itertools
 import re
 import sys
@@ -94,6 +95,15 @@ class UserCode:
         self._modules = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
         sys.path[:] = [entry for entry in sys.path if entry not in self._added_paths]
         self._added_paths = []
+
+
+def own_source(function: Callable[..., Any]) -> list[Path]:
+    """The file that defines it, if there is one. A library's file says nothing of the user's model."""
+    try:
+        name = inspect.getsourcefile(inspect.unwrap(function))
+    except TypeError:
+        return []
+    return [Path(name)] if name and Path(name).is_file() and _is_no_library(name) else []
 
 
 def _like(function: Callable[..., Any], wrapper: Any) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stlwatch.networks.weights import vertcas_files
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
 from stlwatch.simulators.vertcas.advisories import (
@@ -24,7 +25,7 @@ from stlwatch.simulators.vertcas.advisories import (
 )
 from stlwatch.simulators.vertcas.check import SafeableCheck
 from stlwatch.simulators.vertcas.networks import Networks
-from stlwatch.system import Fault, Model, System, check_onset
+from stlwatch.system import Fault, Model, System, check_onset, file_hashes
 
 LEG_STEPS = 30
 FIRST_LEG = (11, 40)
@@ -178,6 +179,7 @@ def system(options: str = "") -> VertCas:
             "v_int": rates,
             "tau": (0.0, GREATEST_TAU),
         },
+        hashes=file_hashes(vertcas_files()),
         stream_noun="flight",
         decision_noun="advisory",
     )

@@ -1,6 +1,7 @@
 """A system: signals with units, a period, a window length and a decision model."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -73,6 +74,15 @@ class Model:
         if self.answer:
             return self.answer(windows, state)
         return Answers(self.decide(windows, previous), np.empty((len(windows), 0)), state)
+
+
+def file_hashes(files: Iterable[Path]) -> dict[str, str]:
+    """By the files' names, as sha256sum gives them."""
+    hashes = {}
+    for path in files:
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
 
 
 class Simulator(Protocol):
@@ -151,6 +161,8 @@ class System:
     stream_noun: str = "stream"
     decision_noun: str = "decision"
     file: Path | None = None
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """By name, the SHA-256 that each file of its description and its model had when it was loaded."""
     can_reload: bool = True
     """Whether `source` loads it again. One that was made in Python exists only in its own process."""
 

@@ -73,14 +73,14 @@ def command_named(name):
 
 
 def words_of(text):
-    return " ".join(re.sub(r"\b([ar]-)?[0-9a-f]{10}\b|[-+]?\d[\d.,]*(e[-+]\d+)?", "#", text).split())
+    return " ".join(re.sub(r"\b([ar]-)?([0-9a-f]{10}|[0-9a-f]{64})\b|[-+]?\d[\d.,]*(e[-+]\d+)?", "#", text).split())
 
 
 def run(arguments, shown, capsys):
     with pytest.raises(SystemExit) as exit:
         main(arguments)
     printed = "".join(capsys.readouterr())
-    shows_a_refusal = bool(shown) and shown[0].startswith("stlwatch: ")
+    shows_a_refusal = any(line.startswith(("stlwatch: ", "FAILED ")) for line in shown)
     assert bool(exit.value.code) == shows_a_refusal, f"{shlex.join(arguments)}\n{printed}"
     for passage in "\n".join(shown).split("..."):
         assert words_of(passage) in words_of(printed), f"{shlex.join(arguments)}\n{printed}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +14,7 @@ from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS, SearchSettings
 from stlwatch.explainer.regions.novelty import Regions
+from stlwatch.monitor.core.baseline.provenance import Provenance
 from stlwatch.monitor.core.baseline.region_limits import RegionLimits
 from stlwatch.monitor.core.drift.findings import Examiner
 from stlwatch.monitor.core.drift.model import DriftModel
@@ -75,6 +76,14 @@ class Manifest(BaseModel):
     deadline_miss_rate: float = Field(default=0.0, ge=0, le=1)
     simulated: FleetPlan | None = None
     """The fleet that the traffic is, unless it was recorded."""
+    provenance: Provenance | None = None
+    """None in a baseline of release 0.3.0."""
+
+    def origin(self) -> dict[str, Any]:
+        """Its provenance, with None for what was not recorded."""
+        if self.provenance:
+            return self.provenance.model_dump(exclude={"system_file"})
+        return {"stlwatch": None, "model": None, "data": None, "settings": self.settings.model_dump()}
 
 
 @dataclass(frozen=True)

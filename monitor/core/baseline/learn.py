@@ -1,7 +1,7 @@
 """From healthy traffic to a baseline."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
 from stlwatch.explainer.anchors.verdicts import any_rule
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Manifest, Outline
+from stlwatch.monitor.core.baseline.provenance import Provenance
 from stlwatch.monitor.core.batch import NOT_REPORTED, Batch
 from stlwatch.monitor.core.drift.fitting import fit_drift
 from stlwatch.monitor.core.requirements.online import compile_requirements
@@ -46,6 +47,8 @@ class Recording:
     first_problem: str | None = None
     notes: Sequence[str] = ()
     simulated: FleetPlan | None = None
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """Of the files that it was read from."""
 
 
 def record(system: System, batches: Iterable[Batch]) -> Recording:
@@ -109,6 +112,7 @@ def learn_baseline(
         regions = Regions.learn(fit_tiles, held_out_tiles, np.random.default_rng(settings.seed))
     else:
         regions = regions.calibrated(held_out_tiles)
+    fleet = recording.simulated.model_dump(include={"streams", "steps", "noise"}) if recording.simulated else {}
     manifest = Manifest(
         system=Outline.of(system),
         settings=settings,
@@ -117,6 +121,7 @@ def learn_baseline(
         responses=responses,
         deadline_miss_rate=deadline_miss_rate(system, responses, traffic),
         simulated=recording.simulated,
+        provenance=Provenance.of(system, traffic, recording.hashes, settings, anchors=library_size, **fleet),
         streams=traffic.stream_count(),
         samples=len(traffic),
         rejected_rate=recording.rejected_rate,

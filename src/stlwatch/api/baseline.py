@@ -33,7 +33,7 @@ from stlwatch.monitor.inputs.formats.pipes import will_read_twice
 from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.monitor.storage.baseline_files import default_baseline_path, fingerprint, load_baseline, save_baseline
 from stlwatch.simulators.catalog import load_system
-from stlwatch.system import System
+from stlwatch.system import System, file_hashes
 
 Settings = TypeVar("Settings", bound=BaseModel)
 SystemLike = System | str | os.PathLike[str]
@@ -62,6 +62,20 @@ class Baseline:
     def anchors(self) -> list[Record]:
         """As `stlwatch anchors --json` lists them, the broadest first."""
         return [Record(AnchorListing.of(anchor).model_dump(mode="json")) for anchor in self.core.anchors]
+
+    @property
+    def provenance(self) -> Record:
+        """The hashes of its model and data, its settings and stlwatch's version. What was not recorded is None."""
+        return Record(self.core.manifest.origin())
+
+    def write_rulebook(self, path: str | os.PathLike[str]) -> None:
+        """As `stlwatch anchors --report` does: to an .html or an .md file."""
+        from stlwatch.monitor.versions.rulebook_files import write_rulebook
+
+        write_rulebook(self.core, Path(path), self.file_hash())
+
+    def file_hash(self) -> dict[str, str]:
+        return file_hashes([self.file] if self.file else [])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """For `Monitor(system, path)`, and for the commands' --baseline."""
@@ -222,4 +236,4 @@ def _recorded(system: System, recordings: Recordings) -> Recording:
     recording = record(system, (batch for batch, _ in recordings.pieces(system)))
     if not len(recording.traffic):
         raise InputError(f"no record could be used; the first is {recording.first_problem}")
-    return recording
+    return replace(recording, hashes=recordings.hashes())

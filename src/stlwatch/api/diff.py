@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -12,8 +13,9 @@ from stlwatch.api.diff_lines import diff_lines
 from stlwatch.api.lines import escaped
 from stlwatch.api.results import Record
 from stlwatch.errors import InputError
+from stlwatch.explainer.anchors.response import Response
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.monitor.core.baseline.learn import blank_baseline
+from stlwatch.monitor.core.baseline.provenance import DECISIONS, SAMPLES, array_hash
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.fields import reading
 from stlwatch.monitor.inputs.recordings import Recordings
@@ -21,7 +23,7 @@ from stlwatch.monitor.versions.baseline_rules import check_rules, stored_samples
 from stlwatch.monitor.versions.beyond import USUAL_MARGIN, look_beyond
 from stlwatch.monitor.versions.changes import DIFF_TERMS, find_changes
 from stlwatch.monitor.versions.closed_loop import DIFF_FLEET, ClosedLoop, judge_run, with_simulator
-from stlwatch.monitor.versions.comparison import compare
+from stlwatch.monitor.versions.comparison import Comparison, compare
 from stlwatch.monitor.versions.findings import DIFF_LIMITS, diff_findings
 from stlwatch.monitor.versions.gates import judge, parse_limits
 from stlwatch.monitor.versions.pair import Pair
@@ -84,14 +86,15 @@ def diff(
     given = recordings if recordings is None or isinstance(recordings, Recordings) else Recordings(recordings)
     old, new = system_of(old), system_of(new)
     pair, notes = Pair(old, new), list[str]()
-    approved = None if baseline is None else Baseline.of(old, baseline).core
+    loaded = None if baseline is None else Baseline.of(old, baseline)
+    approved = loaded and loaded.core
     pair.reader = reading(pair.reader, columns, time_format)
     stored = None
     if approved and approved.manifest.samples and pair.reader.signals == old.signals:
         stored = compare(pair, [stored_samples(approved)], [])
 
     pieces = given.pieces(pair.reader) if given else None
-    closed_loop, fleet = _fly(pair, plan, notes)
+    closed_loop, fleet = _fly(pair, plan, approved.responses if approved else (), notes)
     if given and pieces:
         traffic, source = compare(pair, (batch for batch, _ in pieces), notes), "recording"
         notes += given.notes
@@ -102,6 +105,7 @@ def diff(
     else:
         raise InputError(f"{pair.reader.name} has no simulator; give a recording to compare the versions on")
     probe, changes_beyond = look_beyond(pair, traffic, beyond, settings) if pair.can_ask else (None, [])
+    fleet_size = plan.model_dump(include={"streams", "steps"}) if fleet else {}
     fields = {
         "old": old.name,
         "new": new.name,
@@ -113,8 +117,15 @@ def diff(
         "beyond_traffic": changes_beyond,
         "probe": probe,
         "closed_loop": closed_loop,
-        "rules": approved and check_rules(pair, approved, [traffic, *([stored] if stored else [])]),
+        "rules": approved and check_rules(pair, approved, [traffic, *([stored] if stored else [])], closed_loop),
         "notes": notes,
+        "provenance": {
+            "stlwatch": version("stlwatch"),
+            **_model_hashes(pair, traffic),
+            "data": (given.hashes() if given else {}) | {SAMPLES: array_hash(traffic.windows.windows.series)},
+            **({"baseline": loaded.file_hash()} if loaded and loaded.file else {}),
+            "settings": settings.model_dump(exclude={"margin"}) | {"beyond": beyond} | fleet_size,
+        },
     }
     result = Diff(msgspec.json.decode(msgspec.json.encode(fields)))
     gates = judge(limits, diff_findings(result))
@@ -123,7 +134,17 @@ def diff(
     return result
 
 
-def _fly(pair: Pair, plan: FleetPlan, notes: list[str]) -> tuple[ClosedLoop | None, Fleet | None]:
+def _model_hashes(pair: Pair, traffic: Comparison) -> dict[str, dict[str, str]]:
+    labels = traffic.windows.decisions
+    return {
+        "old": {**pair.old.hashes, DECISIONS: array_hash(pair.labels.old(labels))},
+        "new": {**pair.new.hashes, DECISIONS: array_hash(pair.labels.new(labels))},
+    }
+
+
+def _fly(
+    pair: Pair, plan: FleetPlan, responses: Sequence[Response], notes: list[str]
+) -> tuple[ClosedLoop | None, Fleet | None]:
     """Also gives the reader's fleet. A requirement that both have is judged as the old version words it."""
     systems = [with_simulator(pair.old, pair.new), with_simulator(pair.new, pair.old)]
     fleets = [simulate_fleet(system, plan) if system.simulator else None for system in systems]
@@ -132,7 +153,9 @@ def _fly(pair: Pair, plan: FleetPlan, notes: list[str]) -> tuple[ClosedLoop | No
         return None, None
     if pair.old.all_signals == pair.new.all_signals and pair.old.decisions == pair.new.decisions:
         systems = [replace(each, requirements={**pair.new.requirements, **pair.old.requirements}) for each in systems]
-    old, new = (fleet and judge_run(blank_baseline(each), fleet) for each, fleet in zip(systems, fleets, strict=True))
+    else:
+        responses = ()
+    old, new = (fleet and judge_run(each, fleet, responses) for each, fleet in zip(systems, fleets, strict=True))
     if not (old and new):
         notes.append("the versions were not flown, since one has no simulator that its own model steers")
         return None, readers

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from stlwatch.api.lines import Fields, counted
 from stlwatch.explainer.anchors.wording import describe_premise, floor_percent, percent
+from stlwatch.monitor.core.baseline.provenance import provenance_lines
 from stlwatch.monitor.versions.gates import gate_lines
 from stlwatch.monitor.versions.pair import NO_ANSWER
 from stlwatch.system import System
@@ -27,6 +28,7 @@ def diff_lines(diff: Fields, system: System) -> list[str]:
         [*_rule_lines(diff["rules"], system)] if diff["rules"] else [],
         [*_closed_loop_lines(diff["closed_loop"])] if diff["closed_loop"] else [],
         [f"note: {note}" for note in diff["notes"]],
+        provenance_lines(diff["provenance"]),
         gate_lines(diff["gates"]),
     ]
     return [line for part in parts if part for line in ("", *part)][1:]
@@ -58,7 +60,7 @@ def _entry_lines(entry: Fields, system: System, is_alone: bool) -> Iterator[str]
     part, mostly = percent(entry["share_of_change"]), entry["mostly"]
     if entry["formula"] is not None:
         precision = f"{percent(entry['precision'])} (at least {floor_percent(entry['precision_lower'])})"
-        yield _premise(entry, system)
+        yield f"after {entry['previous']}, " * (entry["previous"] is not None) + _premise(entry["formula"], system)
         yield f"  covers {part} of them, with a precision of {precision}"
         return
     head = "no rule could be certified" if is_alone else f"no rule covers the other {part}"
@@ -70,10 +72,8 @@ def _entry_lines(entry: Fields, system: System, is_alone: bool) -> Iterator[str]
         yield head
 
 
-def _premise(rule: Fields, system: System) -> str:
-    after = "" if rule["previous"] is None else f"after {rule['previous']}, "
-    words = describe_premise(rule["formula"], None, system.all_signals)
-    return after + ("always" if rule["formula"] == "true" else f"when {words}")
+def _premise(formula: str, system: System) -> str:
+    return "always" if formula == "true" else f"when {describe_premise(formula, None, system.all_signals)}"
 
 
 def _values(signals: Fields) -> str:
@@ -112,12 +112,12 @@ def _beyond_lines(diff: Fields, system: System) -> Iterator[str]:
 
 
 def _rule_lines(rules: Fields, system: System) -> Iterator[str]:
-    lost, total = rules["lost"], counted(rules["checked"], "rule")
+    lost, total = rules["lost"], counted(rules["checked"], "checked rule")
     head = f"no longer meets {len(lost)} of the baseline's {total}" if lost else f"meets the baseline's {total}"
     proved = "" if rules["proved_before"] is None else f" Of all, {rules['proved_before']} had been proved."
     yield f"The new version {head}.{proved}"
     for rule in sorted(lost, key=lambda rule: rule["proof"] != "refuted")[:SHOWN_RULES]:
-        yield f"  {rule['id']}  {rule['decision']} {_premise(rule, system)}"
+        yield f"  {rule['id']}  {_promise(rule, system)} {_premise(rule['formula'], system)}"
         if own := rule["precision"]:
             windows = counted(own["windows"], "window")
             yield f"    its precision fell from {percent(own['old'])} to {percent(own['new'])}, on {windows}"
@@ -129,6 +129,15 @@ def _rule_lines(rules: Fields, system: System) -> Iterator[str]:
             yield "    proved before, and now neither proved nor refuted"
     if len(lost) > SHOWN_RULES:
         yield f"  and {len(lost) - SHOWN_RULES} more, which --json lists"
+
+
+def _promise(rule: Fields, system: System) -> str:
+    previous, decision = rule["previous"], rule["decision"]
+    if rule["within"]:
+        return f"it goes from {previous} to {decision} within {rule['within'] * system.period:g} s"
+    if previous is None:
+        return f"the decision is {decision}"
+    return f"it stays {decision}" if previous == decision else f"it changes from {previous} to {decision}"
 
 
 def _closed_loop_lines(loop: Fields) -> Iterator[str]:

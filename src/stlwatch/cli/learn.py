@@ -63,14 +63,27 @@ def learn(
 def anchors(
     baseline: Annotated[Path, Argument(help="A baseline file.")],
     responses: Annotated[bool, Option("--responses", help="List its response rules instead.")] = False,
+    report: Annotated[Path | None, Option(help="Write a rulebook here instead: an .html or .md file.")] = None,
+    system: Annotated[
+        str | None, Option(help="Its system, for the rulebook's proofs. By default, the one that it was learned with.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List a baseline's anchors, the broadest first."""
+    """List a baseline's anchors, the broadest first, or write them up as a rulebook."""
+    if report:
+        if responses or as_json:
+            raise InputError("--report writes a rulebook, so it cannot go with --responses or --json")
+        _write_rulebook(baseline, report, system)
+        return
+    if system:
+        raise InputError("--system is for a rulebook; give --report too")
+
     from dataclasses import asdict
 
     from stlwatch.api.baseline import library_line
     from stlwatch.explainer.anchors.response import ResponseListing
     from stlwatch.explainer.anchors.wording import listing_lines
+    from stlwatch.monitor.core.baseline.provenance import provenance_lines
     from stlwatch.monitor.core.status import AnchorListing
     from stlwatch.monitor.storage.baseline_files import read_manifest
 
@@ -83,7 +96,21 @@ def anchors(
         return
     for rule in manifest.responses if responses else manifest.anchors:
         say(*listing_lines(rule, manifest.system.signals + manifest.system.derived, manifest.system.period))
-    say(library_line(manifest))
+    say(*provenance_lines(manifest.origin()), library_line(manifest))
+
+
+def _write_rulebook(file: Path, report: Path, system: str | None) -> None:
+    from stlwatch.api.baseline import Baseline
+    from stlwatch.monitor.storage.baseline_files import read_manifest
+    from stlwatch.monitor.versions.baseline_system import system_of_baseline
+    from stlwatch.monitor.versions.rulebook_files import check_rulebook_name
+    from stlwatch.simulators.catalog import load_system
+
+    check_rulebook_name(report)
+    options.check_output(report, file)
+    loaded = load_system(system) if system else system_of_baseline(read_manifest(file), file)
+    Baseline.load(loaded, file).write_rulebook(report)
+    say(f"wrote {report}")
 
 
 def baseline_lines(baseline: "Baseline") -> list[str]:

@@ -99,7 +99,7 @@ def replay(
     monitor.note(recordings.notes)
     if not (status := monitor.status()).samples:
         raise InputError(f"no record could be used; the first is {monitor.engine.streams.first_problem}")
-    outputs.write_report()
+    outputs.write_report(monitor, recordings)
     rules = [asdict(rule) for rule in mismatches.rules(monitor.search)]
     outcomes = [asdict(gate) for gate in judge(limits, replay_findings(status, mismatches.reported, summary.drifted))]
     lines = [*summary.lines, *status.lines()]

@@ -1,18 +1,22 @@
 """Where a replay's results go. The command imports this when it runs, since it is slow to load."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from stlwatch.api.monitor import Monitor
 from stlwatch.cli.common.options import check_output
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.baseline.provenance import SAMPLES, provenance_rows
 from stlwatch.monitor.core.event_batch import EventBatch, Sink
 from stlwatch.monitor.inputs.batches import Piece
+from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.monitor.storage import schema
 from stlwatch.monitor.storage.atomic import replacing
 from stlwatch.monitor.storage.state_folder import StateFolder
@@ -36,6 +40,7 @@ class Outputs:
         self.takes_stdout = str(events) == "-"
         self._events, self._report, self._state = None if self.takes_stdout else events, report, state
         self._offline: OfflineReport | None = None
+        self._samples = hashlib.sha256()
 
     def check(self, *inputs: Path | None) -> None:
         """Before the work starts, not after it."""
@@ -73,11 +78,24 @@ class Outputs:
                 state.finish()
 
     def watch(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
-        return self._offline.watch(pieces) if self._offline else pieces
+        return self._offline.watch(self._hashed(pieces)) if self._offline else pieces
 
-    def write_report(self) -> None:
+    def write_report(self, monitor: Monitor, recordings: Recordings) -> None:
         if self._offline and self._report:
-            self._offline.save(self._report)
+            provenance = {
+                "stlwatch": version("stlwatch"),
+                "model": monitor.system.hashes,
+                "data": recordings.hashes() | {SAMPLES: self._samples.hexdigest()},
+                "baseline": monitor.baseline.file_hash() or "learned from this trace",
+                "settings": monitor.search.model_dump()
+                | monitor.engine.settings.model_dump(exclude={"baseline_is_own"}),
+            }
+            self._offline.save(self._report, provenance_rows(provenance))
+
+    def _hashed(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for batch, share in pieces:
+            self._samples.update(batch.values.tobytes())
+            yield batch, share
 
 
 def _check_new_folder(folder: Path) -> None:
