@@ -13,8 +13,9 @@ comma := ,
 demo: $(READY)
 	$(BIN)/stlwatch demo
 
+TESTS ?= --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(TESTS)
+	$(BIN)/pytest $(TESTS)
 
 # Three brokers with replication, and runs that are too long for `test`.
 test-cluster: $(READY)
@@ -27,7 +28,7 @@ test-newest:
 # The lowest versions that pyproject.toml allows, on the oldest Python.
 LOWEST := VENV=.tools/lowest PYTHON=3.11 PACKAGES=.tools/lowest.lock
 test-lowest: .tools/lowest.lock
-	$(MAKE) demo test $(LOWEST)
+	NUMBA_CACHE_DIR=$(CURDIR)/.tools/lowest/numba $(MAKE) demo test $(LOWEST)
 
 .tools/lowest.lock: pyproject.toml | $(UV)
 	$(UV) pip compile --quiet --python-version 3.11 --resolution lowest-direct --no-deps pyproject.toml >$@.direct

@@ -33,13 +33,14 @@ class OwnedPartitions:
         self._prefix, self.topic_id = f"{metadata.cluster}/{topic}/", metadata.id
         self.offsets: dict[int, int] = {}
         """Each partition's next offset."""
-        self._of_earlier_topic: set[int] = set()
+        self._of_earlier_topic: dict[int, str] = {}
+        """Until the partitions are dealt out: those whose offset is another topic's, with that topic's id."""
         for key, offset in live.state.run.offsets.items():
             if key.startswith(self._prefix):
                 number, _, topic_id = key.removeprefix(self._prefix).partition("/")
                 self.offsets[int(number)] = offset
                 if self._is_another_topic(topic_id):
-                    self._of_earlier_topic.add(int(number))
+                    self._of_earlier_topic[int(number)] = topic_id
         self.done_elsewhere: dict[int, int] = {}
         """Up to here, another instance has stored and published the events."""
         if resumed and resumed.group:
@@ -49,7 +50,10 @@ class OwnedPartitions:
     async def capture(self, shared_offset: int) -> Save:
         run = self._live.state.run
         others = {key: at for key, at in run.offsets.items() if not key.startswith(self._prefix)}
-        run.offsets = others | {f"{self._prefix}{number}/{self.topic_id}": at for number, at in self.offsets.items()}
+        run.offsets = others | {
+            f"{self._prefix}{number}/{self._of_earlier_topic.get(number, self.topic_id)}": at
+            for number, at in self.offsets.items()
+        }
         return await self._live.capture(
             lambda names: GroupState(*self.stream_partitions.snapshot(names, time.monotonic()), shared_offset)
         )
@@ -66,7 +70,7 @@ class OwnedPartitions:
         if lost := (self.offsets.keys() - bounds.keys()) | afresh:
             await self._release(lost, bounds.keys() - afresh)
         wanted: dict[Place, dict[int, int]] = defaultdict(dict)
-        self.done_elsewhere, self._of_earlier_topic = {}, set()
+        self.done_elsewhere, self._of_earlier_topic = {}, {}
         for number, (committed, pointer) in commits.items():
             if committed > bounds[number][1]:
                 continue

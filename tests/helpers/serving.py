@@ -97,11 +97,11 @@ class Topic:
                 return sum(max(0, at.offset) for at in (await admin.list_consumer_group_offsets(self.group)).values())
         return 0
 
-    async def until_committed(self, count):
+    async def until_committed(self, count, or_more=False):
         async def reached():
             # In a cluster, the broker that is asked may be the one that has died.
-            with contextlib.suppress(KafkaError):
-                return await self.committed() == count
+            with contextlib.suppress(KafkaError, TimeoutError):
+                return (committed := await self.committed()) == count or (or_more and committed > count)
 
         await eventually(reached)
 

@@ -122,7 +122,9 @@ class Broker:
 
     USER, RESTRICTED, PASSWORD = "monitor", "restricted", "correct-horse-battery"
 
-    def __init__(self, folder, cache, properties=""):
+    def __init__(self, folder, cache, properties="", controller="@CONTROLLER@", cluster_id=""):
+        """The last three are for one broker of several."""
+        self.cluster_id = cluster_id
         self.folder, self.cache, self.port, self.process = folder, cache, free_port(), None
         self.address, self.ca_file, self.client_file = f"127.0.0.1:{self.port}", folder / "ca.pem", folder / "me.pem"
         self.secure_address, self.certified_address = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
@@ -134,7 +136,7 @@ class Broker:
         login = "org.apache.kafka.common.security"
         (folder / "test.properties").write_text(
             f"""
-            listeners={listeners},CONTROLLER://127.0.0.1:@CONTROLLER@
+            listeners={listeners},CONTROLLER://127.0.0.1:{controller}
             advertised.listeners={listeners}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
             group.min.session.timeout.ms=1500
@@ -173,7 +175,7 @@ class Broker:
                 ],
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"STLWATCH_CACHE": str(self.cache)},
+                env=os.environ | {"STLWATCH_CACHE": str(self.cache), "KAFKA_CLUSTER_ID": self.cluster_id},
             )
         deadline = time.monotonic() + 600
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -182,6 +184,11 @@ class Broker:
                     return
             time.sleep(0.2)
         raise RuntimeError(f"Kafka did not start:\n{log.read_text()}")
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def stop(self):
         if self.process:
