@@ -31,7 +31,7 @@ test-lowest: .tools/lowest.lock
 	NUMBA_CACHE_DIR=$(CURDIR)/.tools/lowest/numba $(MAKE) demo test $(LOWEST)
 
 .tools/lowest.lock: pyproject.toml | $(UV)
-	$(UV) pip compile --quiet --python-version 3.11 --resolution lowest-direct --no-deps pyproject.toml >$@.direct
+	$(UV) pip compile --quiet --python-version 3.11 --resolution lowest-direct pyproject.toml >$@.direct
 	$(UV) pip compile --quiet --python-version 3.11 --extra dev --constraint $@.direct pyproject.toml --output-file $@
 
 # Each peer goes in an environment of its own. That of attribution has torch, and can take 5 GB.

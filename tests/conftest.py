@@ -21,14 +21,17 @@ from stlwatch.simulators.catalog import load_system
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+FIRST_BROKER = ("test_crashes", "test_instances", "test_one_way_in", "test_real_clusters", "test_security")
+"""These take about as long as all the other tests with a broker."""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests stay in one process. Those with a broker mostly wait, so they start first, in two groups."""
     for item in items:
         uses_broker = "broker" in item.fixturenames
-        crashes = item.path.stem in ("test_crashes", "test_settings")
-        item.add_marker(pytest.mark.xdist_group(f"kafka{crashes:d}" if uses_broker else item.path.stem))
+        half = item.path.stem in FIRST_BROKER
+        item.add_marker(pytest.mark.xdist_group(f"kafka{half:d}" if uses_broker else item.path.stem))
     items.sort(key=lambda item: "broker" not in item.fixturenames)
 
 

@@ -38,10 +38,10 @@ async def test_killing_leaders_under_load_changes_no_decision(cars, topic, broke
     async def produce():
         nonlocal sent
         async with topic.cluster().producer() as producer:
-            while part := everything[sent : sent + 50]:
+            while part := everything[sent : sent + (5000 if hurry.is_set() else 50)]:
                 await asyncio.gather(*[await producer.send(topic.name, value, key) for key, value in part])
                 sent += len(part)
-                await asyncio.sleep(0 if hurry.is_set() else 0.1)
+                await asyncio.sleep(0.1)
 
     async with serving("transmission", topic, state, *QUIET, environment={"SESSION_SECONDS": "10"}) as (_, client):
         await client.until_ready()
