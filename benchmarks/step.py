@@ -20,8 +20,8 @@ def cpu_seconds(work, *arguments):
     return time.process_time() - began
 
 
-def fleet(streams, steps):
-    return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=streams, steps=steps)), False)
+def fleet(streams, steps, seed=0):
+    return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=streams, steps=steps, seed=seed)), False)
 
 
 def stepped(monitor, lines):
@@ -34,11 +34,18 @@ def fed(monitor, parts):
         monitor.feed(part)
 
 
+def warmed():
+    """Like the loop's, its rtamt monitors are built before the clock starts."""
+    monitor = Monitor(system, baseline)
+    monitor.feed(earlier)
+    return monitor
+
+
 def lines_of(frame):
     return frame.write_ndjson().splitlines()
 
 
-many, large = fleet(SAMPLES // 60, 60), fleet(4000, 60)
+many, large, earlier = fleet(SAMPLES // 60, 60), fleet(4000, 60), fleet(200, 60, seed=1)
 CASES = {
     "`step`, 50 streams": (stepped, lines_of(many), SAMPLES),
     "`step`, one stream": (stepped, lines_of(fleet(1, SAMPLES)), SAMPLES),
@@ -47,10 +54,7 @@ CASES = {
 }
 header("Call", "Samples a second", "The loop", "Times the loop")
 for label, (work, given, count) in CASES.items():
-    rounds = [
-        (cpu_seconds(work, Monitor(system, baseline), given), cpu_seconds(loop.run, lines_of(many)))
-        for _ in range(ROUNDS)
-    ]
+    rounds = [(cpu_seconds(work, warmed(), given), cpu_seconds(loop.run, lines_of(many))) for _ in range(ROUNDS)]
     rate, peer = count / min(ours for ours, _ in rounds), SAMPLES / min(theirs for _, theirs in rounds)
     row(label, f"{rate:,.0f}", f"{peer:,.0f}", f"{rate / peer:.1f}")
     if label == "`step`, 50 streams":

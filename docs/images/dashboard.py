@@ -15,13 +15,12 @@ PATIENCE_MS = 600_000
 
 
 def telling_decision(address):
-    """A turn in healthy traffic that a signal caused, and that an anchor of the baseline explains."""
-    events = httpx.get(f"{address}api/events", params={"type": "decision", "limit": 1000, "after": 0}).json()
+    """A turn in healthy traffic that began because the intruder came near."""
+    events = httpx.get(f"{address}api/events", params={"type": "explanation", "limit": 1000, "after": 0}).json()
     for event in events:
-        if event["anchor"] and event["previous"] == "COC" and not event["chatter"] and not event["out_of_range"]:
-            found = httpx.get(f"{address}api/explanation", params={"decision_id": event["id"]}, timeout=600).json()
-            if found["cause"]["kind"] == "inputs" and len(found["margins"]) <= 3:
-                return event["id"]
+        changes = [(each["signal"], each["now"] < each["before"]) for each in (event["cause"] or {}).get("signals", [])]
+        if changes == [("rho", True)] and event["time"] < 400 and event["formula"] and event["previous"] == "COC":
+            return event["decision_id"]
     raise SystemExit("no decision of the demo would do")
 
 

@@ -182,7 +182,7 @@ class Pages:
         )
         lately = backend.readings(0.5)
         health = ServiceHealth(
-            problem=live.problem,
+            problem=live.why_not_ready,
             lag=live.metrics.lag_now(),
             silent_seconds=time.time() - backend.last_sample_at,
             lately=Stretch.over(lately) if len(lately) > 1 else None,

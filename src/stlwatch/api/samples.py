@@ -1,8 +1,7 @@
 """Single samples from a caller's loop as batches, and the times of those that come without one."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -23,28 +22,47 @@ MOST_CLOCKS = 2_000_000
 """The engine has forgotten a stream by the time that so many others have come after it."""
 
 
+NO_KEY = object()
+
+
+@dataclass(frozen=True, slots=True)
+class _Keys:
+    """Where a dict of some keys has each field."""
+
+    signals: list[Any]
+    stream: Any
+    time: Any
+    decision: Any
+    conversions: list[tuple[Any, Conversion]]
+
+
 class Samples:
     def __init__(self, system: System) -> None:
         self._system, self._fields, self._steps = system, Fields(system), 0
-        self._names = [signal.name for signal in system.measured]
+        self._names, self._outputs = [signal.name for signal in system.measured], [None] * len(system.outputs)
         self._decisions = {decision_name(name).casefold(): at for at, name in enumerate(system.decisions)}
-        self._match = lru_cache(maxsize=256)(self._matched)
+        self._keys = lru_cache(maxsize=256)(self._matched)
+        self._first, self._reports = np.zeros(1, np.int64), np.arange(NOT_REPORTED, len(system.decisions))[:, None]
         self._clocks: dict[str, tuple[float, int]] = {}
         """Per stream, the last time that was given, and how many periods after it the next sample is due."""
 
     def batch(self, sample: Any, stream: object, time: Any, decision: object) -> Batch:
-        values = np.full((1, len(self._system.signals)), np.nan)
-        if hasattr(sample, "keys"):
-            given = {field: convert(sample[key]) for field, key, convert in self._match(tuple(sample.keys()))}
-            stream, time = (
-                given.get("stream") if stream is None else stream,
-                given.get("time") if time is None else time,
-            )
-            decision = given.get("decision") if decision is None else decision
-            sample = [given.get(name) for name in self._names]
+        keys = self._keys(tuple(sample.keys())) if hasattr(sample, "keys") else None
         try:
+            if keys:
+                given = sample if type(sample) is dict else dict(sample)
+                if keys.conversions:
+                    given = given | {
+                        key: convert(given[key]) for key, convert in keys.conversions if given[key] is not None
+                    }
+                stream = given.get(keys.stream) if stream is None else stream
+                time = given.get(keys.time) if time is None else time
+                decision = given.get(keys.decision) if decision is None else decision
+                row = [*map(given.get, keys.signals), *self._outputs]
+            else:
+                row = np.asarray(sample, float).ravel().tolist() + self._outputs
             # None becomes NaN, which is a missing value.
-            values[0, : len(self._names)] = np.asarray(sample, float).reshape(len(self._names))
+            values = np.array(row, float).reshape(1, len(self._system.signals))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"a sample is a number for each of {', '.join(self._names)}, not {shown(sample)}"
@@ -60,8 +78,9 @@ class Samples:
         origin, count = self._clocks.get(name, (0.0, 0)) if time is None else (_seconds(time), 0)
         self._set_clock(name, origin, count + 1)
         self._steps += 1
-        times, place = np.array([origin + round(count * self._system.period * 1e9) / 1e9]), f"step {self._steps}"
-        return Batch([name], np.zeros(1, np.int64), times, values, np.array([reported]), lambda _: place, problems)
+        times, step = np.array([origin + round(count * self._system.period * 1e9) / 1e9]), self._steps
+        reports = self._reports[reported - NOT_REPORTED]
+        return Batch([name], self._first, times, values, reports, lambda _: f"step {step}", problems)
 
     def timed(self, batch: Batch, has_times: bool) -> Batch:
         """A recording with no times goes on from each stream's clock. Any recording sets that clock."""
@@ -85,8 +104,7 @@ class Samples:
         if len(self._clocks) > 2 * MOST_CLOCKS:
             self._clocks = dict(list(self._clocks.items())[MOST_CLOCKS:])
 
-    def _matched(self, keys: tuple[Any, ...]) -> list[tuple[str, Any, Callable[[Any], Any]]]:
-        """Each field that the keys name, with its key and the conversion of its unit."""
+    def _matched(self, keys: tuple[Any, ...]) -> _Keys:
         fields, by_label = self._fields, {str(key): key for key in keys}
         found = fields.match(by_label)
         if "time" not in fields.renamed and plain_name(found.get("time", "")) in ("t", "seconds"):
@@ -97,14 +115,18 @@ class Samples:
             raise InputError(
                 f'the sample has no "{fields.sources[lacking[0]]}"; it has {", ".join(by_label) or "nothing"}'
             )
-        return [(field, by_label[label], _converter(fields.conversion(field, label))) for field, label in found.items()]
-
-
-def _converter(conversion: Conversion | None) -> Callable[[Any], Any]:
-    return (lambda value: value if value is None else conversion(value)) if conversion else lambda value: value
+        key_of = {field: by_label[found[field]] if field in found else NO_KEY for field in fields.all}
+        conversions = [
+            (by_label[label], each) for field, label in found.items() if (each := fields.conversion(field, label))
+        ]
+        return _Keys(
+            [key_of[name] for name in self._names], key_of["stream"], key_of["time"], key_of["decision"], conversions
+        )
 
 
 def _seconds(time: Any) -> float:
+    if type(time) is float and abs(time) < EPOCH_SECONDS[1]:
+        return time
     if isinstance(time, np.datetime64 | np.timedelta64):
         time = math.nan if np.isnat(time) else time.astype(f"{time.dtype.kind}8[us]").astype(np.int64) / 1e6
     elif isinstance(time, datetime):
