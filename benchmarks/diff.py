@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from common import data, header, row, stlwatch
-from stlwatch.api.diff import diff
-from stlwatch.api.system import System
+from stlwatch import System, diff
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.signals import Windows

@@ -11,6 +11,7 @@ from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.fleet_search import FleetSearch
 from stlwatch.explainer.anchors.formula import Formula
+from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -29,7 +30,8 @@ EXAMPLES = 3
 GOALS = ((0.6, 1.5), (0.25, 1.0), (0.0, 0.0))
 """The last allows no miss, which finds the very edges of a box."""
 LEAST_GAIN = 0.05
-"""Of the change's windows."""
+"""Of the change's windows, for each rule after its first."""
+SEEDED_SEARCHES = 2
 FIRST_RISK = 0.8
 MISS_PRICE = 2.0
 TERM_PRICE = 0.02
@@ -63,7 +65,7 @@ class Change:
     precision_lower: float | None = None
     share_of_change: float = 1.0
     mostly: Extent | None = None
-    """For an entry with no formula: where its windows mostly lie."""
+    """For an entry with no formula: where its windows mostly lie, among those with the same old decision."""
     examples: list[Example] = field(default_factory=list)
 
 
@@ -119,16 +121,19 @@ class _Finder:
             record = {name: getattr(rule, name) for name in ("formula", "previous", "precision", "precision_lower")}
             yield replace(entry(matches), **record)
         if left.any() or not kept:
-            columns = self._subject.relevant_columns
-            yield replace(entry(left), mostly=extent_of(self._windows.windows, left, signals, columns))
+            # Against all windows, the description would mostly say where the old decision is taken.
+            alike = comparison.labels.old(self._windows.decisions) == comparison.labels.names.index(old)
+            mostly = extent_of(self._windows.windows[alike], left[alike], signals, self._subject.relevant_columns)
+            inside = left & holds(parse_formula(mostly.formula), signals, self._windows.windows) if mostly else left
+            yield replace(entry(left), mostly=mostly, examples=self._examples(inside))
 
     def _rules(self, label: int) -> Iterator[Anchor]:
         """Greedily: the rule that adds most comes next."""
         data, searched = self._data, self._data.searched
         own = searched.decisions == label
         left = own.copy()
-        for _ in range(RULES_OF_A_CHANGE):
-            least = max(LEAST_GAIN * count(own), self._least_matches / 4)
+        for rank in range(RULES_OF_A_CHANGE):
+            least = max(LEAST_GAIN * count(own) * bool(rank), self._least_matches / 4)
             if count(left) < least:
                 return
             scopes = [ANY_PREVIOUS, *[int(np.bincount(searched.previous[left]).argmax())] * self._uses_previous]
@@ -160,6 +165,11 @@ class _Finder:
                 return [Formula()]
             goals = fleet.goals(GOALS)
             formulas += fleet.propose(fleet.now & left, fleet.now & ~left, goals, goals[0], self._rng)[0]
+        # A search that must cover one chosen window can find a small region that the others have missed.
+        wanted = np.flatnonzero(fleet.now & left)
+        for at in self._rng.choice(wanted, SEEDED_SEARCHES) if len(wanted) and not formulas else ():
+            instance = self._data.searched.windows[at : at + 1].stacked()[0]
+            formulas += fleet.propose(fleet.now & left, fleet.now & ~left, goals, goals[0], self._rng, instance)[0]
         return list(dict.fromkeys(formulas))
 
     def _trial(self, formula: Formula, scope: int, own: Bools, left: Bools) -> _Trial:

@@ -1,16 +1,19 @@
 """Both versions in the simulator, on the same seeds, each steering by its own decisions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.response import Response
 from stlwatch.monitor.core.baseline.learn import blank_baseline
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.events import Mismatch, Violation
+from stlwatch.monitor.core.requirements.online import compile_requirements
 from stlwatch.simulators.custom.simulator import SteppedSimulator
 from stlwatch.simulators.fleet import Fleet, FleetPlan
 from stlwatch.system import System
@@ -47,6 +50,17 @@ def with_simulator(system: System, other: System) -> System:
     if system.simulator or not system.model or not isinstance(lent, SteppedSimulator):
         return system
     return replace(system, simulator=replace(lent, system=system, model=system.model))
+
+
+def with_requirements(system: System, requirements: Mapping[str, str]) -> System:
+    """All that it has the signals and decisions for, so that a version cannot pass by dropping a requirement."""
+    usable = {}
+    for name, formula in requirements.items():
+        with suppress(InputError):
+            compile_requirements(replace(system, requirements={name: formula}))
+            usable[name] = formula
+    # A fault in one of its own is still reported.
+    return replace(system, requirements={k: v for k, v in system.requirements.items() if v == requirements[k]} | usable)
 
 
 def judge_run(system: System, fleet: Fleet, responses: Sequence[Response]) -> Run | None:

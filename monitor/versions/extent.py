@@ -43,7 +43,7 @@ def extent_of(windows: Windows, chosen: Bools, signals: Sequence[Signal], column
 
     def merit(held: int, strays: int) -> float:
         """Holding most of the windows counts for more than holding few others."""
-        return (held / size) ** 2 * held * weights[0] / (held * weights[0] + (strays + 1) * weights[1])
+        return (held / size) ** 1.5 * held * weights[0] / (held * weights[0] + (strays + 1) * weights[1])
 
     formula = Formula()
     for _ in range(MOST_STEPS):

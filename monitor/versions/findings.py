@@ -39,8 +39,10 @@ def diff_findings(diff: Fields) -> Findings:
         words = f"the new version has {began:,} more violations, and fails on {percent(failing / samples)} more samples"
         words = words if began or failing else "the new version has no more violations than the old"
         # A violation that only lasts longer is one too.
-        violations = [Finding(max(began, bool(failing)), failing / samples, words)]
-        found["violation"] = violations if new["failing"] else "it has no requirements"
+        lacking = sorted(old["failing"].keys() - new["failing"].keys())
+        doubt = f'the new version lacks what "{lacking[0]}" reads' if lacking else ""
+        violations = [Finding(max(began, bool(failing)), failing / samples, words, doubt)]
+        found["violation"] = violations if old["failing"] or new["failing"] else "neither version has requirements"
         more = max(0, new["chatter"] - old["chatter"])
         words = f"the new version chatters {more:,} times more, which is {percent(more / samples)} of the samples"
         found["chatter"] = [Finding(more, more / samples, words)]

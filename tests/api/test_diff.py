@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stlwatch import StlwatchError, System, learn
-from stlwatch.api.diff import diff
+from stlwatch import StlwatchError, System, diff, learn
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.monitor.versions import beyond, comparison
@@ -152,11 +151,11 @@ def tank(top):
         level = np.zeros(len(decisions)) if state is None else state["level"] + np.where(decisions == "fill", 1, -1)
         return {"level": level}
 
-    keys = {"simulator": step} if top == 2 else {}
-    return version(lambda x: x[:, 0] > top, ["level"], ("fill", "drain"), requirements={"dry": "level < 3.5"}, **keys)
+    keys = {"simulator": step, "requirements": {"dry": "level < 3.5"}} if top == 2 else {}
+    return version(lambda x: x[:, 0] > top, ["level"], ("fill", "drain"), **keys)
 
 
-def test_each_version_steers_the_simulator():
+def test_each_version_steers_the_old_ones_simulator_under_its_requirements():
     # The old level runs 0 1 2 3 2 3 2 3, and the new one 0 1 2 3 4 3 4 3.
     found = diff(tank(2), tank(3), simulate={"streams": 10, "steps": 8}, fail_on="violation,chatter")
     old, new = found.closed_loop.old, found.closed_loop.new

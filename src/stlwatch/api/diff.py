@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -22,7 +21,7 @@ from stlwatch.monitor.inputs.recordings import Recordings
 from stlwatch.monitor.versions.baseline_rules import check_rules, stored_samples
 from stlwatch.monitor.versions.beyond import USUAL_MARGIN, look_beyond
 from stlwatch.monitor.versions.changes import DIFF_TERMS, find_changes
-from stlwatch.monitor.versions.closed_loop import DIFF_FLEET, ClosedLoop, judge_run, with_simulator
+from stlwatch.monitor.versions.closed_loop import DIFF_FLEET, ClosedLoop, judge_run, with_requirements, with_simulator
 from stlwatch.monitor.versions.comparison import Comparison, compare
 from stlwatch.monitor.versions.findings import DIFF_LIMITS, diff_findings
 from stlwatch.monitor.versions.gates import judge, parse_limits
@@ -151,9 +150,8 @@ def _fly(
     readers = fleets[0 if pair.reader.signals == pair.old.signals else 1]
     if not any(fleets):
         return None, None
-    if pair.old.all_signals == pair.new.all_signals and pair.old.decisions == pair.new.decisions:
-        systems = [replace(each, requirements={**pair.new.requirements, **pair.old.requirements}) for each in systems]
-    else:
+    systems = [with_requirements(each, {**pair.new.requirements, **pair.old.requirements}) for each in systems]
+    if pair.old.all_signals != pair.new.all_signals or pair.old.decisions != pair.new.decisions:
         responses = ()
     old, new = (fleet and judge_run(each, fleet, responses) for each, fleet in zip(systems, fleets, strict=True))
     if not (old and new):

@@ -67,9 +67,9 @@ def _entry_lines(entry: Fields, system: System, is_alone: bool) -> Iterator[str]
     if mostly and entry["share_of_change"] >= LEAST_DESCRIBED:
         place = describe_premise(mostly["formula"], None, system.all_signals)
         yield f"{head}, but {percent(mostly['holds'])} of them lie where {place}"
-        yield f"  there, {percent(mostly['rate'])} are decided so"
+        yield f"  there, {percent(mostly['rate'])} of what was {entry['old']} is {entry['new']}"
     else:
-        yield head
+        yield head + ", and they lie in no one place" * (is_alone and len(entry["examples"]) > 2)
 
 
 def _premise(formula: str, system: System) -> str:
