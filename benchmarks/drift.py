@@ -32,7 +32,7 @@ def late(values, _):
     return values[:, np.maximum(0, np.arange(values.shape[1]) - 1)]
 
 
-# Written after the detector's design was fixed, and never used to tune it.
+# Never used to tune the detector.
 LATER_FAULTS = {
     "transmission": {
         "speed 3 mph high": Fault("", sensors={"speed": lambda x, _: x + 3}),

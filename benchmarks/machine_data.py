@@ -25,7 +25,7 @@ FAULTS = {
     "5 % dropouts": (lambda x, sd, rng: x * (rng.random(len(x)) > 0.05), None),
     "ramp to 1 sd": (lambda x, sd, rng: x + np.linspace(0, sd, len(x)), None),
 }
-# These had no part in any tuning.
+# Written after the rest had been tuned to.
 LATER_FAULTS = {
     "gain 0.8": (lambda x, sd, rng: 0.8 * x, ("gain", 0.8)),
     "gain 3.6": (lambda x, sd, rng: 3.6 * x, ("gain", 3.6)),

@@ -10,10 +10,11 @@ from stlwatch.monitor.core.drift.lanes import unsigned
 from stlwatch.monitor.core.drift.mixture import NO_TURNS, Mixture
 from stlwatch.signals import Bits, Bools, Floats, Ints
 
-SIGNAL_MEASURES = ("frozen", "level", "offset", "slope", "jump", "spike", "zigzag", "lag")
+SIGNAL_MEASURES = ("frozen", "level", "offset", "slope", "jump", "spike", "zigzag", "lag", "still")
 """How long the value has not changed; the value; how far it, its slope and its step are from what the other signals
-suggest; whether that step is among the rarest; whether it undoes the last; and whether it follows the others' late."""
-FROZEN, LEVEL, OFFSET, SLOPE, JUMP, SPIKE, ZIGZAG, LAG = range(len(SIGNAL_MEASURES))
+suggest; whether that step is among the rarest; whether it undoes the last; whether it follows the others' late;
+and whether there was no step while the others moved."""
+FROZEN, LEVEL, OFFSET, SLOPE, JUMP, SPIKE, ZIGZAG, LAG, STILL = range(len(SIGNAL_MEASURES))
 SAMPLE_MEASURES = ("distance", "uncovered", "contradicted")
 """How unlikely the sample is; whether it is outside every anchor; and whether an anchor names another decision."""
 DISTANCE, UNCOVERED, CONTRADICTED = range(len(SAMPLE_MEASURES))
@@ -179,6 +180,8 @@ def _stack(
                     if rest_values[signal, rest] == reading:
                         limit = run_limits[signal, rest]
                 channels[row, FROZEN * width + signal] = kept_steps[slot, run, signal] / limit
+                if reading != rest_values[signal, 0] and not was_still:
+                    channels[row, STILL * width + signal] = activity[row]
             else:
                 change = 0.0 if restarts else abs(reading - kept_values[slot, last_value, signal]) / spread[signal]
                 kept_steps[slot, stride, signal] = (kept_steps[slot, stride, signal] + min(change, 0.01)) / 2

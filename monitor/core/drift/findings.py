@@ -61,7 +61,7 @@ class Examiner:
             1e-9, by_signal.max()
         )
         # These measures are of one signal alone, where the others show a broken relation in each of its signals.
-        if self.measures[lead] in ("frozen", "zigzag", "lag") and blame.max() < CLEAR_BLAME:
+        if self.measures[lead] in ("frozen", "zigzag", "lag", "still") and blame.max() < CLEAR_BLAME:
             weights[self.signal_of[lead]] += 1
         weights += 0.5 * np.isin(names, [] if diagnosis else self.diagnostician.hint(drifted))
         weights += 2 * (drifted.measure(FROZEN)[-4:].min(axis=0) > 0.4)

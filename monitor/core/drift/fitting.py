@@ -52,7 +52,8 @@ MARGINS = {
     "contradicted": (8, 1.3, 1.3, 0.1),
     "zigzag": (32, 1.0, 0.6, 0.1),
     "lag": (32, 1.0, 0.5, 0.1),
-    "repair": (32, 1.0, 1.0, 0.1),
+    "still": (32, 1.0, 0.7, 0.1),
+    "repair": (32, 1.0, 1.1, 0.1),
 }
 """Tuned on half of the drives in docs/benchmarks/recordings.md, and on its other data."""
 FLEET_MARGIN = 1.6
@@ -270,6 +271,9 @@ def _limits(
     count = len(channels)
     measures, _ = channel_meanings(len(scales.mean), channels.shape[1])
     shortest, short, long, least = np.array([MARGINS.get(measure, (np.inf, 1, 1, 1)) for measure in measures]).T
+    if count < ROWS_FOR_REPAIRS:
+        # It also follows the logger's timing, which takes many recordings to know.
+        shortest[measures == "still"] = np.inf
     if count < ROWS_FOR_SPIKES:
         shortest[np.isin(measures, ("spike", "zigzag", "lag"))] = np.inf
     deviation = np.maximum(channels[:: max(1, count // 50_000)].std(axis=0), least)
@@ -290,7 +294,7 @@ def _limits(
         # A repair must also make the samples likelier than they are without it.
         repairs = width * (1 + (ROWS_FOR_REPAIRS / count) ** 1.5) * np.maximum(1.1 * worst + 0.3, 0.5 - scales.centre)
         limits[:, :, at] = np.where(span < shortest, UNLIMITED, np.where(measures == "repair", repairs, usual))
-    limits[:, 1, :, ~np.isin(measures, ("level", "offset", "slope"))] = UNLIMITED
+    limits[:, 1, :, ~np.isin(measures, ("level", "offset", "slope", "zigzag"))] = UNLIMITED
     limits[:, 0, 0, measures == "frozen"] = 1
     return limits.astype(np.float32)
 
@@ -330,7 +334,7 @@ def _pooling(
         edges = np.quantile(sides, 1 - healthy.ravel(), axis=0, method="higher") + rounding
         beyond = (sides[:, None] > edges).sum(axis=0)
         chance = np.maximum(betaincinv(beyond + 1, count - beyond, 0.998), healthy)
-        is_placed = (chance < 0.7 * faulty) & ~np.isin(measures, ("frozen", "repair"))
+        is_placed = (chance < 0.7 * faulty) & ~np.isin(measures, ("frozen", "still", "repair"))
         by_age.append([edges, is_placed * np.log(faulty / chance), is_placed * np.log((1 - faulty) / (1 - chance))])
     arrays = np.array(by_age, np.float32).reshape(len(by_age), 3, len(BETS), 2, channels.shape[1])
     return Pooling(bounds, *(np.ascontiguousarray(arrays[:, which]) for which in range(3)))

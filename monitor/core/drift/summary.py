@@ -17,6 +17,7 @@ PHRASES = {
     "spike": ("{} jumps more often than in the baseline", "{} jumps less often than in the baseline"),
     "zigzag": ("{} jitters more than in the baseline", "{} jitters less than in the baseline"),
     "lag": ("{} follows the other signals later than it did", "{} follows the other signals sooner than it did"),
+    "still": ("{} repeats its value more often than in the baseline", "{} repeats its value less often than it did"),
     "repair": ("{} no longer agrees with the other signals",) * 2,
     "distance": ("the signals are unlike the baseline's, {} most of all", "the signals vary less than they did"),
     "uncovered": (
