@@ -30,7 +30,8 @@ from stlwatch.system import System
 
 # A seed that users are unlikely to give `simulate`, so that their fleets are fresh.
 BASELINE_FLEET = FleetPlan(streams=4000, steps=60, seed=0x57A7C4)
-MOST_SAMPLES = 500_000
+MOST_SAMPLES, MOST_VALUES = 500_000, 11_000_000
+"""Whichever keeps more. Rules for rare changes need many streams, and a narrow system can afford them."""
 LEAST_WINDOWS = 8
 Progress = Callable[[float], None]
 
@@ -57,13 +58,13 @@ def record(system: System, batches: Iterable[Batch]) -> Recording:
     compile_requirements(system)
     streams, parts = Streams(system), []
     reported = mismatched = 0
-    share = 1.0
+    share, most = 1.0, max(MOST_SAMPLES, min(3 * MOST_SAMPLES, MOST_VALUES // len(system.all_signals)))
     for arrivals in streams.read(batches):
         said, accepted = arrivals.batch.reported[arrivals.rows], arrivals.accepted()
         reported += int((said != NOT_REPORTED).sum())
         mismatched += int(((said != NOT_REPORTED) & (said != accepted.decisions)).sum())
         parts.append(_thinned(accepted, share))
-        while sum(map(len, parts)) > MOST_SAMPLES:
+        while sum(map(len, parts)) > most:
             share *= 0.8
             parts = [_thinned(part, share) for part in parts]
     if not parts:
