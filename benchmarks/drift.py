@@ -1,5 +1,9 @@
-"""False alarms and delays of drift detection on simulated fleets, beside river's ADWIN."""
+"""False alarms and delays of drift detection on simulated fleets, beside river's ADWIN.
 
+With --quick, it leaves out the peer and the other baselines, and makes fewer runs.
+"""
+
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +17,9 @@ from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 from stlwatch.simulators.sensors import scaled
 from stlwatch.system import Fault
 
-HEALTHY_RUNS, FAULTY_RUNS = 20, 5
+QUICK = "--quick" in sys.argv
+HEALTHY_RUNS, FAULTY_RUNS = 20, 3 if QUICK else 5
+HEALTHY_FIRST = 100 if QUICK else 1500
 SHAPES = {
     "staggered": {"streams": 3000},
     "lockstep": {"streams": 3000, "lockstep": True},
@@ -59,6 +65,15 @@ def watch(baseline, fleet):
     return [event.time for event in events if event.type == "drift"], any(event.type == "suspect" for event in events)
 
 
+def first_delay(baseline, fleet):
+    """It stops at the first alarm after the fault."""
+    engine = Engine(baseline)
+    for part in Batch.of_fleet(fleet).parts(8192):
+        if (found := delay(fleet, [each.time for each in engine.feed(part).events if each.type == "drift"])) < np.inf:
+            return found
+    return np.inf
+
+
 def median(delays):
     """A missed fault counts as an endless delay."""
     found = sum(np.isfinite(delays))
@@ -77,7 +92,7 @@ def false_alarms(baseline):
         *SHAPES,
         "First fault's delay",
     )
-    for name, plan in {"default": None, **BASELINES}.items():
+    for name, plan in {"default": None, **({} if QUICK else BASELINES)}.items():
         if plan:
             baseline = learn_baseline(system, record_simulation(system, FleetPlan(**plan, seed=999)), SearchSettings())
         noise, cells = (plan or {}).get("noise", 0), []
@@ -101,13 +116,32 @@ def delays(baseline):
     system = replace(baseline.system, faults={**baseline.system.faults, **LATER_FAULTS[baseline.system.name]})
     fleets = {
         (fault, share, seed): simulate_fleet(
-            system, FleetPlan(streams=3000, fault=fault, fault_share=share, fault_from_stream=1500, seed=100 + seed)
+            system,
+            FleetPlan(
+                streams=HEALTHY_FIRST + 1500,
+                fault=fault,
+                fault_share=share,
+                fault_from_stream=HEALTHY_FIRST,
+                seed=100 + seed,
+            ),
         )
         for fault in system.faults
         for share in (1.0, 0.1)
         for seed in range(FAULTY_RUNS)
     }
-    ours = {key: delay(fleet, watch(baseline, fleet)[0]) for key, fleet in fleets.items()}
+    ours = {key: first_delay(baseline, fleet) for key, fleet in fleets.items()}
+    if QUICK:
+        header(f"{system.name}: median delay, s", "All faulty", "A tenth faulty")
+        groups = {"**bundled faults**": baseline.system.faults, "**later faults**": LATER_FAULTS[system.name]}
+        for label, faults in ({fault: [fault] for fault in system.faults} | groups).items():
+            row(
+                label,
+                *(
+                    median([d for key, d in ours.items() if key[0] in faults and key[1] == share])
+                    for share in (1.0, 0.1)
+                ),
+            )
+        return
     raw = baseline.traffic.values[:, : len(system.signals)]
     varying = raw.std(axis=0) > 0
 
