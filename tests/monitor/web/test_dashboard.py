@@ -24,9 +24,10 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
         live, client = await service.enter_async_context(live_monitor(drones, tmp_path))
         async with browsing(client.base_url) as page:
 
-            async def is_usable():
+            async def assert_it_is_usable():
                 await page.locator(".pending").first.wait_for(state="detached")
-                return await fits_a_phone(page) and await serious_findings(page) == []
+                assert await fits_a_phone(page)
+                assert await serious_findings(page) == []
 
             assert await page.inner_text("h1") == "Waiting for samples"
             events = await feed(live, fleet_batch(drones.system, streams=150, seed=3))
@@ -52,7 +53,7 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
             assert "Proved:" in await page.inner_text(".proof")
             assert "Derived signals have no heat" in await page.inner_text(".window")
             assert await page.locator(".band rect").first.evaluate("each => getComputedStyle(each).fillOpacity") != "0"
-            assert await is_usable()
+            await assert_it_is_usable()
             await page.get_by_role("link", name="lime").click()
             await page.get_by_text("No heat map is drawn").wait_for()
             assert not await page.locator(".heat").count()
@@ -60,14 +61,14 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
             await feed(live, fleet_batch(drones.system, streams=100, fault="rho-metres", start=300))
             await page.get_by_role("link", name="Overview").click()
             assert "rho reads as if multiplied by 0." in await page.inner_text(".verdict")
-            assert await is_usable()
+            await assert_it_is_usable()
             await page.get_by_role("link", name="See before and after").first.click()
             assert "Drift in rho" in await page.inner_text("h1")
             assert await page.locator("[data-live=culprit] path.repaired").is_visible()
-            assert await is_usable()
+            await assert_it_is_usable()
             await page.locator(".title a.name").first.click()
             assert await page.get_by_label("The advisory over time").is_visible()
-            assert await is_usable()
+            await assert_it_is_usable()
 
             await page.get_by_role("link", name="Library").click()
             assert await page.evaluate("document.documentElement.scrollHeight") < 4000
@@ -78,10 +79,10 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
             await page.get_by_label("Rule", exact=True).fill("rho > 50000")
             await page.get_by_role("button", name="Score").click()
             assert "not on live traffic" in await page.inner_text("[data-live=score] .notice")
-            assert await is_usable()
+            await assert_it_is_usable()
             for name in ("Streams", "Events", "Drift", "API"):
                 await page.get_by_role("link", name=name, exact=True).click()
-                assert await is_usable()
+                await assert_it_is_usable()
 
             await page.get_by_role("link", name="Overview").click()
             await service.aclose()
