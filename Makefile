@@ -35,7 +35,7 @@ test-lowest: .tools/lowest.lock
 	$(UV) pip compile --quiet --python-version 3.11 --extra dev --constraint $@.direct pyproject.toml --output-file $@
 
 # Each peer goes in an environment of its own. That of attribution has torch, and can take 5 GB.
-BENCHMARKS ?= replay step service explanations requirements drift verify attribution
+BENCHMARKS ?= replay step service explanations reasons requirements drift verify attribution
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(BENCHMARKS)
 
