@@ -14,7 +14,7 @@ from stlwatch.signals import Bits, Bools, Floats, Ints
 
 RISE = 10.0
 SUM, RECORDS, EVENTS, HAS_RISEN = range(4)
-FADING = 0.002
+FADING = 0.02
 """A share of a cost. It is taken off for each entry that is about something else, so that stale evidence goes."""
 Entries = tuple[Ints, Bits, Bits] | None
 """The rows that count. Then, with a bit for each subject: whether the row is about it, and whether it happened."""
@@ -38,6 +38,7 @@ class Turn:
 class RateState:
     sums: Floats
     latest: list[tuple[str, float]]
+    last_time: float | None = None
 
 
 class Rate:
@@ -57,6 +58,7 @@ class Rate:
         self._cost = math.log(1 - tolerated + tolerated * RISE)
         self._alarm = math.log(subjects * false_alarm_every)
         self._sums = np.zeros((subjects, 4))
+        self._last_time: float | None = None
         self._latest: list[tuple[str, float]] = []
         """The stream and time of the last few samples that it happened to."""
 
@@ -68,6 +70,11 @@ class Rate:
     def turns(self, step: Step) -> list[Turn]:
         if not (entries := self._entries(step)):
             return []
+        if self.kind != "mismatch":
+            # A rule is right more often at some ages than at others, and streams in step all have one age.
+            times = step.batch.times[entries[0]]
+            is_new = np.diff(times, prepend=np.inf if self._last_time is None else self._last_time) != 0
+            entries, self._last_time = (entries[0][is_new], entries[1][is_new], entries[2][is_new]), float(times[-1])
         (rows, applies, happened), found, start = entries, [], 0
         while start < len(rows):
             stop = start + _advance(applies[start:], happened[start:], self._sums, self._cost, self._alarm)
@@ -82,11 +89,11 @@ class Rate:
         return found
 
     def snapshot(self) -> RateState:
-        return RateState(self._sums.copy(), list(self._latest))
+        return RateState(self._sums.copy(), list(self._latest), self._last_time)
 
     def restore(self, state: RateState | None) -> None:
         self._sums = state.sums.copy() if state else np.zeros((self._subjects, 4))
-        self._latest = list(state.latest) if state else []
+        self._latest, self._last_time = (list(state.latest), state.last_time) if state else ([], None)
 
 
 def mismatches(step: Step) -> Entries:
@@ -106,8 +113,8 @@ def anchor_misses(library: Library, step: Step) -> Entries:
     if not (len(library) and len(ends := step.tiles.ends)):
         return None
     held = step.provisional_verdicts[ends]
-    wrong = held ^ library.right(held, step.traffic.decisions[ends])
-    return step.tiles.rows, held[:, 0].copy(), wrong[:, 0].copy()
+    wrong, some = held ^ library.right(held, step.traffic.decisions[ends]), held[:, 0] > 0
+    return (step.tiles.rows[some], held[some, 0], wrong[some, 0]) if some.any() else None
 
 
 @njit(cache=True)

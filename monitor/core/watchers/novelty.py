@@ -65,14 +65,14 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         self._counts = np.zeros((nodes, 4), np.int64)
         self._novel = History(self._length, NOVEL_SAMPLES_KEPT // self._length)
         self._mined: Regions | None = None
-        self._limits = baseline.region_limits.most_novel
+        self._limits, self._first_age = baseline.region_limits.most_novel, baseline.region_limits.first_age
 
     def observe(self, step: Step) -> list[Placed]:
         tiles, traffic = step.tiles, step.traffic
         if not (len(tiles.ends) and self._regions.is_calibrated):
             return []
         turn = traffic.ages[tiles.ends] // self._length + traffic.streams[tiles.ends] * 7 // 3
-        arriving = np.flatnonzero(turn % self._stride == 0)
+        arriving = np.flatnonzero((turn % self._stride == 0) & (traffic.ages[tiles.ends] >= self._first_age))
         if not len(arriving):
             return []
         windows = self._raw(traffic, tiles.ends[arriving])

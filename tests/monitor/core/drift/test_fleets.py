@@ -222,3 +222,10 @@ def test_accepting_leaves_out_anchors_that_fall_short(cars):
     new = accept(engine, [])
     assert {anchor.id for anchor in new.anchors} == {true.id, *(anchor.id for anchor in cars.anchors[1:])}
     assert new.manifest.record.precision >= 0.95
+
+
+def test_the_starts_of_streams_are_not_suspect_against_a_few_long_recordings(transmission):
+    long = learn_baseline(
+        transmission, record_simulation(transmission, FleetPlan(streams=4, steps=3000, seed=9)), QUICK
+    )
+    assert not of_type(Engine(long).feed(fleet_batch(transmission, streams=300)).events, "suspect")
