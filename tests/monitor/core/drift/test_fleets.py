@@ -185,7 +185,7 @@ def test_too_short_a_recording_is_refused(transmission):
 
 
 def test_a_long_recording_is_thinned_by_whole_streams(transmission, monkeypatch):
-    monkeypatch.setattr("stlwatch.monitor.core.baseline.learn.MOST_SAMPLES", 1_500_000)
+    monkeypatch.setattr("stlwatch.monitor.core.baseline.learn.MOST_VALUES", 1_500_000)
     traffic = record(transmission, [fleet_batch(transmission, streams=12_000)]).traffic
     assert 350_000 < len(traffic) <= 500_000 and len(traffic) == 60 * traffic.stream_count()
 
