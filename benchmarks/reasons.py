@@ -20,7 +20,7 @@ from stlwatch.signals import Windows
 from stlwatch.simulators.catalog import load_system
 from stlwatch.simulators.fleet import Fleet, FleetPlan, simulate_fleet
 
-FIRINGS, CHECK_STREAMS, STEPS = 400, 20_000, 60
+FIRINGS, CHECK_STREAMS, STEPS = 400, 60_000, 60
 LEAST_MATCHES = 20
 SEED = 2027
 

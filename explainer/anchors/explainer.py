@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -44,8 +44,13 @@ if TYPE_CHECKING:
 GOALS = ((0.7, 1.7), (0.35, 1.3))
 GUESS_GOALS = ((1.0, 0.0),)
 """On a short recording, caution leaves no rule at all. What this finds is never certified."""
-RESPONSE_TRIES = ((False, 0), (True, -1), (False, -1))
-"""Whether the halves are exchanged, and which goal the search aims at. The broadest rule may be a fluke of one half."""
+EXACT_GOALS = ((0.01, 0.0),)
+Try = tuple[Rungs, bool]
+"""A ladder of goals, and whether the halves of the traffic are swapped. The tries for one rule share the risk."""
+ONE_TRY: Sequence[Try] = ((GOALS, False),)
+SCARCE_TRIES: Sequence[Try] = ((GOALS, False), (EXACT_GOALS, True), (EXACT_GOALS, False))
+"""A recording holds few changes of each kind, so a rule that just misses its certificate is often bad luck."""
+RESPONSE_TRIES: Sequence[Try] = ((GOALS, False), (GOALS[::-1], True), (GOALS[::-1], False))
 UNRECORDED_REACH = 4.0
 """A signal with no known range is varied by up to this many times its size."""
 
@@ -147,30 +152,30 @@ class Explainer:
         plain = self._base_record(claim)
         if plain.precision_lower >= settings.certified_precision and previous != decision:
             return not_needed(name, plain.base_rate, plain.precision_lower, plain.previous), []
-        candidates, search = self._search(claim, window, GOALS, rng)
-        tried = []
-        for candidate in candidates:
+        tries = SCARCE_TRIES if claim.is_change and not self._fleet(claim).data.is_drawn else ONE_TRY
+        tried, searches = [], list[Search]()
+        for candidate in self._candidates(claim, window, tries, rng, searches):
             if is_certified(candidate, settings):
-                return certified(candidate, "fleet", window, system.all_signals), [search]
+                return certified(candidate, "fleet", window, system.all_signals), searches
             tried.append(candidate)
         if not system.can_ask_model:
-            useful = _useful(tried) or _useful(self._search(claim, window, GUESS_GOALS, rng)[0])
+            useful = _useful(tried) or _useful(self._candidates(claim, window, [(GUESS_GOALS, False)], rng, []))
             best = max(useful, key=lambda each: each.precision_lower, default=None)
             ceiling = self._fleet(claim).data.ceiling(claim, self._risk)
-            return unproven(plain, best, ceiling, settings, system.all_signals), [search]
+            return unproven(plain, best, ceiling, settings, system.all_signals), searches
         anchor, local_searches = find_local(self.search_data, window, previous, decision, settings, rng)
         outcome = (
             certified(anchor, "local", window, system.all_signals)
             if anchor
             else missed(name, plain.base_rate, settings)
         )
-        return outcome, [search, *local_searches]
+        return outcome, searches + local_searches
 
     def _response(self, window: Floats, previous: int, decision: int, rng: np.random.Generator) -> Response | None:
         rule = self._cite(window, previous, self.system.decisions[decision], response=True)
         claim = response_claim(self.system, previous, decision)
         if not rule and self._fleet(claim).base_error > 1 - self.settings.certified_precision:
-            tries = (each for how in RESPONSE_TRIES for each in self._search(claim, window, GOALS, rng, *how)[0])
+            tries = self._candidates(claim, window, RESPONSE_TRIES, rng, [])
             rule = next((each for each in tries if is_certified(each, self.settings)), None)
         return rule if isinstance(rule, Response) else None
 
@@ -193,13 +198,17 @@ class Explainer:
     def _measure_no_rule(self, claim: Claim) -> Anchor:
         return self._fleet(claim).data.score(Formula(), claim.decisions[0], claim.previous, self._risk)
 
-    def _search(
-        self, claim: Claim, window: Floats, rungs: Rungs, rng: np.random.Generator, swap: bool = False, aim: int = 0
-    ) -> tuple[Iterable[Anchor], Search]:
-        fleet = self._fleet(claim).swapped if swap else self._fleet(claim)
-        goals, margins = fleet.goals(rungs), self.settings.margin * self.search_data.spans
-        ladder, search = fleet.propose(fleet.now, fleet.later, goals, goals[aim], rng, window, margins)
-        return fleet.scored(ladder, self._risk / (len(RESPONSE_TRIES) if claim.within else 1)), search
+    def _candidates(
+        self, claim: Claim, window: Floats, tries: Sequence[Try], rng: np.random.Generator, searches: list[Search]
+    ) -> Iterator[Anchor]:
+        """Each search aims at the first of its goals, and is added to `searches`. The broadest rule comes first."""
+        margins = self.settings.margin * self.search_data.spans
+        for rungs, swap in tries:
+            fleet = self._fleet(claim).swapped if swap else self._fleet(claim)
+            goals, aim = fleet.goals(sorted(rungs, reverse=True)), fleet.goals(rungs)[0]
+            ladder, search = fleet.propose(fleet.now, fleet.later, goals, aim, rng, window, margins)
+            searches.append(search)
+            yield from fleet.scored(ladder, self.settings.risk / (len(tries) * len(rungs)))
 
 
 def _useful(rules: Iterable[Anchor]) -> list[Anchor]:
