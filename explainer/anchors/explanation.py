@@ -119,7 +119,7 @@ def unproven(
     """With no model to ask. `plain` is the record of no rule, and `ceiling` the bound of a faultless one."""
     if ceiling < settings.certified_precision:
         why = f"the recording holds too little of it: even a faultless rule would reach only {floor_percent(ceiling)}"
-    elif best and best.precision >= settings.certified_precision:
+    elif best and best.precision >= settings.certified_precision and best.precision_lower > best.base_rate:
         why = "the best rule met too little held-out traffic to prove itself"
     else:
         why = f"no rule of up to {settings.terms} terms on these signals tells it apart well enough"
