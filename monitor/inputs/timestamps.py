@@ -23,6 +23,7 @@ FORMS = [
 CLOCK = r"^(?:(\d{1,4}):)??(\d\d?):([0-5]\d\.\d+)$|^(\d{1,4}):([0-5]\d)(?::([0-5]\d))?$"
 TIDYING = {r"(:\d\d),(\d)": "$1.$2", ",": " ", r"(UTC|GMT)([-+])|([-+][\d:]{4,5}) UTC": "$2$3", "UTC|GMT": "Z"}
 EITHER_ORDER = r"^(\d\d?)[-/](\d\d?)[-/](\d{4})"
+ZONE_IN_LABEL = re.compile(r"(?i)(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\b")
 SECONDS_IN_REACH = (-2.3e9, 8e9)
 """The years 1897 to 2223. Outside them, a year of two digits has been taken for a whole one."""
 

@@ -7,8 +7,8 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import shown
-from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, to_numbers, with_comma
-from stlwatch.monitor.inputs.timestamps import EITHER_ORDER, day_order, seconds_of_each, time_advice
+from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, refuse_mixed_marks, to_numbers, with_comma
+from stlwatch.monitor.inputs.timestamps import EITHER_ORDER, ZONE_IN_LABEL, day_order, seconds_of_each, time_advice
 from stlwatch.monitor.inputs.units import Conversion, readings
 from stlwatch.signals import Floats
 
@@ -38,7 +38,7 @@ class Numbers:
     """Reads the numbers of one table, whose decimal mark is settled by the first piece that has a comma in one."""
 
     def __init__(self, place: str, time_format: str | None = None, time_label: str = "") -> None:
-        zone = re.search(r"(?i)(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\b", time_label)
+        zone = ZONE_IN_LABEL.search(time_label)
         self._offset = int(f"{zone[1]}60") * (60 * int(zone[2]) + int(zone[3] or 0)) if zone else 0
         self._place, self._time_format, self._mark = place, time_format, ""
         self._date_order: str | None = None
@@ -94,6 +94,8 @@ class Numbers:
             numbers = cells.cast(pl.Float64)
         else:
             numbers = to_numbers(texts(cells), self._mark or ".")
+            if self._mark:
+                refuse_mixed_marks(texts(cells), self._mark, self._place)
         odd = numbers.null_count() > cells.null_count()
         rows = (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy() if odd else np.empty(0, np.int64)
         values = numbers.to_numpy(writable=True)

@@ -11,7 +11,7 @@ from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.inputs.fields import ONLY_STREAM, POSITION, ROLES, Fields, Where, first_named, shown
 from stlwatch.monitor.inputs.formats.json_columns import Columns, JsonColumns, Messages, problems_of, text_column
 from stlwatch.monitor.inputs.formats.json_paths import nested_options
-from stlwatch.monitor.inputs.timestamps import seconds_of_each, time_advice
+from stlwatch.monitor.inputs.timestamps import ZONE_IN_LABEL, seconds_of_each, time_advice
 from stlwatch.monitor.inputs.units import Conversion
 
 NAME, VALUE, UNIT = (f" {role}" for role in ("name", "value", "unit"))
@@ -31,6 +31,8 @@ class _RecordFields:
 
     def match(self, labels: Iterable[str]) -> dict[str, str]:
         found = self._fields.match(labels := list(labels))
+        if ZONE_IN_LABEL.search(found.get("time", "")):
+            raise InputError(f'"{found["time"]}" states a zone in its name; put it in each time, as in 08:15:00+01:00')
         if not found.keys().isdisjoint(self._fields.signals):
             return found
         free = [label for label in labels if label not in found.values()]

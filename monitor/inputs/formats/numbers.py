@@ -18,17 +18,34 @@ def decimal_mark(cells: pl.Series, source: str) -> str:
     if (doubtful := with_comma(cells)).is_empty():
         return "."
 
-    def settles(mark: str) -> int:
-        could_be_grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+$")
-        return int((cells.str.contains(rf"\d[{mark}]\d+([eE][-+]?\d+)?$") & ~could_be_grouped).sum())
-
-    commas, points = settles(","), settles(".")
+    commas, points = (len(_settling(cells, mark)) for mark in ",.")
     if not commas and not points:
         raise InputError(
             f'{source}: in "{doubtful[0]}" the comma could be a decimal mark or group thousands; '
             "save the numbers with a decimal point and no grouping"
         )
     return "," if commas > points else "."
+
+
+def refuse_mixed_marks(cells: pl.Series, mark: str, source: str) -> None:
+    """Where a column also uses the other mark for decimals, a number that seems grouped by it cannot be trusted."""
+    other = "." if mark == "," else ","
+    if len(cells := cells.filter(cells.str.contains(other, literal=True))) and len(plain := _settling(cells, other)):
+        doubtful = cells.filter(_could_be_grouped(cells, other))
+        if len(doubtful):
+            raise InputError(
+                f'{source}: the decimal mark changes part-way, as in "{plain[0][:40]}", so "{doubtful[0][:40]}" could '
+                "be read in two ways; save all the numbers with one mark"
+            )
+
+
+def _could_be_grouped(cells: pl.Series, mark: str) -> pl.Series:
+    return cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+$")
+
+
+def _settling(cells: pl.Series, mark: str) -> pl.Series:
+    """Those in which it can only be a decimal mark."""
+    return cells.filter(cells.str.contains(rf"\d[{mark}]\d+([eE][-+]?\d+)?$") & ~_could_be_grouped(cells, mark))
 
 
 def to_numbers(cells: pl.Series, mark: str) -> pl.Series:

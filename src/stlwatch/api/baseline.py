@@ -211,7 +211,7 @@ def library_line(manifest: core.Manifest) -> str:
         return f"No anchor could be certified from {source}; firings will get local anchors."
     return (
         f"{counted(len(manifest.anchors), 'anchor')} from {source}: {record.covered:.1%} of held-out windows covered, "
-        f"at a precision of {record.precision:.1%}; {record.firings_explained:.1%} of firings explained."
+        f"at a precision of {record.precision:.1%}; {record.firings_explained:.1%} of firings need no search."
         + f" {counted(len(manifest.responses), 'response rule')}."
         * bool(manifest.responses)
     )

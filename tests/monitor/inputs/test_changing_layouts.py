@@ -88,3 +88,11 @@ def test_a_symbol_that_is_spelled_as_a_summary_stays(tmp_path):
 def test_a_table_is_refused_where_its_columns_change_places(tmp_path):
     with pytest.raises(InputError, match=r"t\.csv:6"):
         table(tmp_path, [*ROWS[:4], "name,kind,>cost,size", *ROWS[4:]])
+
+
+@pytest.mark.parametrize("later", [("1.250", "0.5"), ("2.75", "1.250")])
+def test_a_decimal_mark_that_changes_part_way_is_refused_where_it_would_misread(tmp_path, later):
+    rows = [f"{at};{value}" for at, value in enumerate(["1,5", "1,25", "2,5", *later])]
+    (tmp_path / "t.csv").write_text("\n".join(["time;a", *rows]))
+    with pytest.raises(InputError, match="decimal mark changes part-way"):
+        check("a < 10", tmp_path / "t.csv")

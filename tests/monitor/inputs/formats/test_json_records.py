@@ -79,3 +79,7 @@ def test_a_record_may_give_one_signal_by_its_name(transmission):
 def test_long_names_in_a_wide_record_cost_no_more_than_the_record(transmission):
     record = FLAT | {"time": 0, "x" * 300_000: {str(at): {"a": 1} for at in range(60_000)}}
     assert decode(transmission, [record]).values.tolist() == [[*FLAT.values()]]
+
+
+def test_a_zone_in_a_fields_name_is_not_ignored(transmission):
+    assert "states a zone" in decode(transmission, [FLAT | {"Time (UTC+1)": "2027-01-31 08:15:00"}]).problems[0]
