@@ -34,7 +34,8 @@ def records(system, **plan):
     return [pair for chunk in messages(frame) for pair in chunk]
 
 
-async def eventually(check, seconds=90):
+async def eventually(check, seconds=240):
+    """In a fresh clone, the first services and workers compile their kernels while other tests run."""
     async with asyncio.timeout(seconds):
         while True:
             with contextlib.suppress(httpx.TransportError):
