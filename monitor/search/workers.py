@@ -94,7 +94,9 @@ async def _outcome_of(work: Future[Result]) -> Result:
     """The work is never cancelled, only left to end: a pool that breaks trips over a cancelled future."""
     awaited = asyncio.wrap_future(work)
     awaited.add_done_callback(asyncio.Future.exception)
-    return await asyncio.shield(awaited)
+    # From Python 3.14, shield would log the failure of each job that is abandoned.
+    await asyncio.wait([awaited])
+    return awaited.result()
 
 
 async def in_own_process(work: Callable[..., object], *arguments: object) -> None:

@@ -286,5 +286,4 @@ class ConsumerSession:
     async def _publish_shared(self) -> None:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
-            with self._live.stalls.waiting_for("Kafka to take shared anchors"):
-                await self._peers.publish()
+            await self._peers.publish()

@@ -39,11 +39,13 @@ class PeerSync:
         name, replaces = live.state.run.baseline, live.state.run.replaces
         if len(replaces) > self._generation:
             content = await asyncio.to_thread(live.state.baseline_file.read_bytes)
-            await self._shared_topic.share_baseline(name, replaces, content)
+            with live.stalls.waiting_for("Kafka to take the accepted baseline"):
+                await self._shared_topic.share_baseline(name, replaces, content)
             self._generation = len(replaces)
         name, anchors = await live.ask(lambda: (live.state.run.baseline, [*live.engine.provisional.anchors]))
         new = {anchor.id: asdict(anchor) for anchor in anchors if (name, anchor.id) not in self._known}
-        await self._shared_topic.share_anchors(name, new)
+        with live.stalls.waiting_for("Kafka to take shared anchors"):
+            await self._shared_topic.share_anchors(name, new)
         self._known = {(name, anchor.id) for anchor in anchors}
 
     async def _take_baseline(self, shared: SharedBaseline, content: bytes) -> None:
