@@ -67,8 +67,18 @@ async def serious_findings(page):
     return found
 
 
-async def fits_a_phone(page):
+TOO_WIDE = """() => {
+  if (document.documentElement.scrollWidth <= 360) return [];
+  const wide = [...document.querySelectorAll("body *")].filter(each => each.getBoundingClientRect().right > 360);
+  return [location.pathname, ...wide.slice(0, 9).map(each => each.outerHTML.slice(0, 90))];
+}"""
+
+
+async def wider_than_a_phone(page):
+    """Nothing, or the page and its first elements that stick out."""
+    # A click returns before the next page has its stylesheet.
+    await page.wait_for_load_state("load")
     await page.set_viewport_size({"width": 360, "height": 700})
-    width = await page.evaluate("document.documentElement.scrollWidth")
+    found = await page.evaluate(TOO_WIDE)
     await page.set_viewport_size({"width": 1280, "height": 900})
-    return width <= 360
+    return found

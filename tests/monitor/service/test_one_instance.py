@@ -16,9 +16,9 @@ from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.storage.baseline_files import save_baseline
 
 
-async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_path, cli):
-    await topic.publish(records(drones.system, streams=12), partitions=3)
-    async with running(drones, topic, state=tmp_path, explain="all") as (live, client):
+async def test_a_firing_becomes_a_monitor_that_flags_drift(cars, topic, tmp_path, cli):
+    await topic.publish(records(cars.system, streams=12), partitions=3)
+    async with running(cars, topic, state=tmp_path, explain="all") as (live, client):
         await client.until_samples(720)
         await client.until_events("explanation")
         for worker in multiprocessing.active_children():
@@ -36,13 +36,13 @@ async def test_a_firing_becomes_a_monitor_that_flags_drift(drones, topic, tmp_pa
         assert await client.json("/api/explanation", decision_id=answers[0]["decision_id"]) == answers[0]
         assert not await client.events("drift")
 
-        await topic.publish(records(drones.system, streams=300, fault="rho-tenfold"))
+        await topic.publish(records(cars.system, streams=300, fault="speed-kmh"))
         await topic.until_committed(18_720)
         assert await client.metric("stlwatch_samples_total") == 18_720
         (drift,) = await client.events("drift")
-        assert drift["signals"][0] == "rho"
+        assert drift["signals"][0] == "speed"
         assert (await client.events("drift_updated"))[0]["drift_id"] == drift["id"]
-        assert "rho" in await asyncio.to_thread(cli, "query", client.base_url, "--type", "drift")
+        assert "speed" in await asyncio.to_thread(cli, "query", client.base_url, "--type", "drift")
         assert "status: drift" in await asyncio.to_thread(cli, "status", client.base_url)
     for kind in ("decision", "explanation", "drift"):
         assert {e["id"]: e for e in await topic.events(kind)} == {e["id"]: e for e in stored(tmp_path, kind)}

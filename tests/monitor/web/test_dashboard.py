@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.browsing import browsing, feed, fits_a_phone, live_monitor, serious_findings
+from helpers.browsing import browsing, feed, live_monitor, serious_findings, wider_than_a_phone
 from helpers.support import TERM, fleet_batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.web import backend
@@ -26,7 +26,7 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
 
             async def assert_it_is_usable():
                 await page.locator(".pending").first.wait_for(state="detached")
-                assert await fits_a_phone(page)
+                assert await wider_than_a_phone(page) == []
                 assert await serious_findings(page) == []
 
             assert await page.inner_text("h1") == "Waiting for samples"

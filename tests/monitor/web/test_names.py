@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from helpers.browsing import browsing, feed, fits_a_phone, live_monitor
+from helpers.browsing import browsing, feed, live_monitor, wider_than_a_phone
 from helpers.support import batch_of
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.engine import Engine
@@ -61,7 +61,9 @@ async def test_markup_sql_and_formulas_stay_text_everywhere(tmp_path, cli):
                 await page.locator(".pending").first.wait_for(state="detached")
                 text = await page.text_content("main")
                 return (
-                    all(n in text for n in names) and not await page.locator("u").count() and await fits_a_phone(page)
+                    all(n in text for n in names)
+                    and not await page.locator("u").count()
+                    and await wider_than_a_phone(page) == []
                 )
 
             assert await shows(*DECISIONS, *SIGNALS)
