@@ -19,6 +19,8 @@ from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
 ROOT = Path(__file__).parents[2]
 TERM = re.compile(r"(once|historically)\[(\d+),(\d+)\]\((\w+) ([<>]) (\S+)\)")
+QUICK_JAVA = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+"""A test's broker is too short-lived to repay the optimising compiler's time."""
 
 
 def golden(name):
@@ -175,7 +177,7 @@ class Broker:
                 ],
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"STLWATCH_CACHE": str(self.cache), "KAFKA_CLUSTER_ID": self.cluster_id},
+                env=os.environ | {"STLWATCH_CACHE": str(self.cache), "KAFKA_CLUSTER_ID": self.cluster_id} | QUICK_JAVA,
             )
         deadline = time.monotonic() + 600
         while self.process.poll() is None and time.monotonic() < deadline:
