@@ -104,7 +104,8 @@ async def test_a_signal_stops_an_event_loop_that_has_no_signal_handlers(monkeypa
     try:
         stop = stop_on_signals()
         signal.raise_signal(signal.SIGTERM)
-        assert await asyncio.wait_for(stop.wait(), 60)
+        async with asyncio.timeout(60):
+            assert await stop.wait()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -161,7 +161,8 @@ class SampleSource(ConsumerRebalanceListener):
         """False if the group has moved on. That costs nothing: the next owner repeats the work."""
         texts = {TopicPartition(self._topic, number): (at, pointer.text()) for number, (at, pointer) in offsets.items()}
         try:
-            await asyncio.wait_for(self._consumer.commit(texts), 2 * PATIENCE_SECONDS)
+            async with asyncio.timeout(2 * PATIENCE_SECONDS):
+                await self._consumer.commit(texts)
         except (CommitFailedError, IllegalStateError, TimeoutError):
             return False
         return True

@@ -41,10 +41,12 @@ async def _ask_any_broker(client: Any, request: Request) -> Response:
     *others, last = random.sample(brokers := list(client.cluster.brokers()), len(brokers))
     for broker in others:
         try:
-            return await asyncio.wait_for(client.send(broker.nodeId, request), BROKER_SECONDS)
+            async with asyncio.timeout(BROKER_SECONDS):
+                return await client.send(broker.nodeId, request)
         except (KafkaError, TimeoutError):
             client.force_metadata_update()
-    return await asyncio.wait_for(client.send(last.nodeId, request), BROKER_SECONDS)
+    async with asyncio.timeout(BROKER_SECONDS):
+        return await client.send(last.nodeId, request)
 
 
 # aiokafka stops at version 5 of this request, and ids came with version 10.

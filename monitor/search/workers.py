@@ -63,7 +63,8 @@ class Workers:
         async with self._places:
             job, pool, began = self._submit(work, *arguments), self._pool, time.monotonic()
             try:
-                result = await asyncio.wait_for(_outcome_of(job), seconds := self._patience)
+                async with asyncio.timeout(seconds := self._patience):
+                    result = await _outcome_of(job)
             except TimeoutError:
                 if pool is not self._pool:
                     raise BrokenProcessPool("it was waiting behind a job that hung") from None

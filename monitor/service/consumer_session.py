@@ -198,7 +198,8 @@ class ConsumerSession:
             if self._source.positioned:
                 # A failure stays in `_saving`, where the main loop finds it.
                 with contextlib.suppress(Exception):
-                    await asyncio.wait_for(self._checkpoint_in_full(), 2 * DRAIN_SECONDS)
+                    async with asyncio.timeout(2 * DRAIN_SECONDS):
+                        await self._checkpoint_in_full()
             self._source.positioned = False
 
     async def _checkpoint_in_full(self) -> None:

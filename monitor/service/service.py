@@ -117,7 +117,9 @@ class Service:
         reader = await enter(cluster.consumer(auto_offset_reset="earliest"))
         shared = shared_topic.SharedTopic(reader, bulk, own["shared"].topic, self._group, own["shared"].room)
         peers = PeerSync(live, shared, resumed.group.shared_offset if resumed and resumed.group else 0)
-        await peers.receive(await asyncio.wait_for(shared.catch_up(), 24 * PATIENCE_SECONDS))
+        async with asyncio.timeout(24 * PATIENCE_SECONDS):
+            update = await shared.catch_up()
+        await peers.receive(update)
         connections = Connections(
             cluster=cluster,
             admin=await enter(cluster.admin()),
