@@ -29,7 +29,7 @@ class Provenance(BaseModel):
     """Both give a SHA-256 by name."""
     settings: dict[str, Any]
     system_file: str | None = None
-    """Where the system's file was, for the rulebook."""
+    """The name of the system's file, for the rulebook. Its folder is left out, since a baseline may be shared."""
 
     @classmethod
     def of(
@@ -40,7 +40,7 @@ class Provenance(BaseModel):
             model={**system.hashes, DECISIONS: array_hash(traffic.decisions)},
             data={**files, SAMPLES: array_hash(traffic.values[:, : len(system.measured)])},
             settings=settings.model_dump() | more,
-            system_file=str(system.file) if system.file else None,
+            system_file=system.file.name if system.file else None,
         )
 
 
