@@ -1,6 +1,7 @@
 """Round numbers, for thresholds that a person can read."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -18,10 +19,15 @@ def round_neighbours(values: Floats, scale: float) -> Floats:
     [1.0, 0.0, 0.5, 0.0, 0.3, 0.2]
     """
     top = math.floor(math.log10(scale)) if scale > 1e-280 else 0
-    exponents = np.repeat(np.arange(top, top - DIGITS, -1), 4)[:, None]
-    steps = np.tile([10, 10, 5, 5], DIGITS)[:, None]
-    sides = np.tile([1, 0], 2 * DIGITS)[:, None]
-    powers = 10.0 ** np.abs(exponents)
-    multiples = (np.floor(values / (steps * 10.0**exponents)) + sides) * steps
+    widths, sides, steps, times, over = _grids(top)
     # Dividing by 10 gives the float nearest to 0.3; multiplying by 0.1 does not.
-    return np.where(exponents < 0, multiples / powers, multiples * powers)
+    return (np.floor(values / widths) + sides) * steps * times / over
+
+
+@cache
+def _grids(top: int) -> tuple[Floats, ...]:
+    """Columns with a row for each neighbour. A step's width is `steps * times / over`."""
+    exponents = np.repeat(np.arange(top, top - DIGITS, -1), 4)[:, None]
+    steps = np.tile([10.0, 10.0, 5.0, 5.0], DIGITS)[:, None]
+    sides = np.tile([1.0, 0.0], 2 * DIGITS)[:, None]
+    return steps * 10.0**exponents, sides, steps, 10.0 ** exponents.clip(min=0), 10.0 ** -exponents.clip(max=0)
