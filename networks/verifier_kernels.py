@@ -5,8 +5,8 @@ value there is the constant less the absolute slopes. Loops are spelled out, sin
 """
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import helper, kernel
 from stlwatch.networks.verifier_arrays import Layers, Scratch
 from stlwatch.signals import Floats, Ints
 
@@ -20,8 +20,7 @@ ON_FACE = 1e-12
 """How far outside a face, relative to the size of its terms, rounding may leave a point."""
 
 VECTORISED = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-# Without wrappers for Python, the first use compiles sooner.
-inner = njit(**VECTORISED, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner = helper(**VECTORISED)
 
 
 @inner
@@ -312,7 +311,7 @@ def _place_faces(placed: Floats, faces: Floats, box: Floats) -> None:
             placed[face, -1] -= ROUNDING * abs(faces[face, axis]) * max(-box[0, axis], box[1, axis])
 
 
-@njit(**VECTORISED, cache=True, nogil=True)
+@kernel(**VECTORISED, nogil=True)
 def explore(
     net: Layers, work: Scratch, starts: Floats, faces: Floats, outputs: Ints, wins: bool, best: Floats, effort: Ints
 ) -> None:

@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from stlwatch.errors import ModelError
+from stlwatch.jit import kernel
 from stlwatch.networks.differentiable import Differentiable
 from stlwatch.networks.nnet import Network, read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
@@ -131,7 +131,7 @@ def derive(states: Floats) -> Floats:
     return _derive(states, np.cos(angles), np.sin(angles))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _derive(states: Floats, cosines: Floats, sines: Floats) -> Floats:
     derived = np.empty((len(states), 3))
     for row in range(len(states)):

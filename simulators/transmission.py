@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import helper, kernel
 from stlwatch.signals import Floats, Ints, Signal
 from stlwatch.simulators.sensors import frozen, noisy, scaled
 from stlwatch.system import Fault, Model, System, file_hashes
@@ -30,7 +30,7 @@ class World:
     least_throttle: float = 0.0
 
 
-@njit(cache=True)
+@helper
 def _shift(mph: float, throttle: float, gear: int) -> int:
     nearest, above = 0, np.inf
     for line in range(len(SHIFT_LINES)):
@@ -47,7 +47,7 @@ def _shift(mph: float, throttle: float, gear: int) -> int:
     return min(max(gear, lower), lower + 1)
 
 
-@njit(cache=True)
+@kernel
 def _shift_each(samples: Floats, previous: Ints) -> Ints:
     gears = np.empty_like(previous)
     for row in range(len(gears)):
@@ -55,7 +55,7 @@ def _shift_each(samples: Floats, previous: Ints) -> Ints:
     return gears
 
 
-@njit(cache=True)
+@kernel
 def drive(throttle: Floats, dt: float, mass_kg: Floats, slope_rad: Floats) -> tuple[Floats, Ints]:
     """Cars from rest in first gear (0), under throttles (car, step), with a mass and slope per step.
 
@@ -83,7 +83,7 @@ def drive(throttle: Floats, dt: float, mass_kg: Floats, slope_rad: Floats) -> tu
     return samples, gears
 
 
-@njit(cache=True)
+@kernel
 def _wander(start: Floats, moves: Floats, least: Floats) -> Floats:
     throttle = np.empty_like(moves)
     for car in range(len(start)):

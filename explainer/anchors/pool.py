@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stlwatch.explainer.anchors.formula import Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.jit import kernel
 from stlwatch.signals import Bools, Floats, Ints, Signal, Windows
 
 EDGES = 255
@@ -61,7 +61,7 @@ def _bin_edges(values: Floats, count: int) -> Floats:
     return np.where(fits.any(axis=0), neighbours[fits.argmax(axis=0), np.arange(count)], (low + after_low) / 2)
 
 
-@njit(cache=True)
+@kernel
 def _bin(series: Floats, ends: Ints, lag: int, edges: Floats) -> Codes:
     """Per signal and window, how many edges lie below the sample `lag` steps back."""
     bins = np.empty((len(edges), len(ends)), np.uint8)
@@ -74,7 +74,7 @@ def _bin(series: Floats, ends: Ints, lag: int, edges: Floats) -> Codes:
     return bins
 
 
-@njit(cache=True)
+@kernel
 def _by_window(by_feature: Codes) -> Codes:
     """A transpose in blocks that fit the cache."""
     features, windows = by_feature.shape

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.formula import Term
+from stlwatch.jit import kernel
 from stlwatch.signals import Floats, Ints, Signal, Windows
 
 TERM_LAYOUT = np.dtype(
@@ -39,7 +39,7 @@ def term_table(terms: Sequence[Term], signals: Sequence[Signal], length: int) ->
     return np.array(rows, TERM_LAYOUT)
 
 
-@njit(cache=True)
+@kernel
 def table_robustness(terms: np.ndarray, series: Floats, ends: Ints) -> Floats:
     """`terms` is a `term_table`."""
     result = np.empty((len(terms), len(ends)))

@@ -7,9 +7,9 @@ from sweep to sweep, and the last sweeps keep the most wanted windows that the m
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from stlwatch.explainer.anchors.pool import EDGES, Codes
+from stlwatch.jit import helper, kernel
 from stlwatch.signals import Bits, Floats, Ints
 
 WANTED, SPARE, MISS = range(3)
@@ -47,7 +47,7 @@ class Arena(NamedTuple):
     """Features are compared on this many misses, and half as many of the other classes."""
 
 
-@njit(cache=True, inline="always")
+@helper
 def _popcount(word: np.uint64) -> np.int64:
     # The compiler turns this idiom into the processor's instruction.
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
@@ -56,7 +56,7 @@ def _popcount(word: np.uint64) -> np.int64:
     return np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56))
 
 
-@njit(cache=True)
+@kernel
 def truth(arena: Arena, literals: Ints) -> Bits:
     """Where all the literals hold."""
     words = arena.classes.shape[1]
@@ -82,7 +82,7 @@ def truth(arena: Arena, literals: Ints) -> Bits:
     return held
 
 
-@njit(cache=True)
+@kernel
 def tally(arena: Arena, held: Bits) -> Ints:
     """Windows of each class."""
     counts = np.zeros(3, np.int64)
@@ -94,7 +94,7 @@ def tally(arena: Arena, held: Bits) -> Ints:
     return counts
 
 
-@njit(cache=True, inline="always")
+@helper
 def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution: float, price: float) -> float:
     """Under WITHIN_RATE it is positive just for rules within the rate, and else minus their excess."""
     if price != WITHIN_RATE:
@@ -104,7 +104,7 @@ def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution:
     return wanted if excess <= 0 else -excess
 
 
-@njit(cache=True)
+@helper
 def _histograms(arena: Arena, held: Bits, features: Ints, size: int, shift: int) -> tuple[Ints, Ints]:
     """Bin counts of some features over a sample of each class, and the samples' sizes."""
     cells = np.zeros((len(features), (EDGES >> shift) + 1), np.int64)
@@ -126,7 +126,7 @@ def _histograms(arena: Arena, held: Bits, features: Ints, size: int, shift: int)
     return cells, taken
 
 
-@njit(cache=True)
+@kernel
 def rate_literals(arena: Arena, held: Bits, features: Ints, price: float, size: int, shift: int) -> tuple[Floats, Ints]:
     """For some features, below and above: the best merit of adding one to `held`, and its cut.
 
@@ -161,7 +161,7 @@ def rate_literals(arena: Arena, held: Bits, features: Ints, price: float, size: 
     return merits, cuts
 
 
-@njit(cache=True)
+@kernel
 def candidates(arena: Arena, held: Bits, price: float, incumbent: int) -> Ints:
     """The features worth rating in full. A rule that may not miss at all can hang on any of them."""
     features = np.arange(arena.codes.shape[1])
@@ -179,7 +179,7 @@ def candidates(arena: Arena, held: Bits, price: float, incumbent: int) -> Ints:
     return shortlist
 
 
-@njit(cache=True)
+@helper
 def _improve(arena: Arena, literals: Ints, slot: int, feature: int, above: int, price: float, boldness: float) -> None:
     """Refills one slot, given the others: on the feature and side given or, for EMPTY, on the best."""
     incumbent, literals[slot, 0] = literals[slot, 0], EMPTY
@@ -198,7 +198,7 @@ def _improve(arena: Arena, literals: Ints, slot: int, feature: int, above: int, 
         literals[slot, 0], literals[slot, 1], literals[slot, 2] = feature, above, cuts[0, above]
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def roll_out(arena: Arena, start: Ints, fixed: int, prices: Floats, boldness: float) -> tuple[Ints, float]:
     """One sweep over the slots per price; the first `fixed` slots only move their cuts.
 

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.robustness import term_table
 from stlwatch.explainer.anchors.verdicts import any_rule, pack
+from stlwatch.jit import kernel
 from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
 
 ANY_PREVIOUS = -1
@@ -65,7 +65,7 @@ def holds(formula: Formula, signals: Sequence[Signal], windows: Windows) -> Bool
     return any_rule(anywhere(windows, np.zeros(len(windows), np.int64)))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _strike_out(verdicts: Bits, series: Floats, ends: Ints, extremes: np.ndarray, edges: Floats, passing: Bits) -> None:
     values, places = np.empty(BLOCK_WINDOWS), np.empty(BLOCK_WINDOWS, np.uint64)
     for start in range(0, len(ends), BLOCK_WINDOWS):

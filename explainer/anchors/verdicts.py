@@ -1,8 +1,8 @@
 """Which rules hold on which windows: bits of shape (window, word), where rule i is bit i % 64 of word i // 64."""
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import helper, kernel
 from stlwatch.signals import Bits, Bools, Ints
 
 WORD = 64
@@ -27,7 +27,7 @@ def unpack(bits: Bits) -> Bools:
     return np.unpackbits(bits.view(np.uint8), axis=-1, bitorder="little").view(bool)
 
 
-@njit(cache=True)
+@kernel
 def any_rule(verdicts: Bits) -> Bools:
     """NumPy's own is slow along so short an axis."""
     found = np.zeros(len(verdicts), np.bool_)
@@ -37,13 +37,13 @@ def any_rule(verdicts: Bits) -> Bools:
     return found
 
 
-@njit(cache=True)
+@helper
 def _lowest_bit(word: np.uint64) -> np.int64:
     """A power of two is exact as a float, whose exponent then gives its place."""
     return (np.float64(word & (~word + np.uint64(1))).view(np.int64) >> 52) - 1023
 
 
-@njit(cache=True)
+@kernel
 def first_rule(verdicts: Bits) -> Ints:
     """The first rule that holds on each window, or -1."""
     first = np.full(len(verdicts), -1)
@@ -54,7 +54,7 @@ def first_rule(verdicts: Bits) -> Ints:
     return first
 
 
-@njit(cache=True)
+@kernel
 def count_rules(verdicts: Bits, groups: Ints, group_count: int) -> Ints:
     """How often each rule holds in each group of windows, of shape (group, bit)."""
     counts = np.zeros((group_count, WORD * verdicts.shape[1]), np.int64)
@@ -67,7 +67,7 @@ def count_rules(verdicts: Bits, groups: Ints, group_count: int) -> Ints:
     return counts
 
 
-@njit(cache=True)
+@kernel
 def tally_rules(verdicts: Bits, groups: Ints, of_group: Bits, tallies: Ints) -> None:
     """Adds each rule that holds to row 1 of `tallies` if it is among those of its window's group, and else to row 0."""
     for window in range(len(verdicts)):

@@ -7,8 +7,8 @@ Both kernels overwrite the gates' sums, which nothing else reads, since fresh me
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.networks.backward.rules import NEGLIGIBLE
 
 Array = Any
@@ -22,10 +22,9 @@ SATURATED = np.float32(7.90531110763549805)
 A1, A3, A5, A7 = np.array([4.89352455891786e-3, 6.37261928875436e-4, 1.48572235717979e-5, 5.12229709037114e-8], "f")
 A9, A11, A13 = np.array([-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16], "f")
 B0, B2, B4, B6 = np.array([4.89352518554385e-3, 2.26843463243900e-3, 1.18534705686654e-4, 1.19825839466702e-6], "f")
-kernel = njit(cache=True, fastmath=True, error_model="numpy")
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def _tanh(value: Any) -> Any:
     x = min(max(value, -SATURATED), SATURATED)
     s = x * x
@@ -34,22 +33,22 @@ def _tanh(value: Any) -> Any:
     )
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def _rescaled(rise: Any, run: Any, slope: Any) -> Any:
     return slope if abs(run) <= FLAT else rise / run
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def _kept(flow: Any) -> Any:
     return flow if abs(flow) > VANISHED else ZERO
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def _by_gate(array: Array) -> Array:
     return array.reshape((*array.shape[:-1], 4, -1))
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def forward(arriving: Array, recurrence: Array, hidden: Array, memory: Array) -> tuple[Array, ...]:
     """The outputs, the last memory, and for `backward` the gates before and after squashing, and every memory."""
     steps, (rows, width) = len(arriving), hidden.shape
@@ -78,7 +77,7 @@ def forward(arriving: Array, recurrence: Array, hidden: Array, memory: Array) ->
     return outputs, memories[steps], sums, gates, memories
 
 
-@kernel
+@kernel(fastmath=True, error_model="numpy")
 def backward(
     to_outputs: Array,
     to_last: Array,

@@ -7,8 +7,8 @@ lower bound is worked out. The upper one is the lower bound of the same flight u
 import math
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.signals import Bits, Floats, Ints
 from stlwatch.simulators.vertcas.advisories import (
     ALLOWED_COUNTS,
@@ -32,17 +32,15 @@ FOLLOW_UP_ACCELERATION = GRAVITY / 3
 OUTCOMES = ("safeable", "violation", "no-safeable-advisory", "not-applicable")
 SAFEABLE, VIOLATION, NO_SAFEABLE_ADVISORY, NOT_APPLICABLE = range(4)
 
-kernel = njit(cache=True, error_model="numpy")
 
-
-@kernel
+@kernel(error_model="numpy")
 def _state(path: Floats, row: int, time: float) -> tuple[float, float]:
     elapsed = time - path[row, START]
     rate = path[row, RATE] + path[row, ACCELERATION] * elapsed
     return path[row, HEIGHT] + (path[row, RATE] + rate) / 2 * elapsed, rate
 
 
-@kernel
+@kernel(error_model="numpy")
 def _row_at(path: Floats, time: float) -> int:
     row = len(path) - 1
     while row > 0 and path[row, START] > time:
@@ -50,7 +48,7 @@ def _row_at(path: Floats, time: float) -> int:
     return row
 
 
-@kernel
+@kernel(error_model="numpy")
 def _fly(path: Floats, row: int, start: float, end: float, target: float, acceleration: float) -> None:
     """Fills two rows. An aircraft that already complies keeps its rate."""
     path[row, HEIGHT], path[row, RATE] = _state(path, row - 1, start)
@@ -60,7 +58,7 @@ def _fly(path: Floats, row: int, start: float, end: float, target: float, accele
     path[row + 1, START], path[row + 1, ACCELERATION] = reached, 0.0
 
 
-@kernel
+@kernel(error_model="numpy")
 def lowest_path(path: Floats, advisory: int, side: float, rate: float, delay: float, interval: float) -> None:
     """The raw bound: a collision's height under the lowest flight that follows the advisory, then climbs in full."""
     sense = side * SENSES[advisory]
@@ -70,7 +68,7 @@ def lowest_path(path: Floats, advisory: int, side: float, rate: float, delay: fl
     _fly(path, np.int64(3), delay + interval, math.inf, STRONGEST_RATE, FOLLOW_UP_ACCELERATION)
 
 
-@kernel
+@kernel(error_model="numpy")
 def meeting_time(paths: Floats) -> float:
     """When the raw bounds of both sides meet. They close in only during the follow-up."""
     under, over = paths[0], paths[1]
@@ -86,7 +84,7 @@ def meeting_time(paths: Floats) -> float:
             return meeting
 
 
-@kernel
+@kernel(error_model="numpy")
 def _least_between(path: Floats, first: float, last: float, drift: float) -> float:
     """The least height from `first` to `last`, as seen from an aircraft that climbs at `drift`."""
     least = math.inf
@@ -101,7 +99,7 @@ def _least_between(path: Floats, first: float, last: float, drift: float) -> flo
     return least
 
 
-@kernel
+@kernel(error_model="numpy")
 def _horizon(delay: float, interval: float) -> float:
     """No bounds meet later: in the follow-up at least one side accelerates until they close at twice the full rate."""
     opening = GREATEST_ACCELERATION * interval
@@ -110,7 +108,7 @@ def _horizon(delay: float, interval: float) -> float:
     return delay + interval + turning + max(0.0, gap) / (2 * STRONGEST_RATE)
 
 
-@kernel
+@kernel(error_model="numpy")
 def judge(
     states: Floats,
     previous: Ints,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.events import Cause, DataProblem
 from stlwatch.monitor.core.streams import sampler_kernels as kernels
@@ -33,7 +33,7 @@ def unusable(system: System, batch: Batch) -> dict[int, Problem]:
     return problems
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _is_in_range(times: Floats, values: Floats) -> bool:
     faults = 0
     for time in times:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.streams.model_answers import Answered, rows_of
 from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
@@ -105,7 +105,7 @@ def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints
             table[previous, asked[chosen]] = system.decide(windows, previous)
 
 
-@njit(cache=True)
+@kernel
 def _steps_across(firsts: Ints, counts: Ints, choices: int) -> tuple[int, bool, Ints, Ints]:
     """How many steps to take across the streams, whether those are all, and the rows, which `ends` cuts by step.
 
@@ -127,7 +127,7 @@ def _steps_across(firsts: Ints, counts: Ints, choices: int) -> tuple[int, bool, 
     return steps, steps == len(active) - 1, rows, ends
 
 
-@njit(cache=True)
+@kernel
 def _set_unless_held(decisions: Ints, rows: Ints, decided: Ints, held: Bools) -> None:
     for at, row in enumerate(rows):
         decisions[row] = decisions[row - 1] if held[row] else decided[at]
@@ -146,7 +146,7 @@ def _block_size(system: System, traffic: Traffic) -> int:
     return max(LEAST_MODEL_INPUT_WINDOWS, MODEL_INPUT_CELLS // (depth * traffic.values.shape[1]))
 
 
-@njit(cache=True)
+@kernel
 def _follow(decisions: Ints, rows: Ints, table: Ints) -> Ints:
     """Follows each run as far as `table` goes. From there on, returns the previous decision to ask the model about.
 

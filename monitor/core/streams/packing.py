@@ -1,12 +1,12 @@
 """A batch's samples set out stream by stream, each stream's after those that it carried over."""
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.signals import Bools, Floats, Ints
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def number(streams: Ints, slot_of: Ints, is_sample: Bools, records: int, counts: Ints) -> None:
     """Keeps, for each slot, how many records came before its first sample and before its last."""
     for row, stream in enumerate(streams):
@@ -15,7 +15,7 @@ def number(streams: Ints, slot_of: Ints, is_sample: Bools, records: int, counts:
             counts[slot, 0], counts[slot, 1] = records + row if counts[slot, 0] < 0 else counts[slot, 0], records + row
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def deal(streams: Ints, slot_of: Ints, carried: int) -> tuple[Ints, Ints, Ints, Ints]:
     """Each sample's place; and per stream that has any, its slot, its first new place and its count."""
     counts = np.zeros(len(slot_of), np.int64)
@@ -30,7 +30,7 @@ def deal(streams: Ints, slot_of: Ints, carried: int) -> tuple[Ints, Ints, Ints, 
     return places, slot_of[present], firsts, counts[present]
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def fill(
     new_values: Floats,
     new_ages: Ints,
@@ -62,7 +62,7 @@ def fill(
     return values, ages, decisions, held
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def carry(
     values: Floats,
     ages: Ints,

@@ -7,9 +7,8 @@ rows, and `_row` picks a row for each tick. numba caches a kernel by its file, s
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
+from stlwatch.jit import helper, kernel
 from stlwatch.signals import Bools, Floats, Ints
 
 # Constants that kernels pass on are NumPy's, since numba compiles a kernel again for each plain int.
@@ -67,9 +66,7 @@ MOST_AGE_OF_A_GAP = 100
 DAY = 86_400.0
 Clock = Any
 # None of these allocates, and counting references to so many arrays would take most of their time.
-kernel = njit(cache=True, nogil=True, _nrt=False)
-helper = register_jitable(_nrt=False)
-inlined = register_jitable(_nrt=False, forceinline=True)
+inlined = helper(_nrt=False, forceinline=True)
 
 
 class State(NamedTuple):
@@ -99,7 +96,7 @@ class State(NamedTuple):
     out_values: Floats
 
 
-@kernel
+@kernel(nogil=True, _nrt=False)
 def pass_through(
     s: State, first: int, streams: Ints, slots: Ints, times: Floats, values: Floats, reported: Ints, usable: Bools
 ) -> int:
@@ -113,7 +110,7 @@ def pass_through(
     return len(times)
 
 
-@kernel
+@kernel(nogil=True, _nrt=False)
 def resample(
     s: State, first: int, streams: Ints, slots: Ints, times: Floats, values: Floats, reported: Ints, usable: Bools
 ) -> int:
@@ -133,7 +130,7 @@ def resample(
     return len(times)
 
 
-@kernel
+@kernel(nogil=True, _nrt=False)
 def flush(s: State, first: int, slots: Ints) -> int:
     """Ends all that these streams wait for. Returns the first for which the output has no room."""
     for stream in range(first, len(slots)):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit
 
 from stlwatch.explainer.anchors.robustness import column_of
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.events import GuardViolation, Placed
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.streams import Streams
@@ -75,7 +75,7 @@ class RangeWatcher(Watcher):
         return ()
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _outside(values: Floats, row_of: Ints, columns: Ints, ranges: Floats) -> tuple[Bools, Ints]:
     outside, counts = np.zeros((len(values), len(columns)), np.bool_), np.zeros(len(columns), np.int64)
     for place in range(len(values)):

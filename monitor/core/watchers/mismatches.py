@@ -1,8 +1,8 @@
 """Recorded decisions that are not the model's."""
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import NOT_REPORTED
 from stlwatch.monitor.core.events import Mismatch, Placed
 from stlwatch.monitor.core.step import Step
@@ -74,7 +74,7 @@ class MismatchWatcher(Watcher):
         return could
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _doubts(slots: Ints, firsts: Ints, lasts: Ints, follows: Bools, said: Ints, differs: Bools, kept: Ints) -> Ints:
     doubts = np.full(len(follows), NO_DOUBT)
     for stream, slot in enumerate(slots):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from stlwatch.explainer.anchors.anchor import scope_of, screen_of
 from stlwatch.explainer.anchors.response import LONGEST_DEADLINE, Response, ResponseListing
 from stlwatch.explainer.anchors.verdicts import WORD, count, pack
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
@@ -76,7 +76,7 @@ def deadline_miss_rate(system: System, rules: Sequence[Response], traffic: Traff
     return count(reports == MISSED) / max(1, count(reports != NOTHING))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _judge(
     verdicts: Bits,
     ends: Ints,
