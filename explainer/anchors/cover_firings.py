@@ -5,12 +5,12 @@ from itertools import islice
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor, screen_of
+from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified, response_claim
 from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import any_rule, count
+from stlwatch.explainer.anchors.verdicts import count
 from stlwatch.signals import Bools
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))
@@ -87,6 +87,7 @@ class _Cover:
             if (anchor.previous, anchor.decision) == (names[claim.previous], names[claim.decisions[0]])
             and anchor.condition.depth <= fleet.data.searched.windows.length
         ]
+        self._matched: dict[FleetSearch, tuple[int, Bools]] = {}
         self.proposed: Anchor | None = None
         # Where the change nearly always comes, no rule can add to that.
         self.gain = share if fleet.base_error > 1 - fleet.settings.certified_precision else 0.0
@@ -99,13 +100,13 @@ class _Cover:
 
     def search(self, rng: np.random.Generator) -> None:
         fleet, self.gain = self._fleet, 0.0
-        covered = _matches(self._rules, fleet)
+        covered = self._covered(fleet)
         left = count(fleet.now & ~covered)
         if left <= (1 - ENOUGH) * count(fleet.now) or left * self._worth < self._least_gain:
             return
         for swap, aim, is_led in ATTEMPTS:
             half = fleet.swapped if swap else fleet
-            wanted, goals = half.now & ~(_matches(self._rules, half) if swap else covered), half.goals(GOALS)
+            wanted, goals = half.now & ~self._covered(half), half.goals(GOALS)
             if not wanted.any():
                 continue
             instance = (
@@ -114,14 +115,15 @@ class _Cover:
             ladder, _ = half.propose(wanted, (half.now | half.later) & ~wanted, goals, goals[aim], rng, instance)
             scored = half.scored(ladder, fleet.settings.risk / (len(ATTEMPTS) * len(goals)))
             if rule := next((each for each in scored if is_certified(each, fleet.settings)), None):
-                new = _matches([rule], fleet) & ~covered
+                new = fleet.data.searched_matches(rule) & ~covered
                 misses = 0 if fleet.claim.within else count(new & fleet.misses)
                 if (gain := self._worth * (count(new & fleet.now) - MISS_PRICE * misses)) > self.gain:
                     self.proposed, self.gain = rule, gain
 
-
-def _matches(rules: Sequence[Anchor], fleet: FleetSearch) -> Bools:
-    """The searched windows on which any of the rules holds."""
-    system, searched = fleet.data.subject, fleet.data.searched
-    screen = screen_of(rules, system.all_signals, system.decisions, searched.windows.length)
-    return any_rule(screen(searched.windows, searched.previous))
+    def _covered(self, half: FleetSearch) -> Bools:
+        """The searched windows on which any rule so far holds. Each rule is matched only once."""
+        matched, covered = self._matched.get(half) or (0, np.zeros(len(half.now), bool))
+        for rule in self._rules[matched:]:
+            covered = covered | half.data.searched_matches(rule)
+        self._matched[half] = len(self._rules), covered
+        return covered

@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor, screen_of
+from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.cover_firings import change_anchors
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
-from stlwatch.explainer.anchors.verdicts import any_rule, count
+from stlwatch.explainer.anchors.verdicts import count
 from stlwatch.signals import Bools, Ints
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))
@@ -154,8 +154,7 @@ class _Cover:
 
     def proposal(self, anchor: Anchor) -> _Proposal:
         subject, searched = self.search_data.subject, self.search_data.searched
-        screen = screen_of([anchor], subject.all_signals, subject.decisions, searched.windows.length)
-        matches = np.flatnonzero(any_rule(screen(searched.windows, searched.previous)))
+        matches = np.flatnonzero(self.search_data.searched_matches(anchor))
         agrees = searched.decisions[matches] == subject.decisions.index(anchor.decision)
         return _Proposal(anchor, matches[agrees], matches[~agrees])
 

@@ -4,7 +4,7 @@ A literal is scored by the wanted windows that it keeps, less a price for each m
 from sweep to sweep, and the last sweeps keep the most wanted windows that the miss rate allows.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ GLANCE_SHIFT = 3
 """A glance merges bins eight to one."""
 GLANCE_DIVISOR = 4
 """And takes this much smaller a sample."""
+ROWS_A_ROUND = 4
+"""So many set bits of a word are located at once, with no branch."""
+Count = TypeVar("Count", float, Floats)
 
 
 class Arena(NamedTuple):
@@ -56,30 +59,51 @@ def _popcount(word: np.uint64) -> np.int64:
     return np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56))
 
 
+@helper
+def _compare(arena: Arena, literal: Ints, held: Bits) -> None:
+    """Writes where one literal holds, which for an empty one is everywhere."""
+    feature, above, cut = literal[0], literal[1], literal[2]
+    for word in range(len(held)):
+        held[word] = 0
+    for bit in range(0 if feature == EMPTY else 8):
+        plane = arena.planes[feature, bit][arena.first_word :]
+        if (cut >> bit) & 1:
+            for word in range(len(held)):
+                held[word] &= plane[word]
+        else:
+            for word in range(len(held)):
+                held[word] |= plane[word]
+    if feature == EMPTY or not above:
+        for word in range(len(held)):
+            held[word] = ~held[word]
+
+
+@helper
+def _intersect(truths: Bits, left_out: int, held: Bits) -> None:
+    """Writes where all rows of `truths` hold, but for the one that is left out."""
+    for word in range(len(held)):
+        held[word] = ~np.uint64(0)
+    for slot in range(len(truths)):
+        if slot != left_out:
+            for word in range(len(held)):
+                held[word] &= truths[slot, word]
+
+
+@helper
+def _truths(arena: Arena, literals: Ints) -> tuple[Bits, Bits]:
+    """Where each literal holds, and where all do."""
+    words = arena.classes.shape[1]
+    truths, held = np.empty((len(literals), words), np.uint64), np.empty(words, np.uint64)
+    for slot in range(len(literals)):
+        _compare(arena, literals[slot], truths[slot])
+    _intersect(truths, EMPTY, held)
+    return truths, held
+
+
 @kernel
 def truth(arena: Arena, literals: Ints) -> Bits:
     """Where all the literals hold."""
-    words = arena.classes.shape[1]
-    everywhere = ~np.uint64(0)
-    held = np.full(words, everywhere)
-    greater = np.empty(words, np.uint64)
-    for index in range(len(literals)):
-        feature, above, cut = literals[index, 0], literals[index, 1], literals[index, 2]
-        if feature == EMPTY:
-            continue
-        greater.fill(0)
-        for bit in range(8):
-            plane = arena.planes[feature, bit][arena.first_word : arena.first_word + words]
-            if (cut >> bit) & 1:
-                for word in range(words):
-                    greater[word] &= plane[word]
-            else:
-                for word in range(words):
-                    greater[word] |= plane[word]
-        flip = np.uint64(0) if above else everywhere
-        for word in range(words):
-            held[word] &= greater[word] ^ flip
-    return held
+    return _truths(arena, literals)[1]
 
 
 @kernel
@@ -95,45 +119,64 @@ def tally(arena: Arena, held: Bits) -> Ints:
 
 
 @helper
+def excess_misses(wanted: Count, spare: Count, misses: Count, miss_rate: float, caution: float) -> Count:
+    allowed = miss_rate * (wanted + spare + misses)
+    return misses + caution * allowed**0.5 - allowed
+
+
+@helper
 def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution: float, price: float) -> float:
     """Under WITHIN_RATE it is positive just for rules within the rate, and else minus their excess."""
     if price != WITHIN_RATE:
         return wanted - price * misses
-    allowed = miss_rate * (wanted + spare + misses)
-    excess = misses + caution * allowed**0.5 - allowed
+    excess = excess_misses(wanted, spare, misses, miss_rate, caution)
     return wanted if excess <= 0 else -excess
 
 
 @helper
-def _histograms(arena: Arena, held: Bits, features: Ints, size: int, shift: int) -> tuple[Ints, Ints]:
+def _histograms(arena: Arena, held: Bits, counts: Ints, features: Ints, size: int, shift: int) -> tuple[Ints, Ints]:
     """Bin counts of some features over a sample of each class, and the samples' sizes."""
     cells = np.zeros((len(features), (EDGES >> shift) + 1), np.int64)
-    taken = np.zeros(3, np.int64)
+    taken, rows = np.zeros(3, np.int64), np.empty(size + 64 + ROWS_A_ROUND, np.int64)
+    firsts, occupied = np.empty(size + 1, np.int64), np.empty(size + 1, np.uint64)
     for kind in range(3):
-        unit, room = 1 << (CLASS_BITS * kind), size if kind == MISS else size // 2
+        room = min(counts[kind], size if kind == MISS else size // 2)
+        # Three loops with few branches each are far quicker than one that nests them.
+        words = found = 0
         for word in arena.word_order:
-            members = held[word] & arena.classes[kind, word]
-            while members:
-                rest = members & (members - np.uint64(1))
-                row = (arena.first_word + word) * 64 + _popcount((members ^ rest) - np.uint64(1))
-                codes = arena.codes[row]
-                for index in range(len(features)):
-                    cells[index, codes[np.uint64(features[index])] >> np.uint64(shift)] += unit
-                members = rest
-                taken[kind] += 1
-            if taken[kind] >= room:
+            if found >= room:
                 break
+            members = held[np.uint64(word)] & arena.classes[kind, np.uint64(word)]
+            firsts[words], occupied[words] = (arena.first_word + word) * 64, members
+            words += members != 0
+            found += _popcount(members)
+        end = 0
+        for index in range(words):
+            members = occupied[index]
+            start, end = end, end + _popcount(members)
+            # Rows past a word's last are overwritten by the next word's.
+            while start < end:
+                for place in range(ROWS_A_ROUND):
+                    rest = members & (members - np.uint64(1))
+                    rows[np.uint64(start + place)] = firsts[index] + _popcount((members ^ rest) - np.uint64(1))
+                    members = rest
+                start += ROWS_A_ROUND
+        unit, taken[kind] = 1 << (CLASS_BITS * kind), found
+        for row in rows[:found]:
+            for index in range(len(features)):
+                cells[index, arena.codes[np.uint64(row), np.uint64(features[index])] >> np.uint64(shift)] += unit
     return cells, taken
 
 
 @kernel
-def rate_literals(arena: Arena, held: Bits, features: Ints, price: float, size: int, shift: int) -> tuple[Floats, Ints]:
-    """For some features, below and above: the best merit of adding one to `held`, and its cut.
+def rate_literals(
+    arena: Arena, held: Bits, counts: Ints, features: Ints, price: float, size: int, shift: int
+) -> tuple[Floats, Ints]:
+    """For some features, below and above: the best merit of adding one to `held`, whose tally is `counts`, and its cut.
 
     The merit is minus infinity where no cut improves on adding nothing. Cuts are tried every 2**shift bins.
     """
-    counts = tally(arena, held)
-    cells, taken = _histograms(arena, held, features, size, shift)
+    cells, taken = _histograms(arena, held, counts, features, size, shift)
     per_wanted = counts[WANTED] / max(1, taken[WANTED])
     per_spare = counts[SPARE] / max(1, taken[SPARE])
     per_miss = counts[MISS] / max(1, taken[MISS])
@@ -162,12 +205,13 @@ def rate_literals(arena: Arena, held: Bits, features: Ints, price: float, size: 
 
 
 @kernel
-def candidates(arena: Arena, held: Bits, price: float, incumbent: int) -> Ints:
+def candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: int) -> Ints:
     """The features worth rating in full. A rule that may not miss at all can hang on any of them."""
     features = np.arange(arena.codes.shape[1])
     if len(features) <= MANY_FEATURES or not arena.miss_rate:
         return features
-    merits, _ = rate_literals(arena, held, features, price, arena.sample_size // GLANCE_DIVISOR, np.int64(GLANCE_SHIFT))
+    size = arena.sample_size // GLANCE_DIVISOR
+    merits, _ = rate_literals(arena, held, counts, features, price, size, np.int64(GLANCE_SHIFT))
     best = np.maximum(merits[:, 0], merits[:, 1])
     if incumbent != EMPTY:
         best[incumbent] = np.inf
@@ -180,22 +224,29 @@ def candidates(arena: Arena, held: Bits, price: float, incumbent: int) -> Ints:
 
 
 @helper
-def _improve(arena: Arena, literals: Ints, slot: int, feature: int, above: int, price: float, boldness: float) -> None:
-    """Refills one slot, given the others: on the feature and side given or, for EMPTY, on the best."""
-    incumbent, literals[slot, 0] = literals[slot, 0], EMPTY
-    others = truth(arena, literals)
+def _improve(
+    arena: Arena, others: Bits, literal: Ints, feature: int, above: int, price: float, boldness: float
+) -> bool:
+    """Replaces `literal`, given where the others hold: on the feature and side given or, for EMPTY, on the best.
+
+    Returns whether it has changed.
+    """
+    incumbent, counts = literal[0], tally(arena, others)
     if boldness:
-        counts = tally(arena, others)
         price = min(price, boldness * max(1, counts[WANTED]) / max(1, counts[MISS]))
     if feature == EMPTY:
-        features = candidates(arena, others, price, incumbent)
-        merits, _ = rate_literals(arena, others, features, price, arena.sample_size, np.int64(0))
+        features = candidates(arena, others, counts, price, incumbent)
+        merits, _ = rate_literals(arena, others, counts, features, price, arena.sample_size, np.int64(0))
         best, above = divmod(merits.argmax(), 2)
         feature = features[best]
     # One feature is cheap, so its cut is set on a larger sample.
-    merits, cuts = rate_literals(arena, others, np.full(1, feature), price, 4 * arena.sample_size, np.int64(0))
-    if merits[0, above] > -np.inf:
-        literals[slot, 0], literals[slot, 1], literals[slot, 2] = feature, above, cuts[0, above]
+    merits, cuts = rate_literals(arena, others, counts, np.full(1, feature), price, 4 * arena.sample_size, np.int64(0))
+    if merits[0, above] == -np.inf:
+        literal[0] = EMPTY
+        return incumbent != EMPTY
+    has_changed = feature != incumbent or above != literal[1] or cuts[0, above] != literal[2]
+    literal[0], literal[1], literal[2] = feature, above, cuts[0, above]
+    return has_changed
 
 
 @kernel(nogil=True)
@@ -208,12 +259,18 @@ def roll_out(arena: Arena, start: Ints, fixed: int, prices: Floats, boldness: fl
     Returns the best conjunction met on the way, with its merit within the miss rate.
     """
     literals, best, best_merit = start.copy(), start.copy(), -np.inf
+    # Where each literal holds is kept, since a step changes at most one.
+    truths, held = _truths(arena, literals)
     for step in range(-1, len(prices) * len(literals)):
         if step >= 0:
             sweep, slot = step // len(literals), (step + fixed) % len(literals)
-            feature = start[slot, 0] if slot < fixed else EMPTY
-            _improve(arena, literals, slot, feature, start[slot, 1], prices[sweep], 0.0 if sweep else boldness)
-        counts = tally(arena, truth(arena, literals))
+            literal, feature = literals[slot], start[slot, 0] if slot < fixed else EMPTY
+            _intersect(truths, slot, held)
+            if not _improve(arena, held, literal, feature, start[slot, 1], prices[sweep], 0.0 if sweep else boldness):
+                continue
+            _compare(arena, literal, truths[slot])
+            _intersect(truths, EMPTY, held)
+        counts = tally(arena, held)
         wanted, spare, misses = float(counts[WANTED]), float(counts[SPARE]), float(counts[MISS])
         value = merit(wanted, spare, misses, arena.miss_rate, arena.caution, WITHIN_RATE)
         if value > best_merit:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.robustness import term_table
-from stlwatch.explainer.anchors.verdicts import any_rule, pack
+from stlwatch.explainer.anchors.verdicts import pack
 from stlwatch.jit import kernel
 from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
 
@@ -60,9 +60,38 @@ class Screen:
         return verdicts
 
 
-def holds(formula: Formula, signals: Sequence[Signal], windows: Windows) -> Bools:
-    anywhere = Screen([formula], [ANY_PREVIOUS], signals, windows.length)
-    return any_rule(anywhere(windows, np.zeros(len(windows), np.int64)))
+def holds(formula: Formula, signals: Sequence[Signal], windows: Windows, among: Bools | None = None) -> Bools:
+    """Where one formula holds, of the windows that `among` flags. Each term sees only those that passed the last."""
+    terms = sorted(formula.terms, key=lambda term: term.lookback.oldest - term.lookback.newest)
+    held = np.ones(len(windows), bool) if among is None else among.copy()
+    _keep_holding(held, windows.series, windows.ends, term_table(terms, signals, windows.length))
+    return held
+
+
+@kernel(nogil=True)
+def _keep_holding(held: Bools, series: Floats, ends: Ints, terms: np.ndarray) -> None:
+    left = np.empty(BLOCK_WINDOWS, np.uint64)
+    for start in range(0, len(ends), BLOCK_WINDOWS):
+        count = 0
+        for window in range(start, min(len(ends), start + BLOCK_WINDOWS)):
+            left[np.uint64(count)] = window
+            count, held[window] = count + held[window], False
+        for term in terms:
+            column, sign, once = np.uint64(term["column"]), term["sign"], term["once"] != 0
+            newest, oldest, level, kept = term["newest"], term["oldest"], sign * term["threshold"], 0
+            for place in range(count):
+                end = ends[left[place]]
+                # One sample that passes settles "once", and one that fails settles "historically".
+                is_settled = (sign * series[np.uint64(end - newest), column] > level) == once
+                for lag in range(newest + 1, oldest + 1):
+                    if oldest - newest >= SHORT_LOOKBACK and is_settled:
+                        break
+                    is_settled |= (sign * series[np.uint64(end - lag), column] > level) == once
+                left[np.uint64(kept)] = left[place]
+                kept += is_settled == once
+            count = kept
+        for place in range(count):
+            held[left[place]] = True
 
 
 @kernel(nogil=True)

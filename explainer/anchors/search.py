@@ -26,7 +26,8 @@ from stlwatch.explainer.anchors.search_problem import SearchProblem
 from stlwatch.signals import Floats, Ints
 
 EXPLORATION = 0.3
-PRICED_SWEEPS = 3
+PRICE_STEPS = np.linspace(0, 1, 3)
+"""From the first price of a roll-out to its last, on a logarithmic scale."""
 PATIENCE_WHEN_PERFECT = 7
 TERM_COST = 0.01
 """A term must earn this share of the coverage."""
@@ -168,8 +169,8 @@ class _Dag:
         if node.untried is None:
             arena, columns = self.problem.arena, self.problem.pool.columns
             held, price = truth(arena, node.literals), _even_price(node)
-            features = candidates(arena, held, price, EMPTY)
-            merits, cuts = rate_literals(arena, held, features, price, arena.sample_size, 0)
+            features = candidates(arena, held, node.counts, price, EMPTY)
+            merits, cuts = rate_literals(arena, held, node.counts, features, price, arena.sample_size, 0)
             order = np.argsort(-merits, axis=None, kind="stable")[: np.isfinite(merits).sum()]
             _, firsts = np.unique(columns[features[order // 2]] * 2 + order % 2, return_index=True)
             best = order[np.sort(firsts)]
@@ -189,7 +190,7 @@ class _Dag:
         # Cheap misses lead to broad rules that may never get precise; dear ones to narrow, safe rules.
         cheapest = min(1.0, _even_price(self.root))
         first = cheapest * (last / cheapest) ** (self.rng.random() ** 2)
-        rising = first * (last * self.rng.uniform(0.3, 1) / first) ** np.linspace(0, 1, PRICED_SWEEPS)
+        rising = first * (last * self.rng.uniform(0.3, 1) / first) ** PRICE_STEPS
         return np.append(rising, WITHIN_RATE)
 
 

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from stlwatch.explainer.anchors.anchor import Anchor, Measured
+from stlwatch.explainer.anchors.anchor import Anchor, Measured, scope_of
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
@@ -120,6 +120,12 @@ class SearchData:
     def matches(self, formula: Formula, previous: int) -> Bools:
         """On the held-out windows that follow `previous`."""
         return holds(formula, self.subject.all_signals, self._held_out_after(previous).windows)
+
+    def searched_matches(self, rule: Anchor) -> Bools:
+        """The searched windows on which the rule is in force and holds."""
+        previous = scope_of(rule.previous, self.subject.decisions)
+        in_force = None if previous == ANY_PREVIOUS else self.searched.previous == previous
+        return holds(rule.condition, self.subject.all_signals, self.searched.windows, in_force)
 
     def measure(self, matches: Bools, claim: Claim, risk: float) -> Measured:
         """A rule's record on the held-out half, from its `matches`."""

@@ -85,4 +85,4 @@ class SearchProblem:
 
     def merit(self, wanted: int, spare: int, misses: int) -> float:
         """The wanted windows of a rule that meets the goal; negative for one that does not."""
-        return merit.py_func(wanted, spare, misses, self.arena.miss_rate, self.arena.caution, WITHIN_RATE)
+        return merit(wanted, spare, misses, self.arena.miss_rate, self.arena.caution, WITHIN_RATE)

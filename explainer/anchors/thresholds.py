@@ -7,7 +7,7 @@ import numpy as np
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import EDGES
 from stlwatch.explainer.anchors.robustness import term_robustness
-from stlwatch.explainer.anchors.rollout import EMPTY, MISS, WITHIN_RATE, roll_out, tally, truth
+from stlwatch.explainer.anchors.rollout import EMPTY, MISS, WITHIN_RATE, excess_misses, roll_out, tally, truth
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.search import TERM_COST
 from stlwatch.explainer.anchors.search_problem import SearchProblem
@@ -128,8 +128,9 @@ class _Band:
         return [np.sort(self.values[slot, kept & (self.classes == kind)]) for kind in range(3)]
 
     def _merits(self, by_class: list[Floats], levels: Floats) -> Floats:
-        counts = [
-            (core + len(values) - values.searchsorted(levels, side="right")).tolist()
+        wanted, spare, misses = (
+            float(core + len(values)) - values.searchsorted(levels, side="right")
             for core, values in zip(self.core_counts, by_class, strict=True)
-        ]
-        return np.array(list(map(self.problem.merit, *counts)))
+        )
+        excess = excess_misses(wanted, spare, misses, self.problem.arena.miss_rate, self.problem.arena.caution)
+        return np.where(excess <= 0, wanted, -excess)
