@@ -7,7 +7,7 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import shown
-from stlwatch.monitor.inputs.formats.numbers import MISSING, decimal_mark, refuse_mixed_marks, to_numbers, with_comma
+from stlwatch.monitor.inputs.formats.numbers import MISSING, MarkCheck, decimal_mark, to_numbers, with_comma
 from stlwatch.monitor.inputs.timestamps import EITHER_ORDER, ZONE_IN_LABEL, day_order, seconds_of_each, time_advice
 from stlwatch.monitor.inputs.units import Conversion, readings
 from stlwatch.signals import Floats
@@ -43,6 +43,7 @@ class Numbers:
         self._place, self._time_format, self._mark = place, time_format, ""
         self._date_order: str | None = None
         self._opening: list[pl.Series] = []
+        self._checks: dict[str, MarkCheck] = {}
 
     def look(self, columns: list[pl.Series]) -> None:
         """At all of a piece's numeric columns, before any is read."""
@@ -95,7 +96,7 @@ class Numbers:
         else:
             numbers = to_numbers(texts(cells), self._mark or ".")
             if self._mark:
-                refuse_mixed_marks(texts(cells), self._mark, self._place)
+                self._checks.setdefault(cells.name, MarkCheck(self._mark, self._place)).check(texts(cells))
         odd = numbers.null_count() > cells.null_count()
         rows = (numbers.is_null() & cells.is_not_null()).arg_true().to_numpy() if odd else np.empty(0, np.int64)
         values = numbers.to_numpy(writable=True)

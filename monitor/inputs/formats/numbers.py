@@ -27,15 +27,26 @@ def decimal_mark(cells: pl.Series, source: str) -> str:
     return "," if commas > points else "."
 
 
-def refuse_mixed_marks(cells: pl.Series, mark: str, source: str) -> None:
-    """Where a column also uses the other mark for decimals, a number that seems grouped by it cannot be trusted."""
-    other = "." if mark == "," else ","
-    if len(cells := cells.filter(cells.str.contains(other, literal=True))) and len(plain := _settling(cells, other)):
-        doubtful = cells.filter(_could_be_grouped(cells, other))
-        if len(doubtful):
+class MarkCheck:
+    """Follows one column, piece by piece, and refuses a number such as "1.234" whose mark may have changed meaning."""
+
+    def __init__(self, mark: str, source: str) -> None:
+        self._mark, self._other, self._source = mark, "." if mark == "," else ",", source
+        self._fraction: str | None = None
+        self._is_grouped = False
+
+    def check(self, cells: pl.Series) -> None:
+        mark, other = self._mark, self._other
+        self._fraction = self._fraction or next(iter(cells.filter(cells.str.contains(mark, literal=True))), None)
+        cells = cells.filter(cells.str.contains(other, literal=True))
+        self._is_grouped |= bool(cells.str.contains(rf"\d[{other}]\d{{3}}[.,]\d").any())
+        if (doubtful := cells.filter(_could_be_grouped(cells, other))).is_empty():
+            return
+        # A program that groups thousands does so in fractions too, so "1,5" and "1.234" alone suggest two programs.
+        if shown := next(iter(_settling(cells, other)), None if self._is_grouped else self._fraction):
             raise InputError(
-                f'{source}: the decimal mark changes part-way, as in "{plain[0][:40]}", so "{doubtful[0][:40]}" could '
-                "be read in two ways; save all the numbers with one mark"
+                f'{self._source}: beside "{shown[:40]}", "{doubtful[0][:40]}" could be read in two ways, as when the '
+                "decimal mark changes part-way; save all the numbers with one mark and no grouping"
             )
 
 

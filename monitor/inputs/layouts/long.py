@@ -12,6 +12,7 @@ from stlwatch.monitor.inputs.batches import Piece, is_sound, joined, peeked, tak
 from stlwatch.monitor.inputs.fields import ROLES, Fields, first_named, shown
 from stlwatch.monitor.inputs.formats.columns import Numbers, texts
 from stlwatch.monitor.inputs.formats.readers import Cells, Reader
+from stlwatch.monitor.inputs.layouts.days import Days
 from stlwatch.monitor.inputs.layouts.wide import dated_cells
 from stlwatch.monitor.inputs.period import OPENING_ROWS, steps_within
 from stlwatch.signals import LARGEST_VALUE
@@ -42,6 +43,7 @@ class Long:
         self._reader, self._fields, self._notes = reader, fields, notes
         self._at = {role: reader.labels.index(label) for role, label in roles.items()}
         self._numbers = Numbers(reader.place, fields.system.input.time_format, roles["time"])
+        self._days = Days(reader, self._at.get("stream"))
         self._names: dict[str, str] = {}
         self._found: dict[str, str] = {}
 
@@ -92,6 +94,7 @@ class Long:
         times = self._numbers.times(
             columns["time"], problems, fields.conversion("time", self._reader.labels[self._at["time"]])
         )
+        self._days.add_to(times, cells)
         own = {"time": pl.Series(times)} | ({"stream": texts(columns["stream"])} if "stream" in columns else {})
         if "decision" in columns:
             own["decision"] = texts(columns["decision"])

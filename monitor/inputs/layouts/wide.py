@@ -16,6 +16,7 @@ from stlwatch.monitor.inputs.formats.columns import Numbers, cell_units, texts
 from stlwatch.monitor.inputs.formats.files import File, Table
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.inputs.formats.readers import Cells, JsonReader, Reader, reader_of
+from stlwatch.monitor.inputs.layouts.days import Days
 from stlwatch.monitor.inputs.units import split_unit
 from stlwatch.names import plain_name
 
@@ -57,6 +58,7 @@ def _readings(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) 
     """A batch for each group of columns, which gives each field's index among the labels."""
     numbers = Numbers(reader.place, fields.system.input.time_format, reader.labels[groups[0]["time"]] if groups else "")
     numeric = [at for indices in groups for field, at in indices.items() if field in fields.numbers]
+    days = {indices["time"]: Days(reader, indices.get("stream")) for indices in groups}
 
     def batch_of(indices: dict[str, int]) -> Batch:
         columns, problems = dict[str, Any](), dict(cells.problems)
@@ -76,6 +78,7 @@ def _readings(reader: Reader, fields: Fields, groups: Sequence[dict[str, int]]) 
                 # A failed sensor must not pass for a signal that was left out.
                 for row in np.flatnonzero(np.isnan(values) & column.is_not_null().to_numpy()).tolist():
                     problems.setdefault(row, f'"{field}" is {column[row]}, not a number')
+        days[indices["time"]].add_to(columns["time"], cells)
         return fields.readings(columns, cells.positions, problems, cells.where)
 
     wanted = [at for indices in groups for at in indices.values()]

@@ -90,9 +90,18 @@ def test_a_table_is_refused_where_its_columns_change_places(tmp_path):
         table(tmp_path, [*ROWS[:4], "name,kind,>cost,size", *ROWS[4:]])
 
 
-@pytest.mark.parametrize("later", [("1.250", "0.5"), ("2.75", "1.250")])
+@pytest.mark.parametrize("later", [("1.250", "0.5"), ("2.75", "1.250"), ("1.250", "3.125")])
 def test_a_decimal_mark_that_changes_part_way_is_refused_where_it_would_misread(tmp_path, later):
     rows = [f"{at};{value}" for at, value in enumerate(["1,5", "1,25", "2,5", *later])]
     (tmp_path / "t.csv").write_text("\n".join(["time;a", *rows]))
     with pytest.raises(InputError, match="decimal mark changes part-way"):
         check("a < 10", tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [(["999,5", "1.000,5", "1.001"], [999.5, 1000.5, 1001]), (["998", "999", "1.000"], [998, 999, 1000])],
+)
+def test_thousands_are_read_where_the_column_shows_that_they_are_grouped(tmp_path, cells, values):
+    (tmp_path / "t.csv").write_text("time;a\n" + "".join(f"{at},5;{cell}\n" for at, cell in enumerate(cells)))
+    assert check("a > 0", tmp_path / "t.csv")["robustness"].to_list() == values
