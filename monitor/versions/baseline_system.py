@@ -15,8 +15,8 @@ def system_of_baseline(manifest: Manifest, path: Path) -> System:
     """A bundled one, or that of its unchanged file, or else just its signals and decisions."""
     outline, provenance = manifest.system, manifest.provenance
     if provenance and provenance.system_file:
-        recorded = Path(provenance.system_file)
-        for file in (recorded, path.parent / recorded.name):
+        name = Path(provenance.system_file).name
+        for file in (path.parent / name, Path(name)):
             if file.is_file() and file_hashes([file]).items() <= provenance.model.items():
                 return _without_code(file, provenance.model)
     elif outline.name in BUNDLED and not Outline.of(bundled := load_system(outline.name)).differences(outline):
