@@ -29,8 +29,8 @@ class Run:
     failing: dict[str, int]
     """By requirement, the samples that fail it."""
     firings: int
-    chatter: int
-    """Firings that undo the change of one sample before."""
+    reversals: int
+    """Changes that undo the change of one sample before, whatever caused them. Chatter is one kind."""
     responses: dict[str, tuple[int, float]]
     """By response rule of the baseline, the windows that it held on and its precision there."""
 
@@ -81,6 +81,6 @@ def judge_run(system: System, fleet: Fleet, responses: Sequence[Response]) -> Ru
     # Every stream starts from the first decision.
     decisions = np.pad(fleet.decisions.reshape(-1, len(fleet.names)), ((1, 0), (0, 0)))
     fired = decisions[1:] != decisions[:-1]
-    chatter = fired[1:] & (decisions[2:] == decisions[:-2])
+    reversals = fired[1:] & (decisions[2:] == decisions[:-2])
     kept = {rule.id: (rule.live_matches, rule.live_precision or 0) for rule in status.responses if rule.live_matches}
-    return Run({name: violations[name] for name in failing}, failing, int(fired.sum()), int(chatter.sum()), kept)
+    return Run({name: violations[name] for name in failing}, failing, int(fired.sum()), int(reversals.sum()), kept)

@@ -6,7 +6,7 @@ from typing import Any
 from stlwatch.explainer.anchors.wording import percent
 from stlwatch.monitor.versions.gates import Finding
 
-DIFF_LIMITS = ("disagreement", "in-traffic", "beyond-traffic", "rule", "violation", "chatter")
+DIFF_LIMITS = ("disagreement", "in-traffic", "beyond-traffic", "rule", "violation", "reversal")
 REPLAY_LIMITS = ("drift", "violation", "mismatch", "unknown", "rejected")
 Fields = Mapping[str, Any]
 Findings = dict[str, Sequence[Finding] | str]
@@ -23,8 +23,8 @@ def diff_findings(diff: Fields) -> Findings:
         "in-traffic": inside,
         "beyond-traffic": beyond or "a model with state, or a recorded one, cannot be asked beyond the traffic",
         "rule": "no baseline was given",
-        "violation": "the versions were not flown in a simulator",
-        "chatter": "the versions were not flown in a simulator",
+        "violation": "the versions were not run in a simulator",
+        "reversal": "the versions were not run in a simulator",
     }
     if rules:
         lost = _share(len(rules["lost"]), rules["checked"], "rules of the baseline are no longer met")
@@ -43,9 +43,9 @@ def diff_findings(diff: Fields) -> Findings:
         doubt = f'the new version lacks what "{lacking[0]}" reads' if lacking else ""
         violations = [Finding(max(began, bool(failing)), failing / samples, words, doubt)]
         found["violation"] = violations if old["failing"] or new["failing"] else "neither version has requirements"
-        more = max(0, new["chatter"] - old["chatter"])
-        words = f"the new version chatters {more:,} times more, which is {percent(more / samples)} of the samples"
-        found["chatter"] = [Finding(more, more / samples, words)]
+        more = max(0, new["reversals"] - old["reversals"])
+        words = f"the new version has {more:,} more reversals, which is {percent(more / samples)} of the samples"
+        found["reversal"] = [Finding(more, more / samples, words)]
     return found
 
 

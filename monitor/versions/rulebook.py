@@ -21,7 +21,7 @@ MOST_RULES = 16
 MOST_OF_A_DECISION = 4
 MOST_RESPONSES = 4
 MOST_CHANGES = 6
-MOST_CHATTERS = 3
+MOST_REVERSALS = 3
 LEAST_GAIN = 0.03
 """Of a decision's windows, or of the changes to it."""
 
@@ -52,7 +52,7 @@ class Firings:
     decision: str
     count: int
     share: float
-    """Those that no rule explains or, for chatter, that undo the change of one sample before."""
+    """Those that no rule explains or, for reversals, that undo the change of one sample before."""
     mostly: Extent | None = None
 
 
@@ -96,11 +96,11 @@ class Rulebook:
         left = self._fired & ~self._right[is_scoped].any(axis=0)
         return count(self._fired), count(left), self._by_change(left, MOST_CHANGES, placed=False)
 
-    def chatter(self) -> tuple[int, list[Firings]]:
+    def reversals(self) -> tuple[int, list[Firings]]:
         windows, traffic = self.windows, self.baseline.traffic
         ends = windows.windows.ends
         undoes = self._fired & traffic.is_full(2)[ends] & (windows.decisions == traffic.previous[ends - 1])
-        return count(undoes), self._by_change(undoes, MOST_CHATTERS, placed=True)
+        return count(undoes), self._by_change(undoes, MOST_REVERSALS, placed=True)
 
     def ranges(self) -> list[tuple[float, float]]:
         values = self.baseline.traffic.values

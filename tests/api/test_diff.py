@@ -157,10 +157,10 @@ def tank(top):
 
 def test_each_version_steers_the_old_ones_simulator_under_its_requirements():
     # The old level runs 0 1 2 3 2 3 2 3, and the new one 0 1 2 3 4 3 4 3.
-    found = diff(tank(2), tank(3), simulate={"streams": 10, "steps": 8}, fail_on="violation,chatter")
+    found = diff(tank(2), tank(3), simulate={"streams": 10, "steps": 8}, fail_on="violation,reversal")
     old, new = found.closed_loop.old, found.closed_loop.new
-    assert (old.violations.dry, old.firings, old.chatter) == (0, 50, 40)
-    assert (new.violations.dry, new.firings, new.chatter) == (20, 40, 30)
+    assert (old.violations.dry, old.firings, old.reversals) == (0, 50, 40)
+    assert (new.violations.dry, new.firings, new.reversals) == (20, 40, 30)
     assert [gate.outcome for gate in found.gates] == ["failed", "passed"]
 
 

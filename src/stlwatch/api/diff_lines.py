@@ -142,12 +142,13 @@ def _promise(rule: Fields, system: System) -> str:
 
 def _closed_loop_lines(loop: Fields) -> Iterator[str]:
     old, new = loop["old"], loop["new"]
-    yield f"Each flew {counted(loop['streams'], 'stream')} of {counted(loop['steps'], 'step')}, on the same seeds:"
+    yield f"Each ran {counted(loop['streams'], 'stream')} of {counted(loop['steps'], 'step')}, on the same seeds:"
     rows = [
         (f'violations of "{name}"', old["violations"].get(name), new["violations"].get(name))
         for name in {**old["violations"], **new["violations"]}
     ]
-    rows += [("firings", old["firings"], new["firings"]), ("chatter", old["chatter"], new["chatter"])]
+    rows += [("changes of decision", old["firings"], new["firings"])]
+    rows += [("reversals (changes undone at once)", old["reversals"], new["reversals"])]
     width = max(len(row[0]) for row in rows)
     yield f"  {'':{width}}{'old':>10}{'new':>10}"
     for title, *counts in rows:

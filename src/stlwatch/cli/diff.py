@@ -20,7 +20,7 @@ def diff(
         list[str] | None,
         Option(
             metavar="LIMITS",
-            help="Exit with 3 past any of disagreement, in-traffic, beyond-traffic, rule, violation and chatter. "
+            help="Exit with 3 past any of disagreement, in-traffic, beyond-traffic, rule, violation and reversal. "
             "Each allows none, or a count or share, as in rule,disagreement:0.5%.",
         ),
     ] = None,
