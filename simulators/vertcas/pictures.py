@@ -74,7 +74,9 @@ def draw_regions(sweep: Sweep, path: Path) -> None:
         Line2D([], [], color="black", label="the advisory is unsafeable within"),
         Patch(facecolor="none", edgecolor="0.35", hatch="///", label="no advisory is safeable"),
         Patch(color=FAULT_COLOUR, label="issued in the checked region"),
-        Line2D([], [], color="black", marker="o", markersize=10, fillstyle="none", linestyle="", label="witness"),
+        Line2D(
+            [], [], color="black", marker="o", markersize=10, fillstyle="none", linestyle="", label="counter-example"
+        ),
     ]
     figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     figure.suptitle(f"Safeable regions over the advisory that the network issues ({sweep.timing})", fontsize=11)

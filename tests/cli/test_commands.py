@@ -33,12 +33,14 @@ def replayed(cli, *arguments):
 def test_the_demo_shows_anchors_and_then_drift(cli):
     printed = " ".join(cli("demo").split())
     healthy, faulty = printed.split("has a fault")
-    assert "gear 1 -> 2" in healthy and " mph" in healthy and " rose " in healthy and "status: no-drift" in healthy
-    assert "drift [fleet" in faulty
+    assert "became gear" in healthy
+    assert "Known anchor" in healthy
+    assert "no drift: the signals behave" in healthy
+    assert "speed reads as if multiplied by 1.61" in faulty
 
 
 def test_the_acas_xu_demo_runs(cli, drones):
-    assert "drift [fleet" in cli("demo", "acas-xu")
+    assert "it reports drift:" in cli("demo", "acas-xu")
 
 
 def test_every_format_replays_to_the_same_events(cli):
@@ -234,7 +236,3 @@ def test_text_that_the_locale_lacks_is_escaped(cli, tmp_path, monkeypatch):
     with pytest.raises(SystemExit):
         main(["check", "x < 2", str(tmp_path / "t.csv")])
     assert b"\\u6e29" in output.buffer.getvalue()
-
-
-def test_the_demo_states_the_systems_period(cli):
-    assert "one starting every 0.1 s" in " ".join(cli("demo", ROOT / "examples/pump/simulated.toml").split())

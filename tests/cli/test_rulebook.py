@@ -53,7 +53,7 @@ def test_its_formulas_are_requirements_that_the_traffic_meets(tank, cli, tmp_pat
         assert check(formula, tank / "log.csv", system=load_system(tank / "tank.toml"))["holds"].all()
 
 
-def test_it_counts_the_changes_and_the_chatter(tank, cli, tmp_path):
+def test_it_counts_the_changes_and_the_reversals(tank, cli, tmp_path):
     # Independent samples that are "on" with the chance p undo a change with the chance 1/2, whatever p is.
     text = rulebook(cli, tank / "tank.stlw", tmp_path / "book.md")
     assert float(re.search(r"\(([\d.]+) %\) only undo", text)[1]) == pytest.approx(50, abs=4)
@@ -89,6 +89,15 @@ def test_a_network_that_has_changed_since_proves_nothing(tank, cli, tmp_path):
     learn(copy / "tank.toml", copy / "log.csv").save(copy / "tank.stlw")
     (copy / "tank.nnet").write_text(",\n".join(NETWORK).replace("0.55", "0.6") + ",\n")
     assert "of the network" not in rulebook(cli, copy / "tank.stlw", tmp_path / "book.md")
+
+
+def test_a_baseline_does_not_say_where_its_files_were(tank):
+    assert tank.name.encode() not in (tank / "tank.stlw").read_bytes()
+
+
+def test_its_system_is_found_in_the_working_folder(tank, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tank)
+    assert "**Proved**" in rulebook(cli, shutil.copy(tank / "tank.stlw", tmp_path), tmp_path / "book.md")
 
 
 def test_it_runs_no_code_that_a_baseline_names(tank, cli, tmp_path):

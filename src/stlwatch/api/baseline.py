@@ -208,10 +208,11 @@ def library_line(manifest: core.Manifest) -> str:
     if not manifest.system.decisions:
         return f"A baseline of {counted(len(manifest.system.signals), 'signal')}, from {source}."
     if not manifest.anchors:
-        return f"No anchor could be certified from {source}; firings will get local anchors."
+        return f"No anchor could be certified from {source}; each change of decision will get a local anchor."
     return (
         f"{counted(len(manifest.anchors), 'anchor')} from {source}: {record.covered:.1%} of held-out windows covered, "
-        f"at a precision of {record.precision:.1%}; {record.firings_explained:.1%} of firings need no search."
+        f"at a precision of {record.precision:.1%}. "
+        f"They explain {record.firings_explained:.1%} of the changes of decision."
         + f" {counted(len(manifest.responses), 'response rule')}."
         * bool(manifest.responses)
     )

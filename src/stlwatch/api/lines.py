@@ -11,9 +11,8 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 Fields = Mapping[str, Any]
 TALLY_TITLES = {
     "rejections": "rejected, by cause",
-    "decisions": "firings, by decision",
     "out_of_range": "samples outside the model's range",
-    "guard": "samples, by the guard's outcome",
+    "guard": "samples, by the outcome of the safety check",
 }
 
 
@@ -71,6 +70,8 @@ def _count_lines(status: Fields) -> Iterator[str]:
     }
     if timing := [counted(status[name], noun) for name, noun in nouns.items() if status.get(name)]:
         yield f"timing: {', '.join(timing)}"
+    if changes := [f'{count:,} to "{name}"' for name, count in status.get("decisions", {}).items() if count]:
+        yield f"changes of decision: {', '.join(changes)}"
     tallies = {title: status.get(name, {}) for name, title in TALLY_TITLES.items()}
     tallies |= {f'samples, by "{name}"': verdicts for name, verdicts in status.get("requirements", {}).items()}
     for title, tally in tallies.items():
@@ -78,7 +79,7 @@ def _count_lines(status: Fields) -> Iterator[str]:
             yield f"{title}: {', '.join(counts)}"
     if status.get("chatter"):
         share = status["chatter"] / sum(status["decisions"].values())
-        yield f"chatter: {counted(status['chatter'], 'firing')} ({share:.0%}) only undid the change one sample before"
+        yield f"chatter: {counted(status['chatter'], 'change')} ({share:.0%}) only undid the change one sample before"
 
 
 def status_lines(status: Fields) -> list[str]:

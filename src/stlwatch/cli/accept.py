@@ -24,7 +24,7 @@ def accept(
     state: Annotated[Path | None, Option(help="Or the state folder of a service or a replay.")] = None,
     out: Annotated[Path | None, Option(help="With --state, the new baseline file. It must not exist yet.")] = None,
 ) -> None:
-    """Make a new baseline from what a run has learned."""
+    """Make a new baseline that takes a run's new anchors, or its drifted data, as normal."""
     if url and not (state or out):
         _in_service(url, undo, token_file)
     elif state and out and not (url or undo):

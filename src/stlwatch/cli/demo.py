@@ -5,24 +5,34 @@ import shutil
 import sys
 import textwrap
 import threading
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from stlwatch.api.lines import counted, explanation_lines
 from stlwatch.cli.common import options
-from stlwatch.cli.common.printing import event_lines, explanation_lines, say, status_lines
+from stlwatch.cli.common.printing import say
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
+    from stlwatch.api.monitor import Monitor
+    from stlwatch.api.results import Events
     from stlwatch.system import System
 
 HEALTHY_STREAMS = 300
 FAULTY_STREAMS = 100
-FIRINGS_SHOWN = 5
+CHANGES_SHOWN = 2
 SEARCHES = 9
+DRIFT_STATES = {
+    "no-drift": "It reports no drift: the signals behave as the healthy ones did.",
+    "uncalibrated": "It reports no drift, but it has too little data to be sure.",
+    "drift": "It reports drift, which is a false alarm.",
+}
+DRIFT_VERBS = {"drift": "it reports drift", "drift_updated": "it knows more"}
 
 
 def demo(
@@ -33,7 +43,7 @@ def demo(
     speed: Annotated[float, Option(min=0.1, max=1000, help="With --serve, how much faster it runs.")] = 1.0,
     browser: Annotated[bool, Option(help="With --serve on a terminal, open a browser.")] = True,
 ) -> None:
-    """Show the whole job on a simulated fleet, with no broker."""
+    """Explain a simulated fleet's decisions, then inject a fault and diagnose it. Needs no Kafka."""
     from stlwatch.api.baseline import Baseline
     from stlwatch.api.monitor import Monitor
     from stlwatch.monitor.inputs.formats.writers import fleet_frame
@@ -52,31 +62,34 @@ def demo(
     fleet = simulate_fleet(loaded, plan)
     frame, onset = fleet_frame(loaded, fleet, False), int(fleet.times.searchsorted(fleet.first_fault_time or 0.0))
     baseline, file = options.obtain_baseline(loaded, None)
-    monitor, record = Monitor(loaded, Baseline(baseline, file=file)), baseline.manifest.record
-    _show(
-        f"1. The baseline has {len(baseline.anchors)} anchors. They cover {record.covered:.1%} of healthy windows, at "
-        f"a precision of {record.precision:.1%}."
-        if loaded.decisions
-        else f"1. The baseline has {baseline.manifest.samples:,} healthy samples.",
-        "",
-        f"2. {HEALTHY_STREAMS} healthy {loaded.stream_noun}s stream in, one starting every {loaded.period:g} s."
-        + f" Some changes of {loaded.decision_noun}:" * bool(loaded.decisions),
-    )
-    firings = monitor.feed(frame[:onset]).of_type("decision")
-    # One of each change that a known anchor explains, then some that take a search.
-    known = {(event.previous, event.decision): event for event in firings if event.anchor}
-    others = {(event.previous, event.decision): event for event in firings if not event.anchor}
-    explained = ((event, monitor.explain(event)) for event in [*list(known.values())[:3], *others.values()][:SEARCHES])
-    for event, explanation in islice((pair for pair in explained if pair[1].formula), FIRINGS_SHOWN):
-        heading = f"   {event.stream} at {event.time:g} s: {loaded.decision_noun} {event.previous} -> {event.decision}"
-        _show("", heading, *(f"     {line}" for line in explanation_lines(explanation)))
-    _show("", *(f"   {line}" for line in status_lines(monitor.status())), "")
+    monitor, noun = Monitor(loaded, Baseline(baseline, file=file)), loaded.stream_noun
+    _show(f"1. stlwatch has learned what healthy {noun}s look like, from {baseline.manifest.samples:,} samples.")
+    if baseline.anchors:
+        _show(f"   It found {counted(len(baseline.anchors), 'anchor')}: short rules that predict the model's decision.")
+
+    changes = monitor.feed(frame[:onset]).of_type("decision")
+    seen = f", and sees {counted(len(changes), 'change')} of {loaded.decision_noun}. For example:" if changes else "."
+    _show("", f"2. It watches {HEALTHY_STREAMS} healthy {noun}s{seen}")
+    for event, explanation in _examples(monitor, changes):
+        _show(
+            "", f"   {event.stream} at {event.time:g} s:", *(f"     {each}" for each in explanation_lines(explanation))
+        )
+    _show("", f"   {DRIFT_STATES[monitor.status().drift.state]}")
 
     what = loaded.faults[fault].description
-    _show(f"3. From {fleet.first_fault_time:g} s, each new {loaded.stream_noun} has a fault: {what}.", "")
-    faulty = monitor.feed(frame[onset:]) + monitor.flush()
-    alerts = [line for event in faulty if event.type in ("drift", "drift_updated") for line in event_lines(event)]
-    _show(*(f"   {line}" for line in alerts or ["No drift was flagged in this short run."]))
+    _show("", f"3. From {fleet.first_fault_time:g} s, each new {noun} has a fault: {what}.", "")
+    reports = (monitor.feed(frame[onset:]) + monitor.flush()).of_type("drift", "drift_updated")
+    lines = [f"At {event.time:g} s {DRIFT_VERBS[event.type]}: {event.summary}." for event in reports]
+    _show(*(f"   {line}" for line in lines or ["It reported no drift in this short run."]))
+    _show("", "To watch this live in a dashboard, run the demo again with --serve.")
+
+
+def _examples(monitor: "Monitor", changes: "Events") -> Iterator[tuple[Any, Any]]:
+    """A change that a known anchor explains, and then one that takes a search, each with its explanation."""
+    known = [event for event in changes if event.anchor]
+    others = {(event.previous, event.decision): event for event in changes if not event.anchor}
+    explained = ((event, monitor.explain(event)) for event in [*known[-1:], *others.values()][:SEARCHES])
+    return islice((pair for pair in explained if pair[1].formula), CHANGES_SHOWN)
 
 
 def _serve(system: "System", fault: str, port: int, speed: float, browser: bool) -> None:
@@ -123,4 +136,7 @@ def _show(*lines: str) -> None:
     width = min(110, shutil.get_terminal_size().columns)
     for line in lines:
         indent = " " * (len(line) - len(line.lstrip()))
-        say(*textwrap.wrap(line, width, subsequent_indent=indent or "   ", break_on_hyphens=False) or [""])
+        # A no-break space keeps a number and its percent sign on one line.
+        joined = line.replace(" %", "\u00a0%")
+        wrapped = textwrap.wrap(joined, width, subsequent_indent=indent or "   ", break_on_hyphens=False)
+        say(*[part.replace("\u00a0%", " %") for part in wrapped] or [""])

@@ -46,7 +46,7 @@ def explain(
     seed: options.Seed = None,
     plot: Annotated[Path | None, Option(help="Draw the terms on the window: .png, .svg or .pdf.")] = None,
     dag: Annotated[Path | None, Option(help="Draw the search; a .gif shows it growing.")] = None,
-    log_steps: Annotated[bool, Option("--log-steps", help="Print each roll-out to standard error.")] = False,
+    log_steps: Annotated[bool, Option("--log-steps", help="Print each step of the search to standard error.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Explain a stored decision or a published case."""

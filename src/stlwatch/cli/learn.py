@@ -37,7 +37,7 @@ def learn(
     budget: options.Budget = None,
     seed: options.Seed = None,
 ) -> None:
-    """Learn a baseline of anchors and healthy traffic."""
+    """Learn a baseline: what healthy data looks like, and the anchors (rules) that predict decisions."""
     from stlwatch.api import baseline
     from stlwatch.monitor.inputs.recordings import Recordings
     from stlwatch.simulators.catalog import load_system

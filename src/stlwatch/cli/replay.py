@@ -33,7 +33,9 @@ def replay(
     events: Annotated[Path | None, Option(help="Write every event here, as JSON Lines; - is standard output.")] = None,
     report: Annotated[Path | None, Option(help="Write the dashboard's pages here, as one HTML file.")] = None,
     state: Annotated[Path | None, Option(help="A new state folder, for query, explain and accept.")] = None,
-    explain: Annotated[str, Option(metavar="all|none|N", help="At most this many searches.")] = "100",
+    explain: Annotated[
+        str, Option(metavar="all|none|N", help="The most changes of decision to search an anchor for.")
+    ] = "100",
     engine: Annotated[str, Option(metavar="batched|rtamt", help="What evaluates the anchors.")] = "batched",
     fail_on: Annotated[
         list[str] | None,
@@ -56,7 +58,7 @@ def replay(
     seed: options.Seed = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run the whole job on a recording."""
+    """Monitor a recording: explain its decisions, check requirements and watch for drift."""
     from stlwatch.api.baseline import Baseline
     from stlwatch.api.diff_lines import change_lines
     from stlwatch.api.monitor import Monitor

@@ -29,7 +29,9 @@ def serve(
         bool | None, Option("--anyone-can-read", help="Ask for no token to read, even off loopback.")
     ] = None,
     log_format: Annotated[str | None, Option(metavar="json|text", help="[text on a terminal, else json]")] = None,
-    explain: Annotated[str | None, Option(metavar="all|none", help="Whether to search firings. [all]")] = None,
+    explain: Annotated[
+        str | None, Option(metavar="all|none", help="Which changes of decision to explain. [all]")
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes that search, of about 280 MB each. [1]")] = None,
     engine: Annotated[str | None, Option(metavar="batched|rtamt", help="What evaluates anchors. [batched]")] = None,
     column: options.Columns = None,
@@ -65,7 +67,7 @@ def serve(
     budget: options.Budget = None,
     seed: options.Seed = None,
 ) -> None:
-    """Run the whole job on a Kafka topic."""
+    """Monitor a Kafka topic, with a dashboard, an HTTP API and metrics."""
     import asyncio
 
     from stlwatch.monitor.core.engine import Engine

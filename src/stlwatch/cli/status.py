@@ -13,7 +13,7 @@ from stlwatch.monitor.query.precision import is_imprecise
 
 
 def status(source: Sources = None, url: Urls = None, state: Folders = None, as_json: options.AsJson = False) -> None:
-    """Show drift, live precision and what is still trusted."""
+    """Show whether there is drift, and how often each anchor is right on live data."""
     from stlwatch.monitor.query.sources import merged_status
 
     with opened(source, url, state) as sources:

@@ -38,10 +38,12 @@ def verify(
     rule: Annotated[str | None, Option(metavar="FORMULA", help="Prove or refute that this gives --decision.")] = None,
     decision: Annotated[str | None, Option(help="The rule's decision; with --anchors, only those of this one.")] = None,
     within: Annotated[str | None, Option(metavar="FORMULA", help="Terms to add to each anchor or rule.")] = None,
-    budget: Annotated[int | None, Option(min=1, max=10_000_000, help="The most boxes for one query. [100,000]")] = None,
+    budget: Annotated[
+        int | None, Option(min=1, max=10_000_000, help="The most sub-regions to examine for one proof. [100,000]")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Prove that advisories are safeable, or that anchors always hold; or find counter-examples."""
+    """Prove a rule about a ReLU network, or that VertCAS's advisories leave a way out; or find counter-examples."""
     from stlwatch.cli.verify_rules import prove_rules
     from stlwatch.simulators.catalog import load_system
 

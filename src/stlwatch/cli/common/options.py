@@ -41,10 +41,10 @@ FalseAlarmEvery = Annotated[
     Option(metavar="SAMPLES", help="At most about one false drift alarm in this many samples. [20 million]"),
 ]
 Precision = Annotated[float | None, Option(help="The precision that an anchor must be certified at. [0.95]")]
-Risk = Annotated[float | None, Option(help="The chance that a certificate is wrong. [0.05]")]
+Risk = Annotated[float | None, Option(help="The chance that an anchor's stated precision is too high. [0.05]")]
 Margin = Annotated[float | None, Option(help="Each term's least margin, as a share of its signal's range. [0]")]
-Terms = Annotated[int | None, Option(help="The most terms in an anchor. [4]")]
-Budget = Annotated[int | None, Option(help="The most roll-outs in a search. [24]")]
+Terms = Annotated[int | None, Option(help="The most conditions in an anchor. [4]")]
+Budget = Annotated[int | None, Option(help="The most candidate rules that a search builds. [24]")]
 Seed = Annotated[int | None, Option(help="The random seed. [0]")]
 
 
