@@ -98,7 +98,13 @@ class Reader:
     def _cars(self):
         return default_baseline_path(self._use("cars").system)
 
-    readme = drift = events = api = _cars
+    readme = concepts = drift = events = api = _cars
+
+    def records(self):
+        Path("nested.jsonl").write_text(blocks("docs/records.md", "jsonl")[0].content)
+
+    def timing(self):
+        Path("rough.csv").write_text(blocks("docs/timing.md", "csv")[0].content)
 
     def drive(self):
         self._fetch("traces/obd2_clock_step.csv")
@@ -112,7 +118,6 @@ class Reader:
 
     def explanations(self):
         shutil.copy(self._cars(), "cars.stlw")
-        self._use("cli")("simulate", "transmission", "--streams", 3, "--out", "run.jsonl")
 
     def systems(self):
         shutil.copy("examples/pump/pump.onnx", ".")

@@ -44,9 +44,6 @@ def demo(
     browser: Annotated[bool, Option(help="With --serve on a terminal, open a browser.")] = True,
 ) -> None:
     """Explain a simulated fleet's decisions, then inject a fault and diagnose it. Needs no Kafka."""
-    from stlwatch.api.baseline import Baseline
-    from stlwatch.api.monitor import Monitor
-    from stlwatch.monitor.inputs.formats.writers import fleet_frame
     from stlwatch.simulators.catalog import load_system
     from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
@@ -60,6 +57,11 @@ def demo(
         return
     plan = FleetPlan(streams=HEALTHY_STREAMS + FAULTY_STREAMS, fault=fault, fault_from_stream=HEALTHY_STREAMS)
     fleet = simulate_fleet(loaded, plan)
+    # Only now, so that a first run starts its compiler before these slow imports.
+    from stlwatch.api.baseline import Baseline
+    from stlwatch.api.monitor import Monitor
+    from stlwatch.monitor.inputs.formats.writers import fleet_frame
+
     frame, onset = fleet_frame(loaded, fleet, False), int(fleet.times.searchsorted(fleet.first_fault_time or 0.0))
     baseline, file = options.obtain_baseline(loaded, None)
     monitor, noun = Monitor(loaded, Baseline(baseline, file=file)), loaded.stream_noun
