@@ -120,3 +120,36 @@ async def test_one_machine_with_no_model_starts_at_its_signals_and_hears_of_no_a
         assert await page.locator("#overview .timeline .mark").count()
         assert not re.search("anchor|decision|rule", await page.text_content("main"), re.IGNORECASE)
         assert await serious_findings(page) == []
+
+
+MARKED_PATHS = """() => [...document.querySelectorAll(".current .dag")].map(graph => {
+  const boxes = [...graph.querySelectorAll("g.best")];
+  const boxAt = ({x, y}) => {
+    const point = new DOMPoint(x, y).matrixTransform(graph.getScreenCTM());
+    const box = boxes.find(each => {
+      const {left, right, top, bottom} = each.querySelector("rect").getBoundingClientRect();
+      return left - 2 <= point.x && point.x <= right + 2 && top <= point.y && point.y <= bottom;
+    });
+    return box.querySelector("title").textContent + (box.matches(".rule") ? " (the rule)" : "");
+  };
+  const ends = edge => [0, edge.getTotalLength()].map(length => boxAt(edge.getPointAtLength(length)));
+  return [...graph.querySelectorAll("path.best")].map(ends);
+})"""
+
+
+async def test_the_marked_path_of_a_search_leads_to_the_stated_rule(replayed):
+    address, _, events = replayed
+    searched = [each for each in events if each.type == "explanation" and each.source in ("fleet", "local")]
+    assert searched
+    async with browsing(address) as page:
+        for explanation in searched:
+            await page.goto(f"{address}#{section_id(explanation.decision_id)}")
+            await page.locator(".current .dag").wait_for()
+            assert await page.locator(".current details pre").first.text_content() == explanation.formula
+            (edges,) = await page.evaluate(MARKED_PATHS)
+            following, box = dict(edges), "true"
+            while box in following:
+                box = following.pop(box)
+                assert set(re.findall(r"\w+ [<>]", box)) <= set(re.findall(r"\w+ [<>]", explanation.formula))
+            assert box == f"{explanation.formula} (the rule)"
+            assert not following
