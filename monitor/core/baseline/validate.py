@@ -5,10 +5,12 @@ import numpy as np
 from stlwatch.explainer.regions.features import STATISTICS
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.explainer.regions.tree import LEAF
-from stlwatch.monitor.core.drift.channels import REST_VALUES, channel_count
-from stlwatch.monitor.core.drift.evidence import LASTING_SPAN
-from stlwatch.monitor.core.drift.fitting import BETS
-from stlwatch.monitor.core.drift.model import SPANS, DriftModel
+from stlwatch.monitor.core.drift.channels import REST_VALUES, SPANS, channel_count, tested_count
+from stlwatch.monitor.core.drift.fitting import TAIL_SHARES
+from stlwatch.monitor.core.drift.limits import LASTING_SPAN
+from stlwatch.monitor.core.drift.local_models import LocalModels
+from stlwatch.monitor.core.drift.mixture import MOST_COMPONENTS
+from stlwatch.monitor.core.drift.model import DriftModel
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.signals import LARGEST_VALUE, Bools, Ints
 from stlwatch.system import System
@@ -32,10 +34,11 @@ def check_traffic(system: System, traffic: Traffic) -> None:
 def check_drift(system: System, model: DriftModel) -> None:
     scales, mixture, width = model.scales, model.mixture, len(system.signals)
     columns, count, channels = (scales.lags + 1) * width, max(1, len(mixture.log_weights)), len(scales.centre)
-    spans, ages = min(max(LASTING_SPAN + 1, model.limits.shape[1]), len(SPANS)), len(model.pooling.edges)
+    spans, ages = min(max(LASTING_SPAN + 1, model.limits.shape[1]), len(SPANS)), len(model.fleet_tests.terms)
     if scales.lags not in (1, 2) or channels not in (channel_count(width, False), channel_count(width, True)):
         raise ValueError("its drift model is of another system")
     _check(scales, "slow", np.bool_, (width,))
+    _check(scales, "full_turns", np.float64, (width,), 0)
     _check(scales, "mean", np.float64, (width,))
     _check(scales, "coupling", np.float64, (width, width))
     _check(scales, "rest_values", np.float64, (width, REST_VALUES))
@@ -45,18 +48,31 @@ def check_drift(system: System, model: DriftModel) -> None:
     _check(scales, "spike_from", np.float32, (width,), 1e-9)
     _check(scales, "centre", np.float32, (channels,))
     _check(mixture, "whitening", np.float32, (1 + columns, columns * count))
-    _check(mixture, "log_weights", np.float32, (count,))
-    _check(mixture, "unit_moves", np.float32, (count, columns, 3 * width))
-    _check(mixture, "offsets", np.float32, (width, columns * count))
+    _check(mixture, "log_weights", np.float32, (min(count, MOST_COMPONENTS),))
+    if model.local_models:
+        _check_local_models(model.local_models, columns, len(system.decisions))
+        if channels != channel_count(width, with_repairs=False):
+            raise ValueError("its drift model is of another kind")
     _check(model, "limits", np.float32, (2, spans, channels), 1e-9)
     _check(model, "healthy_rows", np.float32, (max(1, len(model.healthy_rows)), columns))
-    _check(model.pooling, "bounds", np.float32, (ages, 2, channels))
-    for name in ("edges", "wins", "losses"):
-        _check(model.pooling, name, np.float32, (ages, len(BETS), 2, channels))
+    _check(model.fleet_tests, "bounds", np.float32, (ages, 2, tested_count(width)))
+    _check(model.fleet_tests, "terms", np.float32, (ages, len(TAIL_SHARES), 2, 3, tested_count(width)))
     _check(model.trial, "peaks", np.float64, (len(model.trial.peaks),), 0)
     numbers = (scales.usual_step, scales.density_unit, model.trial.samples, len(model.trial.found))
-    if not (min(numbers) > 0 and np.isfinite([*numbers, scales.best_density]).all()):
+    if not (min(numbers) > 0 and np.isfinite([*numbers, scales.best_density, scales.largest_misfit]).all()):
         raise ValueError("its drift model is out of range")
+
+
+def _check_local_models(models: LocalModels, columns: int, decisions: int) -> None:
+    nodes, cells = max(1, decisions, len(models.cuts)), max(1, len(models.gaussians.log_weights))
+    _check(models, "columns", np.int64, (nodes,), 0, columns - 1)
+    _check(models, "cuts", np.float32, (nodes,), high=np.inf)
+    _check(models, "first_children", np.int64, (nodes,), 0, nodes - 1)
+    _check(models, "cells", np.int64, (nodes,), 0, cells - 1)
+    _check(models.gaussians, "whitening", np.float32, (1 + columns, columns * cells))
+    _check(models.gaussians, "log_weights", np.float32, (cells,))
+    if not 0 <= models.depth <= nodes or np.isfinite(models.cuts[models.first_children == nodes - 1]).any():
+        raise ValueError("its cells are no tree")
 
 
 def check_regions(system: System, regions: Regions) -> None:

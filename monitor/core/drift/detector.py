@@ -5,8 +5,8 @@ from functools import partial
 from operator import attrgetter
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.drift import evidence as ev
 from stlwatch.monitor.core.drift import handover
@@ -56,10 +56,10 @@ class DriftWatcher(FleetWatcher[DriftState]):
         self._rates = {rate.kind: rate for rate in rates}
         self._tracker: Tracker | None = None
         if model := self._model:
-            self._alarms = ev.Alarms(model, false_alarm_every)
+            self._alarms = ev.Alarms(model, false_alarm_every, CHUNK_ROWS)
             self._tracker = Tracker(Groups(model, baseline.examiner, table, provisional), self._alarms)
-            self._memory = list(model.scales.blank_memory())
-            for name, blank in (model.scales.blank_memory() | self._alarms.blank_memory()).items():
+            self._memory, self._buffers = list(model.meter.blank_memory()), model.meter.buffers(CHUNK_ROWS)
+            for name, blank in (model.meter.blank_memory() | self._alarms.blank_memory()).items():
                 table.add_column(name, blank, of_baseline=True)
 
     @property
@@ -82,8 +82,11 @@ class DriftWatcher(FleetWatcher[DriftState]):
         memory = [self._table[name] for name in self._memory]
         for first in range(0, len(rows), CHUNK_ROWS):
             chunk = slice(first, first + CHUNK_ROWS)
-            samples = Samples(places[chunk], slots[chunk], traffic.values, traffic.ages, known, step.verdicts, right)
-            measured, own_rows, start = model.scales.measure(model.mixture, samples, memory), rows[chunk], 0
+            samples = Samples(
+                places[chunk], slots[chunk], traffic.values, traffic.ages, traffic.previous, known, step.verdicts, right
+            )
+            measured, own_rows, start = model.meter.measure_into(self._buffers, samples, memory), rows[chunk], 0
+            self._alarms.score(samples, measured, self._table)
             while start < len(own_rows):
                 stop = min(len(own_rows), own_rows.searchsorted(turns[0].row) + 1) if turns else len(own_rows)
                 at, lead, is_pooled = self._alarms.advance(
@@ -152,7 +155,7 @@ class DriftWatcher(FleetWatcher[DriftState]):
         return self._tracker.end_empty() if self._tracker else []
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _real_samples(
     rows: Ints, places: Ints, held: Bools, slots: Ints, firsts: Ints, lasts: Ints
 ) -> tuple[Ints, Ints, Ints]:

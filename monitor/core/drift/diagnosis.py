@@ -4,7 +4,7 @@ A gain, an offset or a swap is found by repair: it is the one whose undoing make
 baseline's mixture. A frozen signal, noise and dropouts cannot be undone, and are told by their marks.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -12,10 +12,10 @@ from itertools import combinations
 import numpy as np
 
 from stlwatch.explainer.regions.novelty import Singles
-from stlwatch.monitor.core.drift.channels import FROZEN, JUMP
+from stlwatch.monitor.core.drift.channels import FROZEN, JUMP, UNLIMITED, channels_of
 from stlwatch.monitor.core.drift.events import Diagnosis
-from stlwatch.monitor.core.drift.evidence import GROUP_ROWS, NUMBER
-from stlwatch.monitor.core.drift.model import UNLIMITED, DriftModel
+from stlwatch.monitor.core.drift.evidence import AGE, GROUP_ROWS, NUMBER
+from stlwatch.monitor.core.drift.model import DriftModel
 from stlwatch.monitor.core.drift.units import known_gain
 from stlwatch.signals import Bools, Floats, Ints, Signal
 
@@ -37,6 +37,8 @@ PACKING = 0.6
 LOG_GAINS = np.concatenate([np.arange(-7, -1, 0.12), np.arange(-1, 1, 0.04), np.arange(1, 7.1, 0.12)])
 GAINS = np.append(np.exp(LOG_GAINS), -1)
 FINE_STEPS = np.linspace(-1, 1, 17)
+LEAST_STREAMS = 5
+LEVEL_QUANTILES = np.linspace(0.05, 0.95, 10)
 CLEARLY_FROZEN = 24
 """A signal that is known to rest at a bound is not called frozen before this many samples: the bound may have moved."""
 
@@ -57,14 +59,18 @@ class Drifted:
         return Drifted(self.values[chosen], self.rows[chosen], self.channels[chosen], self.labels[chosen])
 
     def measure(self, which: int) -> Singles:
-        width = self.values.shape[1]
-        return self.channels[:, which * width : (which + 1) * width]
+        return self.channels[:, channels_of(which, self.values.shape[1])]
 
 
 class Diagnostician:
-    def __init__(self, model: DriftModel, signals: tuple[Signal, ...], sensors: int) -> None:
-        """The signals after the first `sensors` are a model's outputs, which have no faults of their own."""
-        self._sensors = sensors
+    def __init__(
+        self, model: DriftModel, signals: tuple[Signal, ...], sensors: int, peers: Callable[[Ints], Floats] | None
+    ) -> None:
+        """The signals after the first `sensors` are a model's outputs, which have no faults of their own.
+
+        For a fleet, `peers` gives the values of healthy samples of some ages.
+        """
+        self._sensors, self._peers = sensors, peers
         self._model, self._scales, self._mixture = model, model.scales, model.mixture
         self._signals, self._names, self._width = signals, [signal.name for signal in signals], len(signals)
 
@@ -127,6 +133,8 @@ class Diagnostician:
             shares = drifted.measure(FROZEN)[:, signal]
             return float((shares > 0).mean() - 0.5 if len(shares) < LEAST_ROWS else (shares > 1).mean() - 0.3)
         if diagnosis.kind in REPAIR_KINDS:
+            if self._spoils_levels(diagnosis, drifted):
+                return -1.0
             gain = diagnosis.value if diagnosis.kind == "gain" and isinstance(diagnosis.value, float) else 1.0
             return self._fit(
                 self.repaired(diagnosis, drifted).rows, self._packing(drifted.rows, signal, gain)
@@ -136,6 +144,20 @@ class Diagnostician:
         if diagnosis.kind == "noise":
             return 1.0 if self._noise(drifted, [signal]) else -1.0 * (len(drifted) >= 2 * LEAST_ROWS)
         return 1.0 if (drifted.values[:, signal] == np.array(diagnosis.value, np.float32)).any() else -1.0
+
+    def _spoils_levels(self, repair: Diagnosis, drifted: Drifted) -> bool:
+        """Many streams show how a signal's values are distributed. A true repair brings that nearer the baseline's.
+
+        Without this, dividing the heading of intruders that turn would pass for a repair, as it slows their turn.
+        """
+        streams = len(np.unique(drifted.labels[:, NUMBER]))
+        if not self._peers or streams < LEAST_STREAMS:
+            return False
+        signal, scales = self._names.index(repair.signal), self._scales
+        healthy = (self._peers(drifted.labels[:, AGE])[:, signal] - scales.mean[signal]) / scales.spread[signal]
+        now, repaired = (each.rows[:, signal - self._width] for each in (drifted, self.repaired(repair, drifted)))
+        usual, before, after = (np.quantile(each, LEVEL_QUANTILES) for each in (healthy, now, repaired))
+        return bool(np.abs(after - usual).mean() > np.abs(before - usual).mean() + 1 / np.sqrt(streams))
 
     def frozen_with(self, diagnosis: Diagnosis, drifted: Drifted) -> list[str]:
         """The other signals that have stood still for just as long as a frozen one, as when a logger hangs."""
@@ -166,7 +188,7 @@ class Diagnostician:
         return self._healthy_fit - self._fit(rows)
 
     def _fit(self, rows: Singles, penalty: Floats | float = 0.0) -> float:
-        densities = self._mixture.judge(rows)[1][:, -1] - penalty
+        densities = self._mixture.log_densities(rows).max(axis=1) - penalty
         return float(self._softened(densities, self._scales.best_density).mean())
 
     def _packing(self, rows: Singles, signal: int, gains: Floats | float) -> Floats:

@@ -46,7 +46,9 @@ class Examiner:
 
     def __init__(self, model: DriftModel, traffic: Traffic, library: Library, regions: Regions) -> None:
         self.system, self._traffic, self._library, self._regions = library.system, traffic, library, regions
-        self.diagnostician = Diagnostician(model, self.system.signals, len(self.system.measured))
+        self._is_fleet = traffic.stream_count() >= ENOUGH_STREAMS
+        peers = (lambda ages: traffic.values[self._peers(ages)]) if self._is_fleet else None
+        self.diagnostician = Diagnostician(model, self.system.signals, len(self.system.measured), peers)
         self.measures, self.signal_of = channel_meanings(len(self.system.signals), model.limits.shape[2])
 
     def find(
@@ -61,9 +63,12 @@ class Examiner:
             1e-9, by_signal.max()
         )
         # These measures are of one signal alone, where the others show a broken relation in each of its signals.
-        if self.measures[lead] in ("frozen", "zigzag", "lag", "still") and blame.max() < CLEAR_BLAME:
+        # A level counts as one in a fleet, whose many streams show how it is distributed.
+        of_one_signal = ("frozen", "zigzag", "lag", "still", *["level"] * self._is_fleet)
+        if (is_unclear := blame.max() < CLEAR_BLAME) and self.measures[lead] in of_one_signal:
             weights[self.signal_of[lead]] += 1
-        weights += 0.5 * np.isin(names, [] if diagnosis else self.diagnostician.hint(drifted))
+        if not diagnosis and not (is_unclear and self._is_fleet):
+            weights += 0.5 * np.isin(names, self.diagnostician.hint(drifted))
         weights += 2 * (drifted.measure(FROZEN)[-4:].min(axis=0) > 0.4)
         if culprit:
             weights[names.index(culprit)] += 0.6
@@ -136,10 +141,6 @@ class Examiner:
         ends = self._ends
         alike = ends[np.isin(self._traffic.ages[ends], ages)] if self._is_fleet else ends
         return (alike if len(alike) >= ENOUGH_STREAMS else ends)[:PEERS]
-
-    @cached_property
-    def _is_fleet(self) -> bool:
-        return self._traffic.stream_count() >= ENOUGH_STREAMS
 
     def _signal_movements(self, column: int, peers: Ints, now: Traffic) -> list[Movement]:
         signal, old, new = self.system.signals[column], self._traffic.values[:, column], now.values[:, column]

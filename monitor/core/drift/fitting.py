@@ -9,30 +9,44 @@ from stlwatch.explainer.regions.novelty import Singles
 from stlwatch.monitor.core.drift.channels import (
     FROZEN,
     JUMP,
+    MISFIT,
     OFFSET,
     REST_VALUES,
     ROUNDING,
     SLOPE,
+    SPANS,
+    UNLIMITED,
+    WRAP_TOLERANCE,
     Samples,
     Scales,
     channel_count,
     channel_meanings,
+    channels_of,
+    tested_count,
 )
-from stlwatch.monitor.core.drift.evidence import POOLED_EVERY, moving_means
-from stlwatch.monitor.core.drift.mixture import MOST_ROWS, Mixture, fit_mixture
-from stlwatch.monitor.core.drift.model import SPANS, UNLIMITED, DriftModel, Pooling
-from stlwatch.monitor.core.drift.trial import Fold, blank_memory, run_trial
+from stlwatch.monitor.core.drift.evidence import POOLED_EVERY
+from stlwatch.monitor.core.drift.limits import moving_means
+from stlwatch.monitor.core.drift.local_models import fit_local_models
+from stlwatch.monitor.core.drift.measuring import Meter
+from stlwatch.monitor.core.drift.mixture import Mixture, fit_mixture
+from stlwatch.monitor.core.drift.model import DriftModel, FleetTests
+from stlwatch.monitor.core.drift.trial import Fold, run_trial
 from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
 from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Bools, Floats, Ints, Windows
 
 FOLDS = 4
+FITTING_SHARE, FITTING_ROWS = 0.35, 80_000
+"""At most so much of a fleet's baseline fits its models. The rest sets the limits."""
+FITTING_WELL = 0.9
+"""The share of healthy samples that their local model alone measures."""
 LEAST_ROWS = 16
 MOST_CELLS = 1 << 24
 """Of samples times channels. A larger baseline gives stretches of its traffic."""
 STRETCH = 4096
 LEAST_DRAWS = 10
 """A signal is slow if the baseline holds fewer independent values of it."""
+FULL_TURNS = (2 * np.pi, 360.0)
 MANY_STREAMS = 40
 """A value that never moved in fewer streams may be theirs alone."""
 STEP_SHARE, FLOOR_RANGE = 0.05, (5e-4, 1.5e-2)
@@ -58,8 +72,8 @@ MARGINS = {
 """Tuned on half of the drives in docs/benchmarks/recordings.md, and on its other data."""
 FLEET_MARGIN = 1.6
 """A fleet's many streams give a rare sample many chances, and the evidence across them finds what is mild."""
-BETS = np.array([(0.3, 0.85), (0.08, 0.85), (0.02, 0.11), (0.003, 0.08), (0.005, 0.6)])
-"""Each is a share of healthy streams that lie beyond an edge, and the share that is bet on."""
+TAIL_SHARES = np.array([(0.3, 0.85), (0.08, 0.85), (0.02, 0.11), (0.003, 0.08), (0.005, 0.6)])
+"""Each is a share of healthy streams that lie beyond an edge, and the share that a test looks for."""
 POOLED_TAIL, POOLED_ROOM = 0.05, 0.3
 OLDEST_POOLED_AGE = 128
 LEAST_POOLED_STREAMS = 80
@@ -71,7 +85,7 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
     samples = _samples_of(traffic, library)
     lags = 2 if len(samples.places) >= 12 * width and traffic.is_full(3).mean() > 0.4 else 1
     scales = _standardised(samples, width, lags)
-    rows, whole, _, _ = scales.stack(samples, blank_memory(scales, samples))
+    rows, whole, _ = Meter(scales).measure(samples)
     if whole.sum() < LEAST_ROWS:
         return None
     scales = _with_steps(scales, rows[whole])
@@ -85,9 +99,18 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
     floor = _least_variances(samples, scales)
     # A model's output follows a faulty sensor exactly, and would vouch for it. So it is blurred for the mixture.
     floor[len(library.system.measured) :] = 100.0
-    mixture, folds = _fit_folds(samples, rows, traffic.previous[samples.places], whole, floor, is_fleet)
+    if is_fleet:
+        # Repairs are judged by the mixture, and need long streams.
+        mixture, folds = _fleet_folds(samples, rows, whole, floor, len(library.system.decisions), not with_repairs)
+    else:
+        mixture, folds = _recording_folds(samples, rows, whole, floor)
     scales = _with_runs(_with_residuals(scales, folds, rows, whole, floor), samples, lengths)
-    measured = [scales.measure(fold.mixture, fold.samples, blank_memory(scales, samples))[1:] for fold in folds]
+    if local_models := folds[0].local_models:
+        _, own, trial = Meter(scales, mixture, local_models).measure(folds[0].samples)
+        scales = replace(
+            scales, largest_misfit=float(np.quantile(trial[own, MISFIT], FITTING_WELL)) if own.any() else 0
+        )
+    measured = [Meter(scales, fold.mixture, fold.local_models).measure(fold.samples)[1:] for fold in folds]
     judged = np.concatenate([fold.chosen[own] for fold, (own, _) in zip(folds, measured, strict=True)])
     fold_of = np.repeat(np.arange(len(folds)), [own.sum() for own, _ in measured])
     channels = np.concatenate([values[own] for own, values in measured])
@@ -96,12 +119,17 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
     measures, _ = channel_meanings(width, channels.shape[1])
     slots, ages = samples.slots[judged], samples.ages[samples.places[judged]]
     limits = _limits(scales, channels, slots, fold_of, spans, FLEET_MARGIN if is_fleet else 1.0)
+    tested, rounding = slice(tested_count(width)), _rounding_errors(scales, floor)
+    if local_models:
+        # Slopes are then the local models', which are too sharp for one stream.
+        limits[..., measures == "slope"] = UNLIMITED
     return DriftModel(
         scales=scales,
         mixture=mixture,
+        local_models=local_models,
         limits=limits[-1],
         ignores_leaps=len(lengths) >= MANY_STREAMS,
-        pooling=_pooling(channels, slots, ages, measures, _rounding_errors(scales, floor), is_fleet),
+        fleet_tests=_fleet_tests(channels[:, tested], slots, ages, measures[tested], rounding[tested], is_fleet),
         healthy_rows=rows[np.random.default_rng(0).permutation(judged)[:HEALTHY_ROWS]],
         trial=run_trial(scales, folds, limits[:-1]),
     )
@@ -120,7 +148,9 @@ def _samples_of(traffic: Traffic, library: Library) -> Samples:
     holding[ends] = verdicts
     slots = np.cumsum(np.diff(streams := traffic.streams[places], prepend=streams[:1]) != 0)
     right = library.right(holding, traffic.decisions) if len(library) else holding
-    return Samples(places, slots, np.ascontiguousarray(traffic.values), traffic.ages, known, holding, right)
+    return Samples(
+        places, slots, np.ascontiguousarray(traffic.values), traffic.ages, traffic.previous, known, holding, right
+    )
 
 
 def _draws(series: np.ndarray, power: int) -> Floats:
@@ -131,6 +161,18 @@ def _draws(series: np.ndarray, power: int) -> Floats:
     covariances = np.fft.irfft(np.abs(spectrum) ** 2, axis=0)[: len(thinned)]
     correlations = covariances[1:] / np.maximum(covariances[0], 1e-300)
     return len(thinned) / (1 + 2 * (correlations**power * np.minimum.accumulate(correlations > 0)).sum(axis=0))
+
+
+def _full_turns(values: Floats, slots: Ints) -> Floats:
+    """A signal is an angle if it spans a full turn, and leaps from end to end by little more than a usual step."""
+    turns = np.zeros(values.shape[1])
+    for turn in FULL_TURNS:
+        for signal in np.flatnonzero(np.abs(np.ptp(values, axis=0) / turn - 1) < WRAP_TOLERANCE):
+            steps = np.abs(np.diff(values[:, signal]))[np.diff(slots) == 0]
+            wraps, others = steps[steps > 0.75 * turn], steps[steps < 0.25 * turn]
+            if len(wraps) and len(others) and np.median(turn - wraps) <= 4 * np.quantile(others, 0.99):
+                turns[signal] = turn
+    return turns
 
 
 def _standardised(samples: Samples, width: int, lags: int) -> Scales:
@@ -144,6 +186,7 @@ def _standardised(samples: Samples, width: int, lags: int) -> Scales:
     scales = Scales(
         lags=lags,
         slow=slow,
+        full_turns=_full_turns(values, samples.slots),
         mean=np.where(slow, 0.0, mean),
         spread=spread,
         usual_step=1.0,
@@ -153,11 +196,12 @@ def _standardised(samples: Samples, width: int, lags: int) -> Scales:
         run_limits=np.ones((width, REST_VALUES + 1)),
         residual_units=np.ones(3 * width, np.float32),
         spike_from=np.ones(width, np.float32),
+        largest_misfit=1.0,
         best_density=0.0,
         density_unit=1.0,
         centre=np.zeros(channel_count(width, with_repairs=False), np.float32),
     )
-    changes = scales.stack(samples, blank_memory(scales, samples))[0][:, -width:].std(axis=0, dtype=float)
+    changes = Meter(scales).measure(samples).rows[:, -width:].std(axis=0, dtype=float)
     return replace(scales, spread=spread * np.where(slow & ~is_constant, np.maximum(changes, 3e-3), 1.0))
 
 
@@ -185,37 +229,42 @@ def _least_variances(samples: Samples, scales: Scales) -> Floats:
     )
 
 
-def _fit_folds(
-    samples: Samples, rows: Singles, decisions: Ints, whole: Bools, floor: Floats, is_fleet: bool
+def _fleet_folds(
+    samples: Samples, rows: Singles, whole: Bools, floor: Floats, decision_count: int, with_local_models: bool
 ) -> tuple[Mixture, list[Fold]]:
-    """The mixture for live traffic, and parts of the baseline, each with a mixture that has not seen it.
+    """A fleet can spare the streams that its models are fitted to, and the folds share out the others.
 
-    A fleet can spare the streams that the mixture is fitted to. Its bets need that: they rest on quantiles of the
-    residuals, which differ from one fit to the next.
+    The tests across streams need that: they rest on quantiles of the residuals, which differ from one fit to the next.
     """
+    fitting = np.random.default_rng(0).random(samples.slots[-1] + 1) < min(FITTING_SHARE, FITTING_ROWS / whole.sum())
+    fitting[np.bincount(samples.slots, whole).argmax()] = True
+    chosen = whole & fitting[samples.slots]
+    own, decisions = rows[chosen], samples.previous[samples.places[chosen]]
+    mixture = fit_mixture(own, decisions, floor, with_background=True)
+    local_models = fit_local_models(own, decisions, decision_count, floor) if with_local_models else None
+    parts = np.array_split(np.flatnonzero(~fitting[samples.slots]), FOLDS)
+    return mixture, [Fold.of(mixture, local_models, samples, part) for part in parts]
 
-    def fit(chosen: Bools, seed: int) -> Mixture:
-        return fit_mixture(rows[whole & chosen], decisions[whole & chosen], floor, seed)
 
-    if is_fleet:
-        fitting = np.random.default_rng(0).random(samples.slots[-1] + 1) < min(0.4, 2 * MOST_ROWS / whole.sum())
-        fitting[np.bincount(samples.slots, whole).argmax()] = True
-        mixture = fit(fitting[samples.slots], 0)
-        parts = np.array_split(np.flatnonzero(~fitting[samples.slots]), FOLDS)
-        return mixture, [Fold.of(mixture, samples, part) for part in parts]
-    fold_of = np.minimum(np.cumsum(whole) * FOLDS // whole.sum(), FOLDS - 1)
-    return fit(whole, FOLDS), [
-        Fold.of(fit(fold_of != fold, fold), samples, np.flatnonzero(fold_of == fold)) for fold in range(FOLDS)
-    ]
+def _recording_folds(samples: Samples, rows: Singles, whole: Bools, floor: Floats) -> tuple[Mixture, list[Fold]]:
+    """The mixture for live traffic, and parts of the baseline, each with a mixture that has not seen it."""
+    decisions, fold_of = (
+        samples.previous[samples.places],
+        np.minimum(np.cumsum(whole) * FOLDS // whole.sum(), FOLDS - 1),
+    )
+    chosen = [whole & (fold_of != fold) for fold in range(FOLDS + 1)]
+    *others, mixture = (fit_mixture(rows[own], decisions[own], floor, seed) for seed, own in enumerate(chosen))
+    return mixture, [Fold.of(each, None, samples, np.flatnonzero(fold_of == fold)) for fold, each in enumerate(others)]
 
 
 def _with_residuals(scales: Scales, folds: list[Fold], rows: Singles, whole: Bools, floor: Floats) -> Scales:
-    residuals = np.concatenate([fold.mixture.judge(rows[fold.chosen[whole[fold.chosen]]])[1] for fold in folds])
-    residuals = residuals[:: max(1, len(residuals) // 50_000)]
-    sizes, width = np.abs(residuals[:, :-1]), len(scales.mean)
+    width, every = len(scales.mean), max(1, sum(len(fold.chosen) for fold in folds) // 50_000)
+    found = [fold.mixture.residuals(rows[fold.chosen[whole[fold.chosen]][::every]], width) for fold in folds]
+    residuals, densities = map(np.concatenate, zip(*found, strict=True))
+    sizes = np.abs(residuals)
     # For a normal residual, this is its standard deviation.
     units = np.maximum(np.quantile(sizes, 0.9, axis=0) / 1.645, np.tile(np.maximum(0.2, ROUNDING / np.sqrt(floor)), 3))
-    middle, best = np.quantile(residuals[:, -1], [0.5, 0.99]).tolist()
+    middle, best = np.quantile(densities, [0.5, 0.99]).tolist()
     return replace(
         scales,
         residual_units=units.astype(np.float32),
@@ -234,7 +283,7 @@ def _widening(samples: int) -> float:
 
 def _with_runs(scales: Scales, samples: Samples, lengths: Ints) -> Scales:
     width = len(scales.mean)
-    runs = scales.stack(samples, blank_memory(scales, samples))[3][:, FROZEN * width : (FROZEN + 1) * width]
+    runs = Meter(scales).measure(samples).channels[:, channels_of(FROZEN, width)]
     values, longest = np.zeros((width, REST_VALUES)), np.zeros((width, REST_VALUES + 1))
     firsts = np.cumsum(lengths) - lengths
     for signal in range(width):
@@ -304,13 +353,13 @@ def _rounding_errors(scales: Scales, floor: Floats) -> Floats:
     errors, width = np.full(len(scales.centre), 0.02), len(floor)
     by_residual = ROUNDING / np.sqrt(floor) / scales.residual_units.reshape(3, width)
     for measure, error in zip((OFFSET, JUMP, SLOPE), by_residual, strict=True):
-        errors[measure * width : (measure + 1) * width] += 0.4 * error
+        errors[channels_of(measure, width)] += 0.4 * error
     return errors
 
 
-def _pooling(
+def _fleet_tests(
     channels: Singles, slots: Ints, ages: Ints, measures: np.ndarray, rounding: Floats, is_fleet: bool
-) -> Pooling:
+) -> FleetTests:
     """Streams differ with their age, and one stream's samples depend on each other. So each age has its own bets.
 
     A bet rests on an upper confidence bound of a chance, so a smaller fleet gives weaker bets, not more false alarms.
@@ -327,14 +376,14 @@ def _pooling(
         bounds[turn] = np.quantile(values[:: 1 + len(values) // 2000], [POOLED_TAIL, 1 - POOLED_TAIL], axis=0) + room
         bounded[own] = values.clip(*bounds[turn])
     means = moving_means(bounded, slots[young], 1 / POOLED_EVERY)
-    healthy, faulty = BETS.T[:, :, None, None]
+    healthy, faulty = TAIL_SHARES.T[:, :, None, None]
     for turn in range(len(bounds)):
         count = len(peers := means[ages[young] == (turn + 1) * POOLED_EVERY - 1])
         sides = np.stack([peers, -peers], axis=1)
         edges = np.quantile(sides, 1 - healthy.ravel(), axis=0, method="higher") + rounding
         beyond = (sides[:, None] > edges).sum(axis=0)
         chance = np.maximum(betaincinv(beyond + 1, count - beyond, 0.998), healthy)
-        is_placed = (chance < 0.7 * faulty) & ~np.isin(measures, ("frozen", "still", "repair"))
+        is_placed = (chance < 0.7 * faulty) & ~np.isin(measures, ("frozen", "still", "repair", "unused"))
         by_age.append([edges, is_placed * np.log(faulty / chance), is_placed * np.log((1 - faulty) / (1 - chance))])
-    arrays = np.array(by_age, np.float32).reshape(len(by_age), 3, len(BETS), 2, channels.shape[1])
-    return Pooling(bounds, *(np.ascontiguousarray(arrays[:, which]) for which in range(3)))
+    terms = np.array(by_age, np.float32).reshape(len(by_age), 3, len(TAIL_SHARES), 2, channels.shape[1])
+    return FleetTests(bounds, np.ascontiguousarray(terms.transpose(0, 2, 3, 1, 4)))

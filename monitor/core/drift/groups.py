@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stlwatch.monitor.core.drift import evidence as ev
+from stlwatch.monitor.core.drift.channels import CONTRADICTED, MISFIT
 from stlwatch.monitor.core.drift.diagnosis import Drifted
 from stlwatch.monitor.core.drift.episodes import WIDESPREAD, Episode, Group, severity_of
 from stlwatch.monitor.core.drift.events import MOST_STREAMS_NAMED, Drift, DriftUpdated
@@ -75,8 +76,8 @@ class Groups(dict[int, Group]):
 
     def samples(self, places: Ints) -> Drifted:
         width, kept = len(self.model.scales.mean), self.evidence.kept[places]
-        parts = np.split(kept, [width, (self.model.scales.lags + 2) * width], axis=1)
-        values, rows, channels = (np.ascontiguousarray(part) for part in parts)
+        ends = np.cumsum([self.evidence.hits.shape[1], (self.model.scales.lags + 1) * width, width])
+        channels, rows, values, _ = (np.ascontiguousarray(part) for part in np.split(kept, ends, axis=1))
         return Drifted(values, rows, channels, self.evidence.labels[places])
 
     def hits(self, at: int, drifted: Drifted) -> Floats:
@@ -84,10 +85,14 @@ class Groups(dict[int, Group]):
         own = self.evidence.hits[at] * np.where(drifted.channels.mean(axis=0) < 0, -1, 1)
         if not self.evidence.groups[at, ev.LAST_POOLED]:
             return own
-        above, below = self.evidence.sums.max(axis=1).sum(axis=0)
+        sums = self.evidence.sums.max(axis=1).sum(axis=0)
+        above, below = np.pad(sums, ((0, 0), (0, len(own) - sums.shape[1])))
         fleets, own = (np.abs(each) / max(1, np.abs(each).max()) for each in (above - below, own))
         # Nearly any change moves these two a little, which is enough for a fleet to notice, and they say least.
         weights = np.where(np.isin(self.examiner.measures, ("zigzag", "lag")), 0.4, 1)
+        if (fleets + 0.5 * own).argmax() == MISFIT:
+            # A wrong decision puts the next samples in the wrong cells, so it shows as a misfit first.
+            weights[CONTRADICTED] = 3
         return np.copysign(weights * (fleets + 0.5 * own), above - below)
 
     def begin(self, at: int, finding: Finding, now: Moment, since: float | None, kind: str = "drift") -> Drift:
@@ -141,5 +146,6 @@ class Groups(dict[int, Group]):
         anchors = [each.subject for each in finding.moved if each.measure == "misses"]
         fields = {"kind": finding.kind, "anchors": anchors, "moved": finding.moved}
         if len(ring := self.evidence.ring(at)):
-            fields |= self.examiner.evidence(self.samples(ring), finding.signals, self.provisional)
+            fields |= (seen := self.examiner.evidence(self.samples(ring), finding.signals, self.provisional))
+            fields["anchors"] = list(dict.fromkeys(anchors + seen["anchors"]))
         return fields | {name: getattr(listed, name) for name in shared}

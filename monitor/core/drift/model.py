@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from stlwatch.explainer.regions.novelty import Singles
-from stlwatch.monitor.core.drift.channels import Scales
+from stlwatch.monitor.core.drift.channels import SPANS, Scales
+from stlwatch.monitor.core.drift.local_models import LocalModels
+from stlwatch.monitor.core.drift.measuring import Meter
 from stlwatch.monitor.core.drift.mixture import Mixture
 from stlwatch.signals import Floats
 
-SPANS = (1.0, 2.5, 8.0, 32.0, 128.0)
-"""Of each channel's exponential means, in samples. A short baseline has only the first few."""
-UNLIMITED = 1e18
 USUAL_FALSE_ALARM_EVERY = 20_000_000
 """The setting at which the limits are as they were fitted."""
 UNSEEN_ALARMS = 3
@@ -20,16 +20,14 @@ UNSEEN_ALARMS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Pooling:
-    """Bets on the streams of a fleet, each at a few ages."""
+class FleetTests:
+    """Sequential tests of whether too many of a fleet's streams lie beyond a threshold. Each age has its own."""
 
     bounds: Singles
     """Of shape (age, 2, channel). Values are held within these, so that rare leaps hide no lasting shift."""
-    edges: Singles
-    """Of shape (age, bet, side, channel), like the rest."""
-    wins: Singles
-    losses: Singles
-    """The logarithm of what a stake is multiplied by if a stream's mean is beyond the edge, and if it is not."""
+    terms: Singles
+    """Of shape (age, test, side, 3, channel): the threshold, then the log-likelihood ratio of a stream whose mean
+    is beyond it, and of one whose mean is not. Only the first channels are tested."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,18 +54,24 @@ class FalseAlarms:
     """Whether that bears out the setting."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DriftModel:
     scales: Scales
     mixture: Mixture
+    local_models: LocalModels | None
+    """Only a fleet has them."""
     limits: Singles
     """Of shape (side, span, channel): how far above, then below, 0 a stream's mean may go."""
     ignores_leaps: bool
     """Among many streams, one odd sample is bound to come. So it takes several for an alarm."""
-    pooling: Pooling
+    fleet_tests: FleetTests
     healthy_rows: Singles
     """A sample of the baseline's rows, which a diagnosis compares with."""
     trial: Trial
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter(self.scales, self.mixture, self.local_models)
 
     @property
     def spans(self) -> tuple[float, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.drift.events import MOST_STREAMS_NAMED, DriftKind
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.watchers.anchor_library import Library
@@ -117,7 +117,7 @@ def anchor_misses(library: Library, step: Step) -> Entries:
     return (step.tiles.rows[some], held[some, 0], wrong[some, 0]) if some.any() else None
 
 
-@njit(cache=True)
+@kernel()
 def _advance(applies: Bits, happened: Bits, sums: Floats, cost: float, alarm: float) -> int:
     """Takes entries up to the one at which a first rate has risen, or the last is back, and returns its position."""
     risen = 0.0

@@ -55,7 +55,7 @@ def baseline_lacks(model: DriftModel | None) -> list[str]:
         return ["there is no baseline to judge drift by; learn one from healthy traffic"]
     if (samples := model.trial.samples) < LEAST_BASELINE_SAMPLES:
         return [f"the baseline has {samples:,} of the {LEAST_BASELINE_SAMPLES} samples that it takes to judge drift"]
-    if (found := np.mean([*model.trial.found.values()])) < LEAST_FOUND and not len(model.pooling.edges):
+    if (found := np.mean([*model.trial.found.values()])) < LEAST_FOUND and not len(model.fleet_tests.terms):
         return [f"the baseline found only {found:.0%} of the faults put into it; learn one from more samples"]
     return []
 
@@ -83,7 +83,7 @@ def trial_lines(model: DriftModel | None, system: System) -> list[str]:
     limits = [*baseline_lacks(model), *blind_spots(model, system.signals)]
     return [
         f"Faults of {duration_text(trial.fault_samples * system.period)} in one held-out stream were found: {found}."
-        + (" A fault in many streams is found more easily." if len(model.pooling.edges) else ""),
+        + (" A fault in many streams is found more easily." if len(model.fleet_tests.terms) else ""),
         f"False alarms: {alarms.measured or 'none'} in {alarms.samples:,} held-out samples "
         f"({duration_text(alarms.samples * system.period)}). Conditions that the baseline has not seen can raise more.",
         *(f"{limit[0].upper()}{limit[1:]}." for limit in limits),

@@ -19,6 +19,7 @@ PHRASES = {
     "lag": ("{} follows the other signals later than it did", "{} follows the other signals sooner than it did"),
     "still": ("{} repeats its value more often than in the baseline", "{} repeats its value less often than it did"),
     "repair": ("{} no longer agrees with the other signals",) * 2,
+    "misfit": ("the signals are unlike the baseline's, {} most of all", "the signals vary less than they did"),
     "distance": ("the signals are unlike the baseline's, {} most of all", "the signals vary less than they did"),
     "uncovered": (
         "more windows than usual are outside every anchor",

@@ -1,16 +1,18 @@
 """Turns alarms into episodes: which alarms have one cause, since when, and when that cause has gone."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from stlwatch.monitor.core.drift import evidence as ev
+from stlwatch.monitor.core.drift.channels import UNLIMITED
 from stlwatch.monitor.core.drift.diagnosis import LEAST_ROWS, REPAIR_KINDS, Drifted
 from stlwatch.monitor.core.drift.episodes import Group
 from stlwatch.monitor.core.drift.events import DriftCleared, DriftEvent, Movement
 from stlwatch.monitor.core.drift.findings import SHARE, Finding
 from stlwatch.monitor.core.drift.groups import YOUNG_ROUNDS, Groups
-from stlwatch.monitor.core.drift.model import UNLIMITED
+from stlwatch.monitor.core.drift.limits import CEILING
 from stlwatch.monitor.core.drift.rates import Turn
 from stlwatch.monitor.core.drift.reviews import review
 from stlwatch.monitor.core.drift.summary import rate_words
@@ -45,7 +47,7 @@ class Tracker:
         groups.marks[slot, [ev.GROUP, ev.PATIENCE]] = row[ev.KEY], self._alarms.patience
         row[ev.JOINED] += 1
         row[[ev.DUE, ev.LAST_ALARM]] = groups.round + self._alarms.patience, groups.round
-        evidence.hits[at, lead] += ev.CEILING
+        evidence.hits[at, lead] += CEILING
         evidence.add_to_group(at, evidence.kept[own], evidence.labels[own])
         if is_pooled:
             row[ev.LAST_POOLED] = evidence.counters[ev.JUDGED]
@@ -60,25 +62,32 @@ class Tracker:
             )
 
     def follow_rate(self, turn: Turn, slot: int, now: Moment) -> Iterator[DriftEvent]:
-        """A rate has risen, or is back. A rise is an episode unless one about the signals may be behind it."""
+        """A rate has risen, or is back. A rise is an episode unless one about the signals may be behind it.
+
+        In that case, an anchor that is now wrong is added to that episode.
+        """
         groups = self.groups
         for at in [at for at, group in groups.items() if group.rate == turn.kind]:
             yield from self._end(at, now.time)
-        is_explained = any(
-            groups.members(at)[slot] or groups.is_young(at) or groups.is_widespread(at)
-            for at in groups
-            if not groups[at].rate
-        )
-        if turn.rate is None or is_explained or (free := groups.free_row()) is None:
+        if turn.rate is None:
+            return
+        moved = Movement("fleet", turn.kind, turn.usual, turn.rate, SHARE)
+        if turn.kind == "provisional":
+            moved = Movement(groups.provisional.anchors[turn.subject].id, "misses", turn.usual, turn.rate, SHARE)
+        for at in sorted(at for at in groups if not groups[at].rate):
+            if groups.members(at)[slot] or groups.is_young(at) or groups.is_widespread(at):
+                episode = groups[at].episodes[-1]
+                if turn.kind == "provisional" and not episode.is_guest and not episode.finding.moved:
+                    episode.finding = replace(episode.finding, moved=[moved])
+                    yield groups.update_on(at, episode, now)
+                return
+        if (free := groups.free_row()) is None:
             return
         groups.add(
             free, now.id(f"drift:{turn.kind}"), Group([], groups.streams_ended_before(0), turn.streams, turn.kind)
         )
         groups.evidence.groups[free, ev.JOINED] = len(turn.streams)
         groups.marks[slot, [ev.GROUP, ev.PATIENCE]] = groups.evidence.groups[free, ev.KEY], 0
-        moved = Movement("fleet", turn.kind, turn.usual, turn.rate, SHARE)
-        if turn.kind == "provisional":
-            moved = Movement(groups.provisional.anchors[turn.subject].id, "misses", turn.usual, turn.rate, SHARE)
         finding = Finding(turn.kind, [], None, rate_words(turn.kind, turn.usual, turn.rate), [moved])
         yield groups.begin(free, finding, now, turn.since, f"drift:{turn.kind}")
 
@@ -114,7 +123,7 @@ class Tracker:
             onset = int(np.flatnonzero(np.append(True, values[:-1] == 0))[-1])
             # The run may have begun before the samples that are kept, by as long as its first share of the limit takes.
             pace = (values[-1] - values[onset]) / max(1, len(values) - 1 - onset)
-            before = values[onset] / pace if pace > 0 else scales.run_limits[lead, -1]
+            before = values[onset] / pace if pace > 0 else scales.run_limits[self._examiner.signal_of[lead], -1]
             return onset, min(int(ages[-1]), int(ages[-1] - ages[onset] + round(before)))
         limits = self._alarms.limits[:, :, lead].min(axis=1)
         side = -1 if limits[1] < UNLIMITED / 2 and values[-4:].mean() + values[-32:].mean() < 0 else 1

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from stlwatch.explainer.regions.novelty import Singles
 from stlwatch.monitor.core.drift.channels import Samples, Scales
-from stlwatch.monitor.core.drift.evidence import scores_of
+from stlwatch.monitor.core.drift.limits import Limits
+from stlwatch.monitor.core.drift.local_models import LocalModels
+from stlwatch.monitor.core.drift.measuring import Meter
 from stlwatch.monitor.core.drift.mixture import Mixture
 from stlwatch.monitor.core.drift.model import Trial
 from stlwatch.signals import Floats, Ints
@@ -33,18 +36,16 @@ class Fold:
     """A part of the baseline, with a mixture that was fitted without it."""
 
     mixture: Mixture
+    local_models: LocalModels | None
     samples: Samples
     chosen: Ints
     """Their positions among all the baseline's samples."""
 
     @classmethod
-    def of(cls, mixture: Mixture, samples: Samples, chosen: Ints) -> "Fold":
-        return cls(mixture, replace(samples, places=samples.places[chosen], slots=samples.slots[chosen]), chosen)
-
-
-def blank_memory(scales: Scales, samples: Samples) -> list[np.ndarray]:
-    streams = samples.slots.max(initial=0) + 1
-    return [np.full((streams, *blank.shape), blank) for blank in scales.blank_memory().values()]
+    def of(cls, mixture: Mixture, local_models: LocalModels | None, samples: Samples, chosen: Ints) -> "Fold":
+        return cls(
+            mixture, local_models, replace(samples, places=samples.places[chosen], slots=samples.slots[chosen]), chosen
+        )
 
 
 def run_trial(scales: Scales, folds: list[Fold], limits: Singles) -> Trial:
@@ -54,12 +55,13 @@ def run_trial(scales: Scales, folds: list[Fold], limits: Singles) -> Trial:
     spreads = np.concatenate([fold.samples.values[fold.samples.places] for fold in folds]).std(axis=0)
     varying = rng.permutation(np.flatnonzero(spreads[: len(scales.mean)] > 0))
 
-    def scores(fold: Fold, samples: Samples, own_limits: Singles) -> Singles:
-        _, whole, channels = scales.measure(fold.mixture, samples, blank_memory(scales, samples))
-        return scores_of(channels, whole, samples.slots, own_limits)
+    def scores(meter: Meter, own_limits: Limits, samples: Samples) -> Singles:
+        _, whole, channels = meter.measure(samples)
+        return own_limits.scores_of_new_streams(channels, whole, samples.slots)
 
-    for fold, own_limits in zip(folds, limits, strict=True):
-        healthy, samples = scores(fold, fold.samples, own_limits), fold.samples
+    for fold, own in zip(folds, limits, strict=True):
+        judge, samples = partial(scores, Meter(scales, fold.mixture, fold.local_models), Limits(own, own)), fold.samples
+        healthy = judge(samples)
         peaks += np.maximum.reduceat(healthy, np.arange(0, len(healthy), ALARM_SAMPLES)).tolist()
         judged += len(healthy)
         for middle in ((np.arange(CUTS_PER_FOLD * bool(len(varying))) + 0.5) * len(healthy) / CUTS_PER_FOLD).astype(
@@ -76,10 +78,10 @@ def run_trial(scales: Scales, folds: list[Fold], limits: Singles) -> Trial:
                 values = samples.values[places]
                 values[:, signal] = spoil(values[:, signal], spreads[signal], rng)
                 cut = Samples(
-                    np.arange(count), np.zeros(count, np.int64), values, samples.ages[places], np.zeros(count, bool),
-                    no_anchors, no_anchors,
+                    np.arange(count), np.zeros(count, np.int64), values, samples.ages[places],
+                    samples.previous[places], np.zeros(count, bool), no_anchors, no_anchors,
                 )  # fmt: skip
-                found[name].append(bool(scores(fold, cut, own_limits).max() > 1))
+                found[name].append(bool(judge(cut).max() > 1))
     return Trial(
         samples=judged,
         peaks=-np.sort(np.negative(peaks))[:MOST_PEAKS],
