@@ -11,6 +11,9 @@ from stlwatch.errors import InputError
 from stlwatch.signals import Bools, Ints
 
 MAX_WATCHER_BYTES = 2 << 30
+FLEET_STREAMS, RESERVED_BYTES = 512, 1 << 30
+"""Past so many streams, room is reserved for far more: moving the table would hold the engine up. A page that has never
+been written takes no memory."""
 
 
 class StreamTable:
@@ -22,7 +25,8 @@ class StreamTable:
         self.of_baseline: set[str] = set()
         """The columns that mean nothing under another baseline."""
         self._own, self._of_watchers = dict(own), dict[str, np.ndarray]()
-        self._columns = self.blank_rows(0)
+        self._columns, self._reserved = self.blank_rows(0), self.blank_rows(0)
+        """The columns are the first rows of these."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name]
@@ -30,6 +34,7 @@ class StreamTable:
     def add_column(self, name: str, blank: np.ndarray, of_baseline: bool = False) -> None:
         """For a watcher, before any stream comes. `blank` is a new stream's row. The name is stored in checkpoints."""
         self._of_watchers[name], self._columns[name] = blank, np.full((0, *blank.shape), blank)
+        self._reserved[name] = self._columns[name]
         if of_baseline:
             self.of_baseline.add(name)
 
@@ -44,15 +49,14 @@ class StreamTable:
                     f"the requirements keep {row_bytes:,} bytes a stream, and {len(known):,} streams pass "
                     f"the limit of {MAX_WATCHER_BYTES >> 30} GB; shorten their bounds, or split the streams up"
                 )
-            more = self.blank_rows(min(most, len(known) + len(known) // 4) - room)
-            self._columns = {name: np.concatenate([column, more[name]]) for name, column in self._columns.items()}
+            self._grow(room, min(most, len(known) + min(FLEET_STREAMS, len(known) // 4)))
         return np.array(slots, np.int64)
 
     def keep(self, chosen: Bools) -> None:
         """Forgets every other stream."""
         names = [name for name, is_kept in zip(self.slots, chosen.tolist(), strict=True) if is_kept]
         self.slots = {name: slot for slot, name in enumerate(names)}
-        self._columns = {name: column[: len(chosen)][chosen] for name, column in self._columns.items()}
+        self._move(np.flatnonzero(chosen), len(names))
 
     def rows(self, left_out: Sequence[str] = ()) -> dict[str, np.ndarray]:
         """A copy, without the spare ones."""
@@ -60,3 +64,26 @@ class StreamTable:
 
     def blank_rows(self, count: int) -> dict[str, np.ndarray]:
         return {name: np.full((count, *blank.shape), blank) for name, blank in (self._own | self._of_watchers).items()}
+
+    def _grow(self, old_size: int, size: int) -> None:
+        if size > len(next(iter(self._reserved.values()))):
+            self._move(np.arange(old_size), size)
+        for name, blank in (self._own | self._of_watchers).items():
+            self._columns[name] = self._reserved[name][:size]
+            if _is_written(blank):
+                self._columns[name][old_size:] = blank
+
+    def _move(self, rows: Ints, size: int) -> None:
+        """Keeps these rows, in new arrays that have room for at least `size`."""
+        blanks = self._own | self._of_watchers
+        ahead = RESERVED_BYTES // sum(blank.nbytes for blank in blanks.values()) if size > FLEET_STREAMS else 0
+        for name, blank in blanks.items():
+            old, self._reserved[name] = self._columns[name], np.zeros((max(2 * size, ahead), *blank.shape), blank.dtype)
+            self._columns[name] = self._reserved[name][: len(rows)]
+            if _is_written(old):
+                old.take(rows, axis=0, out=self._columns[name], mode="clip")
+
+
+def _is_written(array: np.ndarray) -> bool:
+    """Some bit of it is set."""
+    return bool(np.count_nonzero(array.ravel().view(np.uint8)))
