@@ -62,7 +62,7 @@ class Windows:
 
     def rows(self) -> Ints:
         """Each window's rows in the series, oldest first."""
-        return self.ends[:, None] + np.arange(1 - self.length, 1)
+        return self.ends[:, None] if self.length == 1 else self.ends[:, None] + np.arange(1 - self.length, 1)
 
     def stacked(self) -> Floats:
         """A copy of shape (window, time, signal)."""

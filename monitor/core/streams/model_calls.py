@@ -1,11 +1,10 @@
 """The model's decisions on many streams at once, though each may depend on the one before."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
-from stlwatch.jit import kernel
+from stlwatch.jit import helper, kernel
 from stlwatch.monitor.core.streams.model_answers import Answered, rows_of
 from stlwatch.monitor.core.streams.model_failures import STANDS, ModelCaller
 from stlwatch.monitor.core.streams.traffic import Traffic
@@ -13,8 +12,10 @@ from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.signals import Bools, Floats, Ints, Windows
 from stlwatch.system import System
 
-WIDE = 128
-"""With fewer streams left, a model call per step costs more than guessing that each stream's decision holds."""
+FEW_STREAMS = 16
+LEAST_AHEAD, SHARED_AHEAD = 4, 512
+"""A call of the model costs as much as hundreds of rows, so it is also asked about rows ahead, as if each stream's
+decision held. Each stream goes the first number ahead, and its share of the second. Few streams go to their ends."""
 UNASKED = -2
 MODEL_INPUT_CELLS = 1 << 18
 """Windows are copied twice on their way to the model, which is quick while they fit the processor's cache."""
@@ -43,7 +44,7 @@ class StreamModel:
         states = self._table[self._column][slots]
         rows, answered = rows_of(firsts, counts), Answered(self._system, traffic, self._caller)
         answered.in_turn(firsts, counts, states, _block_size(self._system, traffic))
-        _follow(traffic.decisions, rows, answered.decisions[None, rows])
+        _follow(traffic.decisions, rows, answered.decisions[rows])
         if not answered.failed:
             self._table[self._column][slots] = states
         return _first_failures(self._system, answered.failed)
@@ -64,14 +65,14 @@ def _run_without_state(
         answered = Answered(system, traffic, caller)
         for start in range(0, len(rows), size := _block_size(system, traffic)):
             answered.at_once(rows[start : start + size])
-        table, failed = answered.decisions[None, rows], answered.failed
+        decided, failed = answered.decisions[rows], answered.failed
     else:
-        table, failed = np.full((1, len(rows)), STANDS), {}
+        decided, failed = np.full(len(rows), STANDS), {}
         for chosen, windows in _readable(system, traffic, rows):
             answers, reasons = caller.answer(windows, np.empty((len(windows), 0)))
-            table[0, chosen] = answers.decisions
+            decided[chosen] = answers.decisions
             failed |= {int(rows[chosen[at]]): reason for at, reason in reasons.items()}
-    _follow(traffic.decisions, rows, table)
+    _follow(traffic.decisions, rows, decided)
     return _first_failures(system, failed)
 
 
@@ -86,51 +87,56 @@ def _first_failures(system: System, failed: dict[int, str]) -> dict[int, str]:
 
 
 def _decide_in_turn(system: System, traffic: Traffic, firsts: Ints, counts: Ints) -> None:
-    decisions, step = traffic.decisions, 0
-    if system.depth == 1 and len(counts):
-        step, is_all, rows, ends = _steps_across(firsts, counts, len(system.decisions))
-        for start, end in pairwise(ends.tolist()):
-            previous = decisions[(own := rows[start:end]) - 1]
-            decided = system.decide(traffic.values.take(own, axis=0)[:, None], previous)
-            _set_unless_held(decisions, own, decided, traffic.held)
-        if is_all:
-            return
-    rows = rows_of(firsts + step, np.maximum(0, counts - step))
-    table = np.full((len(system.decisions), len(rows)), UNASKED)
-    # Each round settles the rest of a run after one more previous decision, so there are no more rounds than those.
-    while len(asked := np.flatnonzero((guesses := _follow(decisions, rows, table)) != UNASKED)):
-        table[guesses[asked], asked] = STANDS
-        for chosen, windows in _readable(system, traffic, rows[asked]):
-            previous = guesses[asked[chosen]]
-            table[previous, asked[chosen]] = system.decide(windows, previous)
+    """In rounds. Each follows every stream as far as the answers go, and asks the model about what comes next."""
+    answers = np.full((len(traffic.ages), len(system.decisions)), UNASKED, np.int16)
+    rows, previous = np.empty(len(answers), np.int64), np.empty(len(answers), np.int64)
+    streams = (firsts.copy(), firsts + counts, traffic.ages, traffic.held, traffic.decisions)
+    size = _block_size(system, traffic)
+    while asked := _follow_answers(*streams, system.depth, answers, rows, previous):
+        for start in range(0, asked, size):
+            own, before = rows[start : min(asked, start + size)], previous[start : min(asked, start + size)]
+            answers[own, before] = system.decide(Windows(traffic.values, own, system.depth).stacked(), before)
 
 
 @kernel
-def _steps_across(firsts: Ints, counts: Ints, choices: int) -> tuple[int, bool, Ints, Ints]:
-    """How many steps to take across the streams, whether those are all, and the rows, which `ends` cuts by step.
+def _follow_answers(
+    fronts: Ints,
+    ends: Ints,
+    ages: Ints,
+    held: Bools,
+    decisions: Ints,
+    depth: int,
+    answers: np.ndarray,
+    rows: Ints,
+    previous: Ints,
+) -> int:
+    """Moves each stream's front past the rows that it can settle. `answers` has shape (row, previous decision).
 
-    All steps are taken so if they are fewer than the decisions, since guessing could take as many calls.
+    The rows to ask about next go to `rows`, each with its `previous` decision. Returns how many there are.
     """
-    active = np.zeros(counts.max() + 1, np.int64)
-    for count in counts:
-        for step in range(count):
-            active[step] += 1
-    steps = len(active) - 1 if len(active) <= choices else int(np.count_nonzero(active >= WIDE))
-    ends = np.zeros(steps + 1, np.int64)
-    for step in range(steps):
-        ends[step + 1] = ends[step] + active[step]
-    rows, filled = np.empty(ends[-1], np.int64), ends.copy()
-    for stream, first in enumerate(firsts):
-        for step in range(min(steps, counts[stream])):
-            rows[filled[step]] = first + step
-            filled[step] += 1
-    return steps, steps == len(active) - 1, rows, ends
+    unfinished = asked = 0
+    for stream in range(len(fronts)):
+        row = fronts[stream]
+        while row < ends[stream]:
+            before = decisions[row - 1]
+            decision = answers[row, before] if _is_readable(ages, held, row, depth) else before
+            if decision == UNASKED:
+                unfinished += 1
+                break
+            decisions[row], row = decision, row + 1
+        fronts[stream] = row
+    ahead = len(ages) if unfinished < FEW_STREAMS else LEAST_AHEAD + SHARED_AHEAD // unfinished
+    for stream in range(len(fronts)):
+        before = decisions[fronts[stream] - 1]
+        for row in range(fronts[stream], min(ends[stream], fronts[stream] + ahead)):
+            if answers[row, before] == UNASKED and _is_readable(ages, held, row, depth):
+                rows[asked], previous[asked], asked = row, before, asked + 1
+    return asked
 
 
-@kernel
-def _set_unless_held(decisions: Ints, rows: Ints, decided: Ints, held: Bools) -> None:
-    for at, row in enumerate(rows):
-        decisions[row] = decisions[row - 1] if held[row] else decided[at]
+@helper
+def _is_readable(ages: Ints, held: Bools, row: int, depth: int) -> bool:
+    return ages[row] - ages[row - depth + 1] == depth - 1 and not held[row]
 
 
 def _readable(system: System, traffic: Traffic, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
@@ -147,20 +153,6 @@ def _block_size(system: System, traffic: Traffic) -> int:
 
 
 @kernel
-def _follow(decisions: Ints, rows: Ints, table: Ints) -> Ints:
-    """Follows each run as far as `table` goes. From there on, returns the previous decision to ask the model about.
-
-    `table` has shape (previous decision, row); one line serves a model that ignores the previous decision.
-    """
-    guesses = np.full(len(rows), UNASKED)
-    for index, row in enumerate(rows):
-        if index and rows[index - 1] == row - 1 and guesses[index - 1] != UNASKED:
-            guesses[index] = guesses[index - 1]
-            continue
-        previous = decisions[row - 1]
-        decision = table[min(previous, len(table) - 1), index]
-        if decision == UNASKED:
-            guesses[index] = previous
-        else:
-            decisions[row] = previous if decision == STANDS else decision
-    return guesses
+def _follow(decisions: Ints, rows: Ints, decided: Ints) -> None:
+    for at, row in enumerate(rows):
+        decisions[row] = decisions[row - 1] if decided[at] == STANDS else decided[at]
