@@ -36,6 +36,7 @@ PEERS = {
     "alibi": ["alibi==0.9.6", "click==8.5.1", "onnxruntime==1.32.0"],
     "river": ["river==0.28.0"],
     "quix": ["quixstreams==3.28.1", "numpy"],
+    "pathway": ["pathway==0.33.0", "opentelemetry-sdk<1.38"],
 }
 
 

@@ -7,10 +7,11 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from statistics import median
+
+from msgspec.structs import replace
 
 from stlwatch.monitor.core.event_batch import EventBatch
 
@@ -76,7 +77,7 @@ async def consume(live, fleet, laps, pace, seconds):
     for lap in laps:
         for batch in replace(fleet, names=[f"live{lap}-{name}" for name in fleet.names]).parts(BATCH):
             start = time.perf_counter()
-            await live.feed(lambda batch=batch: batch)
+            await live.feed(batch)
             longest, fed = max(longest, time.perf_counter() - start), fed + len(batch)
             if (now := time.perf_counter()) > began + seconds:
                 return fed / (now - began), 1000 * longest

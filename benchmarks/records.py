@@ -82,7 +82,7 @@ def rates(values, columns=None, to_json=None):
     began = time.process_time()
     for first in range(0, len(values), POLL):
         poll, start = values[first : first + POLL], time.process_time()
-        batch = decoder.messages(Messages(list(map(to_json, poll)) if to_json else poll), str)
+        batch = decoder.messages(Messages.of(list(map(to_json, poll)) if to_json else poll), str)
         decoding += time.process_time() - start
         engine.feed(batch)
     engine.flush()

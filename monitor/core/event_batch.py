@@ -1,9 +1,11 @@
 """The one form in which events leave the engine, and what takes them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from operator import attrgetter
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -28,6 +30,23 @@ class EventBatch:
             return parts[0] if parts else cls([])
         events, drifted = [each for part in parts for each in part.events], [each for p in parts for each in p.drifted]
         return cls(events, Firings.chained([part.firings for part in parts]), drifted)
+
+    def column(self, name: str) -> list[Any]:
+        """A field that all events have."""
+        return list(map(attrgetter(name), self.events))
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """By type. With these, a sink that wants only rare events need not look at the others."""
+        return Counter(map(attrgetter("type"), self.events))
+
+    def of_types(self, types: Collection[str]) -> list[Event]:
+        return [] if self.counts.keys().isdisjoint(types) else [each for each in self.events if each.type in types]
+
+    def without(self, types: Collection[str]) -> "EventBatch":
+        if self.counts.keys().isdisjoint(types):
+            return self
+        return replace(self, events=[each for each in self.events if each.type not in types])
 
     @cached_property
     def json_lines(self) -> bytes:

@@ -1,7 +1,9 @@
 """Every result is an event. An id derives from what happened, so repeated work gives the same id."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, get_args, get_type_hints
+
+import msgspec
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
@@ -9,9 +11,8 @@ from stlwatch.explainer.regions.novelty import Novelty
 from stlwatch.monitor.core.drift.events import DriftEvent
 
 
-# The two frequent events are not frozen, which would make them much slower to build.
-@dataclass(slots=True, kw_only=True)
-class Decision:
+# The two frequent events are structs, which are several times quicker than dataclasses to build and to encode.
+class Decision(msgspec.Struct, kw_only=True, gc=False):
     type: Literal["decision"] = "decision"
     id: str
     stream: str
@@ -26,7 +27,7 @@ class Decision:
     """The stream's sample before this one is missing."""
     verdict: str | None = None
     """The outcome of the system's guard, if it has one."""
-    out_of_range: list[str] = field(default_factory=list)
+    out_of_range: list[str] = msgspec.field(default_factory=list)
     """The signals that lie outside what the model was made for."""
 
 
@@ -39,8 +40,7 @@ class Explained(Explanation):
     decision_id: str
 
 
-@dataclass(slots=True, kw_only=True)
-class Uncovered:
+class Uncovered(msgspec.Struct, kw_only=True, gc=False):
     type: Literal["uncovered"] = "uncovered"
     id: str
     stream: str
@@ -162,7 +162,7 @@ class Promoted:
 Event = (
     Decision | Explained | Uncovered | Mismatch | Violation | Rejected | DataQuality | DriftEvent | Suspect | Promoted
 )
-EVENT_TYPES: tuple[str, ...] = tuple(kind.__dataclass_fields__["type"].default for kind in get_args(Event))
+EVENT_TYPES: tuple[str, ...] = tuple(get_args(get_type_hints(kind)["type"])[0] for kind in get_args(Event))
 Placed = tuple[int, Event]
 """An event with the batch row that raised it, which sets its place in the output."""
 

@@ -1,6 +1,6 @@
 """Decisions that fired or that a guard refused, with all that it takes to explain them, now or later."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,10 @@ from stlwatch.explainer.anchors.explainer import Explainer
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.monitor.core.events import Decision, Explained, GuardViolation
-from stlwatch.signals import Bools, Floats
+from stlwatch.signals import Bools, Floats, Ints
 
 
-@dataclass(frozen=True, slots=True)
-class Firing:
+class Firing(msgspec.Struct, frozen=True):
     event: Decision | GuardViolation
     window: Floats
     """Raw signals (time, signal), with NaN for samples that the stream lacks.
@@ -71,6 +70,9 @@ class Firings:
 
     def __getitem__(self, index: int) -> Firing:
         return Firing(self.events[index], self.windows[index].copy())
+
+    def chosen(self, indices: Ints) -> Iterator[Firing]:
+        return map(Firing, map(self.events.__getitem__, indices.tolist()), self.windows.take(indices, axis=0))
 
     def uncited(self) -> list[int]:
         """Those that ask for a search."""

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 
 from stlwatch.explainer.anchors.verdicts import words_for
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import NO_STREAM
 from stlwatch.monitor.core.events import DataQuality, Decision, GuardViolation, Placed, Rejected
 from stlwatch.monitor.core.firings import Firings
@@ -94,7 +94,7 @@ class Step:
         columns = (decisions, traffic.previous[places], cited, self._chatter(places, after_gap), after_gap)
         return [
             Decision(
-                id="decision:" + key,
+                id=name,
                 stream=stream,
                 time=time,
                 decision=names[now],
@@ -103,8 +103,8 @@ class Step:
                 chatter=chatter,
                 after_gap=resumes,
             )
-            for (_, key, stream, time), now, before, anchor, chatter, resumes in zip(
-                self.samples(rows), *(column.tolist() for column in columns), strict=True
+            for name, stream, time, now, before, anchor, chatter, resumes in zip(
+                *self.labels(rows, "decision:"), *(column.tolist() for column in columns), strict=True
             )
         ]
 
@@ -150,16 +150,21 @@ class Step:
         return Windows(self.traffic.values, places, self.system.window)
 
     def samples(self, rows: Ints) -> list[tuple[int, str, str, float]]:
-        """Row, key, stream and time. A clock that has restarted uses its times again, so the key names the run."""
-        system, names = self.system.name, self.batch.names
-        columns = (rows, self.batch.streams[rows], self.batch.times[rows], self.batch.runs[rows])
-        return [
-            (row, f"{system}:{names[stream]}:{time!r}{f'~{run + 1}' if run else ''}", names[stream], time)
-            for row, stream, time, run in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        """Row, key, stream and time."""
+        return list(zip(rows.tolist(), *self.labels(rows), strict=True))
+
+    def labels(self, rows: Ints, prefix: str = "") -> tuple[list[str], list[str], list[float]]:
+        """Each row's key after `prefix`, its stream and its time."""
+        batch, start = self.batch, f"{prefix}{self.system.name}:"
+        streams, times = list(map(batch.names.__getitem__, batch.streams[rows].tolist())), batch.times[rows].tolist()
+        keys = [f"{start}{stream}:{time!r}" for stream, time in zip(streams, times, strict=True)]
+        # A clock that has restarted uses its times again, so the key names the run.
+        for at in (runs := batch.runs[rows]).nonzero()[0].tolist():
+            keys[at] += f"~{runs[at] + 1}"
+        return keys, streams, times
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _mark_places(
     rows: Ints, places: Ints, ages: Ints, held: Bools, decisions: Ints, window: int
 ) -> tuple[Ints, Bools, Ints, Ints, Ints]:

@@ -12,7 +12,7 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 
 from stlwatch.monitor.core.event_batch import EventBatch
-from stlwatch.monitor.kafka.poll import place_of
+from stlwatch.monitor.kafka.poll import Record
 from stlwatch.monitor.kafka.topics import LARGEST_RECORD, Configs
 
 MOST_UNCONFIRMED = 1000
@@ -50,7 +50,7 @@ class KafkaSink:
         self._unconfirmed: deque[asyncio.Future[Any]] = deque()
 
     def write(self, batch: EventBatch) -> None:
-        self.publish(zip((event.stream for event in batch.events), batch.json_lines.split(b"\n"), strict=False))
+        self.publish(zip(batch.column("stream"), batch.json_lines.split(b"\n"), strict=False))
 
     def publish(self, events: Iterable[tuple[str | None, bytes]]) -> None:
         """Each with its stream. A stream's events go to one partition, and the fleet's to the first."""
@@ -78,8 +78,8 @@ class KafkaSink:
                 self._unsent.popleft()
                 await self._confirm()
 
-    async def send_dead_letter(self, record: Any, reason: str) -> None:
-        key, value, where = record.key, record.value, place_of(record).encode()
+    async def send_dead_letter(self, record: Record, reason: str) -> None:
+        key, value, where = record.key, record.value, record.place.encode()
         room = self._dead_letters.room - HEADER_BYTES - len(where)
         said = reason.encode()[: min(LONGEST_TEXT, room // 4)].decode(errors="ignore").encode()
         headers, room = [("reason", said), ("where", where)], room - len(said)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
@@ -17,19 +17,24 @@ from aiokafka.errors import (
 
 from stlwatch.monitor.kafka.checkpoint_topic import Pointer
 from stlwatch.monitor.kafka.cluster import PATIENCE_SECONDS
+from stlwatch.monitor.kafka.library import IN_COLUMNS
 from stlwatch.monitor.kafka.partition_merge import PartitionMerger
 from stlwatch.monitor.kafka.poll import Poll
+from stlwatch.monitor.kafka.records import Records
 
 FETCH_BYTES = 4 << 20
 """Four times as much works off a backlog a quarter faster, but takes 150 MB more."""
-MOST_RECORDS = 100_000
+MOST_CHUNKS = 16
+"""Of about a megabyte each. A poll may take so many more than it has partitions."""
 POLL_MS = 100
+Prepared = TypeVar("Prepared")
 
 
 def consumer_options(group: str, session_seconds: float, partitions: int) -> dict[str, Any]:
     return {
         "group_id": group,
         "auto_offset_reset": "none",
+        "value_deserializer": IN_COLUMNS,
         "isolation_level": "read_committed",
         # Each fetch has some of every partition, so that they can be merged.
         "max_partition_fetch_bytes": FETCH_BYTES // partitions,
@@ -62,13 +67,13 @@ class SampleSource(ConsumerRebalanceListener):
         self.assigned: set[int] | None = None
         """None during a rebalance."""
         self.positioned = False
-        self._ahead: asyncio.Task[Poll] | None = None
+        self._ahead: asyncio.Task[Any] | None = None
         consumer.subscribe([topic], listener=self)
 
     @property
     def is_behind(self) -> bool:
-        """The broker had more than the last fetch could take."""
-        return self.positioned and bool(self._unfinished)
+        """Records are known to follow those of the last poll."""
+        return self.positioned and bool(self._unfinished or self._ahead)
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         await self._before_rebalance()
@@ -104,13 +109,17 @@ class SampleSource(ConsumerRebalanceListener):
             self._consumer.seek(TopicPartition(self._topic, number), offset)
         self.positioned = True
 
-    async def polls(self) -> AsyncIterator[Poll]:
-        """With a backlog, the next records are unpacked while the caller works on these."""
+    async def polls(self, prepare: Callable[[Poll], Awaitable[Prepared]]) -> AsyncIterator[Prepared]:
+        """With a backlog, the next records are fetched and prepared while the caller works on these."""
+
+        async def next_poll() -> Prepared:
+            return await prepare(await self._poll())
+
         try:
             while True:
-                messages = await (self._ahead or self._poll())
-                self._ahead = asyncio.create_task(self._poll()) if messages and self.is_behind else None
-                yield messages
+                prepared = await (self._ahead or next_poll())
+                self._ahead = asyncio.create_task(next_poll()) if self.positioned and self._unfinished else None
+                yield prepared
         finally:
             self._drop_ahead()
 
@@ -124,17 +133,18 @@ class SampleSource(ConsumerRebalanceListener):
         await asyncio.sleep(0)
         self._resume()
         try:
-            fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MOST_RECORDS)
+            most = MOST_CHUNKS + len(self.assigned or ())
+            fetched = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=most)
         except (NoOffsetForPartitionError, OffsetOutOfRangeError):
             self.positioned = False
-            return Poll({})
+            return Poll(self._topic, {})
         except KafkaError as error:
             if not error.retriable:
                 raise
-            return Poll({})
-        return await self._in_step(fetched) if self.positioned else Poll({})
+            return Poll(self._topic, {})
+        return await self._in_step(fetched) if self.positioned else Poll(self._topic, {})
 
-    async def _in_step(self, fetched: Mapping[TopicPartition, list[Any]]) -> Poll:
+    async def _in_step(self, fetched: Mapping[TopicPartition, list[Records]]) -> Poll:
         consumer, merger = self._consumer, self._merger
         merger.add({each.partition: records for each, records in fetched.items()})
         positions = {each: await consumer.position(each) for each in consumer.assignment()}
@@ -145,7 +155,8 @@ class SampleSource(ConsumerRebalanceListener):
         consumer.pause(*consumer.assignment())
         if self._unfinished:
             self._resume()
-        return Poll(released, {each.partition: at for each, at in positions.items() if each.partition not in holding})
+        passed = {each.partition: at for each, at in positions.items() if each.partition not in holding}
+        return Poll(self._topic, released, passed)
 
     def _resume(self) -> None:
         """But not the partitions that are far ahead of the others."""

@@ -39,7 +39,7 @@ async def run(live: LiveMonitor, fault: str, speed: float, stop: asyncio.Event) 
     async with live.searching():
         for batches in steps(live.engine.system, fault):
             for batch in batches:
-                await live.feed(lambda batch=batch: batch)  # type: ignore[misc]
+                await live.feed(batch)
             if live.checkpoint_is_due:
                 await live.save(await live.capture())
             await asyncio.sleep(SECONDS_A_STEP / speed)

@@ -34,7 +34,7 @@ from stlwatch.monitor.storage.event_store import EventStore, Retention, Save
 from stlwatch.monitor.storage.state_folder import GroupOf, StateFolder
 
 CHECKPOINT_SECONDS = 1.0
-CHECKPOINT_SHARE_OF_TIME = 0.05
+CHECKPOINT_SHARE_OF_TIME = 0.025
 MOST_SECONDS_BETWEEN_CHECKPOINTS = 20.0
 STUCK_SECONDS = 120.0
 STATUS_SECONDS = 1.0
@@ -185,9 +185,9 @@ class LiveMonitor:
         self.searches.inherit(pending.searches, of_stream)
         self._unsent += pending.unsent
 
-    async def feed(self, samples: Callable[[], Batch], repeated: bool = False) -> list[Event]:
+    async def feed(self, samples: Batch, repeated: bool = False) -> list[Event]:
         """The events of `repeated` samples have been stored and published by another instance."""
-        return await self._run(lambda: self.engine.feed(samples()), repeated)
+        return await self._run(lambda: self.engine.feed(samples), repeated)
 
     async def flush(self, names: Collection[str]) -> None:
         """Ends what the sampler holds back of streams that have fallen silent."""
@@ -200,10 +200,9 @@ class LiveMonitor:
         self.unsaved = True
         self.searches.record_busy_time(began)
         self.searches.add(batch.firings)
-        self.hold([event for event in batch.events if event.type in FLEET_EVENTS])
-        events = [] if repeated else [event for event in batch.events if event.type not in FLEET_EVENTS]
-        await self._write(EventBatch(events, batch.firings))
-        return events
+        self.hold(batch.of_types(FLEET_EVENTS))
+        await self._write(batch := EventBatch([]) if repeated else batch.without(FLEET_EVENTS))
+        return batch.events
 
     def hold(self, events: Sequence[Event]) -> None:
         """They are stored with the next checkpoint, and published after it."""

@@ -99,10 +99,11 @@ class Metrics:
             self._explanations.labels(outcome)
 
     def write(self, batch: EventBatch) -> None:
-        for kind, count in Counter(event.type for event in batch.events).items():
+        for kind, count in batch.counts.items():
             self._events.labels(kind).inc(count)
-        for outcome in (event.source or event.status for event in batch.events if isinstance(event, Explained)):
-            self._explanations.labels(outcome).inc()
+        for event in batch.of_types(["explanation"]):
+            assert isinstance(event, Explained)
+            self._explanations.labels(event.source or event.status).inc()
 
     def rebase(self, old: Status, new: Status) -> None:
         """The engine has been replaced, and its counts with it. The counters go on from where they were."""

@@ -15,9 +15,9 @@ from stlwatch.monitor.search.queue import SearchQueue
 from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.checkpoint import WaitingSearches
 
-PAUSE_SECONDS = 0.5
-BUSY_SHARE = 0.3
-"""Searches pause while samples take more of the time than this. Even at low priority, a worker slows them."""
+BUSY_SHARE, BUSY_OVER_SECONDS = 0.3, 0.5
+SEARCHES_A_SECOND_WHEN_BUSY = 11
+"""The limit while samples take more than that share of the time. Even at low priority, a worker slows them."""
 Answer = Callable[[Firing, Explanation], Awaitable[None]]
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class SearchScheduler:
     def __init__(self, new_workers: Callable[[], Workers], metrics: Metrics, automatic: bool) -> None:
         """Unless they are `automatic`, nothing is searched but what `explain` is asked."""
         self._new_workers, self._metrics, self._automatic = new_workers, metrics, automatic
-        self.queue, self._busy_until = SearchQueue(), 0.0
+        self.queue, self._busy_until, self._next_turn = SearchQueue(), 0.0, 0.0
         self._workers: Workers | None = None
 
     def add(self, firings: Firings) -> None:
@@ -39,10 +39,10 @@ class SearchScheduler:
             self._update_metrics(shed=self.queue.add_snapshot(waiting, of_stream))
 
     def record_busy_time(self, began: float) -> None:
-        """Records the time just spent on samples. Searches pause when it exceeds `BUSY_SHARE`."""
+        """Records the time just spent on samples. Searches slow down when it exceeds `BUSY_SHARE`."""
         now = time.monotonic()
-        earned = max(self._busy_until, began - PAUSE_SECONDS) + (now - began) / BUSY_SHARE
-        self._busy_until = min(earned, now + PAUSE_SECONDS)
+        earned = max(self._busy_until, began - BUSY_OVER_SECONDS) + (now - began) / BUSY_SHARE
+        self._busy_until = min(earned, now + BUSY_OVER_SECONDS)
 
     @asynccontextmanager
     async def running(self, answer: Answer) -> AsyncIterator[None]:
@@ -75,8 +75,10 @@ class SearchScheduler:
 
     async def _keep_searching(self, answer: Answer) -> None:
         while True:
-            if time.monotonic() < self._busy_until:
-                await asyncio.sleep(PAUSE_SECONDS)
+            if (now := time.monotonic()) < self._busy_until:
+                # Turns that a slow search has taken up are made up for, but not those of long ago.
+                self._next_turn = max(self._next_turn, now - 1) + 1 / SEARCHES_A_SECOND_WHEN_BUSY
+                await asyncio.sleep(self._next_turn - now)
             firing = await self.queue.take()
             self._update_metrics(shed=0)
             try:

@@ -26,7 +26,9 @@ class SearchQueue:
 
     def add(self, firings: Firings) -> int:
         """Returns how many were shed: first those that a provisional anchor covers, then the oldest."""
-        return self._add((firings[at], firings.covered[at]) for at in firings.uncited() if firings.full[at])
+        uncited = np.array(firings.uncited(), np.int64)
+        covered = firings.covered[wanted := uncited[firings.full[uncited]]]
+        return self._add(firings.chosen(wanted[~covered]), firings.chosen(wanted[covered]))
 
     async def take(self) -> Firing:
         """It stays in snapshots until it is `done`."""
@@ -56,16 +58,14 @@ class SearchQueue:
         return WaitingSearches(events, np.array(windows), len(firings) - len(self._covered))
 
     def add_snapshot(self, waiting: WaitingSearches, of_stream: Callable[[str], bool]) -> int:
-        pairs = enumerate(zip(msgspec.json.decode(waiting.events), waiting.windows, strict=True))
-        return self._add(
-            (Firing.of(event, window), at >= waiting.uncovered)
-            for at, (event, window) in pairs
-            if of_stream(event["stream"])
-        )
+        firings = list(map(Firing.of, msgspec.json.decode(waiting.events), waiting.windows))
+        halves = firings[: waiting.uncovered], firings[waiting.uncovered :]
+        return self._add(*([firing for firing in half if of_stream(firing.event.stream)] for half in halves))
 
-    def _add(self, firings: Iterable[tuple[Firing, bool]]) -> int:
-        for firing, covered in firings:
-            (self._covered if covered else self._uncovered).append(firing)
+    def _add(self, uncovered: Iterable[Firing], covered: Iterable[Firing]) -> int:
+        self._uncovered += uncovered
+        self._covered += covered
+        if self:
             self._filled.set()
         excess = max(0, len(self) - self._capacity)
         for _ in range(excess):

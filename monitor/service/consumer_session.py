@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stlwatch.errors import UnavailableError
-from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
 from stlwatch.monitor.kafka.checkpoint_topic import CheckpointTopic, Pointer
 from stlwatch.monitor.kafka.cluster import UNREACHABLE, Cluster
@@ -21,6 +19,7 @@ from stlwatch.monitor.kafka.shared_topic import SharedTopic
 from stlwatch.monitor.kafka.topic_metadata import describe_topics
 from stlwatch.monitor.kafka.topics import TopicTrouble
 from stlwatch.monitor.live.live_monitor import LiveMonitor
+from stlwatch.monitor.service.decoding import Decoded, PollDecoder
 from stlwatch.monitor.service.peer_sync import PeerSync
 from stlwatch.monitor.service.rebalance import OwnedPartitions
 from stlwatch.monitor.service.settings import ServiceSettings
@@ -66,7 +65,8 @@ class ConsumerSession:
         peers: PeerSync,
         group: str,
     ) -> None:
-        self._live, self._settings, self._decoder, self._connections = live, settings, decoder, connections
+        self._live, self._settings, self._connections = live, settings, connections
+        self._decoder = PollDecoder(decoder, connections.registry, live.set_problem)
         self._owned, self._peers = owned, peers
         self._source = SampleSource(
             connections.consumer,
@@ -81,7 +81,6 @@ class ConsumerSession:
         self._saving: asyncio.Task[None] | None = None
         self._handing_on: asyncio.Task[None] | None = None
         self._has_ended = False
-        self._registry_problem: str | None = None
         self._pointers: dict[int, Pointer] = {}
         self._handed_at, self._handoff_gap = 0.0, 0.0
 
@@ -103,22 +102,20 @@ class ConsumerSession:
                 await self._checkpoint_in_full()
         finally:
             self._has_ended = True
+            self._decoder.close()
             self._live.stalls.end(COMMIT, REBALANCE)
             for unfinished in filter(None, (self._saving, self._handing_on)):
                 unfinished.cancel()
 
     async def _consume(self) -> None:
         source, live, flush_at = self._source, self._live, 0.0
-        async for messages in source.polls():
-            polled_at = time.monotonic()
-            await self._fetch_schemas(messages)
+        async for positions, polled_at, parts in source.polls(self._decode):
             async with self._between_batches:
                 if source.positioned:
-                    repeated, new = messages.split(self._owned.done_elsewhere)
-                    await self._feed(repeated, repeated=True)
-                    await self._feed(new, repeated=False)
-                    if not messages.positions.items() <= self._owned.offsets.items():
-                        self._owned.offsets |= messages.positions
+                    for decoded, repeated in parts:
+                        await self._feed(decoded, repeated)
+                    if not positions.items() <= self._owned.offsets.items():
+                        self._owned.offsets |= positions
                         live.unsaved = True
                     # In a backlog, a stream that seems silent may have records further on.
                     if not source.is_behind and time.monotonic() >= flush_at:
@@ -133,41 +130,23 @@ class ConsumerSession:
                 if not self._saving and source.positioned and (live.checkpoint_is_due or is_stale):
                     await self._start_checkpoint(must_hand_off=False)
 
-    async def _fetch_schemas(self, messages: Poll) -> None:
-        """While the registry is away nothing is read, so nothing is lost."""
-        while registry := self._connections.registry:
-            try:
-                await registry.fetch_schemas(messages.values())
-                break
-            except UnavailableError as error:
-                self._registry_problem = f"{error}; reading has paused"
-                self._live.set_problem(self._registry_problem)
-                await asyncio.sleep(PROBE_SECONDS)
-        self._registry_problem = None
+    async def _decode(self, poll: Poll) -> tuple[Mapping[int, int], float, list[tuple[Decoded, bool]]]:
+        """Its positions, when it came, and its records: first those whose events another instance has published."""
+        polled_at, parts = time.monotonic(), zip(poll.split(self._owned.done_elsewhere), (True, False), strict=True)
+        with self._live.stalls.waiting_for("records to be decoded"):
+            decoded = [(await self._decoder.decode(part), repeated) for part, repeated in parts if part]
+        return poll.positions, polled_at, decoded
 
-    async def _feed(self, messages: Poll, repeated: bool) -> None:
-        if not messages:
-            return
-        undecodable: dict[tuple[int, int], tuple[Any, str]] = {}
-
-        def decode() -> Batch:
-            registry = self._connections.registry
-            values, refused = registry.as_json(messages.values()) if registry else (messages.values(), {})
-            batch = self._decoder.messages(Messages(values, messages.key, messages.timestamp, refused), messages.where)
-            self._owned.stream_partitions.put(batch.names, messages.partitions_of(batch), int(time.monotonic()))
-            for row, reason in sorted(batch.problems.items()):
-                record = messages.record_of(batch, row)
-                undecodable.setdefault((record.partition, record.offset), (record, reason))
-            return batch
-
-        await self._live.feed(decode, repeated)
+    async def _feed(self, decoded: Decoded, repeated: bool) -> None:
+        self._owned.stream_partitions.put(decoded.batch.names, decoded.partitions, int(time.monotonic()))
+        await self._live.feed(decoded.batch, repeated)
         if not repeated:
             with self._live.stalls.waiting_for("Kafka to take dead letters"):
-                for record, reason in undecodable.values():
+                for record, reason in decoded.undecodable:
                     await self._connections.kafka_sink.send_dead_letter(record, reason)
-            self._live.metrics.dead_letters.inc(len(undecodable))
-            self._live.metrics.latency.observe(max(0, time.time() - messages.oldest_timestamp()))
-        self._owned.offsets |= messages.next_offsets()
+            self._live.metrics.dead_letters.inc(len(decoded.undecodable))
+            self._live.metrics.latency.observe(max(0, time.time() - decoded.poll.oldest_timestamp()))
+        self._owned.offsets |= decoded.poll.next_offsets()
 
     async def _take_over(self, assigned: set[int]) -> None:
         source = self._source
@@ -261,7 +240,7 @@ class ConsumerSession:
                 continue
             live.metrics.lag.set(lag)
             if self._source.positioned:
-                self._live.set_problem(self._registry_problem)
+                self._live.set_problem(self._decoder.problem)
                 # Only with nothing left to read is it known that a stream is silent.
                 if not lag and time.monotonic() >= expire_at:
                     async with self._between_batches:

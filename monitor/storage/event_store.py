@@ -1,10 +1,12 @@
 """What a state folder holds beside its baselines: events, the engine's last checkpoint, and drifted traffic."""
 
 import json
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,9 @@ from stlwatch.monitor.storage.schema import BLOCK, SUMMARISE
 
 DRIFTED_SAMPLES_KEPT = 300_000
 MOST_ROWS_A_STATEMENT = 1024
+COLUMNS = ("id", "type", "stream", "time", "decision", "body", "window")
+NULL = math.nan
+"""SQLite stores this as NULL. For None and for bytes, sqlite3 would first look for an adapter, which is slow."""
 
 
 class Retention(BaseModel):
@@ -121,29 +126,14 @@ class EventStore:
         return Firing.of(json.loads(row[0]), np.frombuffer(row[1], "<f8").reshape(-1, signal_count).copy())
 
     def _insert(self, batches: Sequence[EventBatch]) -> None:
-        now = time.time()
-        # sqlite3 looks for an adapter for each bytes, but not for a str or a bytearray.
-        windows = {
-            event.id: bytearray(window)
-            for batch in batches
-            for event, window in zip(batch.firings.events, batch.firings.windows.astype("<f8", order="C"), strict=True)
-        }
-        rows = [
-            (e.id, e.type, e.stream, e.time, getattr(e, "decision", None), body, windows.get(e.id), now)
-            for batch in batches
-            for e, body in zip(batch.events, batch.json_lines.decode().split("\n"), strict=False)
-        ]
+        values = list(chain.from_iterable(map(_row_values, batches)))
         (newest,) = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
+        width, done = len(COLUMNS), 0
         # Many rows a statement: SQLite lets go of Python's lock at each, and has to wait to get it back.
-        while rows:
-            count = min(MOST_ROWS_A_STATEMENT, 1 << (len(rows).bit_length() - 1))
-            places = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
-            self._db.execute(
-                "INSERT OR IGNORE INTO events (id, type, stream, time, decision, body, window, stored) "
-                f"VALUES {places}",
-                list(chain.from_iterable(rows[:count])),
-            )
-            del rows[:count]
+        while left := (len(values) - done) // width:
+            count = min(MOST_ROWS_A_STATEMENT, 1 << (left.bit_length() - 1))
+            self._db.execute(_insert_statement(count), [time.time(), *values[done : done + count * width]])
+            done += count * width
         self._db.execute(SUMMARISE.format("seq > ?"), (newest,))
 
     def _keep_drifted(self, save: Save) -> None:
@@ -174,3 +164,28 @@ class EventStore:
             if db.execute("DELETE FROM events WHERE type = :type AND seq < :kept", values).rowcount:
                 db.execute(f"DELETE FROM spans WHERE type = :type AND block <= :kept / {BLOCK}", values)
                 db.execute(SUMMARISE.format(f"type = :type AND seq < (:kept / {BLOCK} + 1) * {BLOCK}"), values)
+
+
+def _row_values(batch: EventBatch) -> list[Any]:
+    """Row after row, put together a column at a time."""
+    firings, ids = batch.firings, batch.column("id")
+    raw, size = bytearray(np.ascontiguousarray(firings.windows, "<f8")), 8 * math.prod(firings.windows.shape[1:])
+    windows = {event.id: raw[at * size : (at + 1) * size] for at, event in enumerate(firings.events)}
+    columns = (
+        ids,
+        *map(batch.column, ("type", "stream", "time")),
+        map(getattr, batch.events, repeat("decision"), repeat(NULL)),
+        batch.json_lines.decode().split("\n")[:-1],
+        map(windows.get, ids, repeat(NULL)),
+    )
+    values: list[Any] = [NULL] * (len(ids) * len(COLUMNS))
+    for at, column in enumerate(columns):
+        values[at :: len(COLUMNS)] = column
+    return values
+
+
+@cache
+def _insert_statement(rows: int) -> str:
+    """Its first parameter is the time of storing, which all rows share."""
+    row = f"(?1{', ?' * len(COLUMNS)})"
+    return f"INSERT OR IGNORE INTO events (stored, {', '.join(COLUMNS)}) VALUES {', '.join([row] * rows)}"

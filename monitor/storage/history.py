@@ -120,7 +120,7 @@ class History:
     def write(self, batch: EventBatch) -> None:
         """An excerpt is taken at the alarm, again each time that the samples since have doubled, and at the end."""
         count, ended = self.recent.count, []
-        for event in batch.events:
+        for event in batch.of_types(("drift", "drift_updated", "drift_cleared")):
             if isinstance(event, DriftCleared):
                 ended.append(event.drift_id)
             elif isinstance(event, DriftReport) and event.streams and event.time is not None:

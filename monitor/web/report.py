@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import to_builtins
 
 from stlwatch.errors import StlwatchError
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -88,7 +89,7 @@ class OfflineReport:
             before = share
 
     def write(self, batch: EventBatch) -> None:
-        self._counts.update(event.type for event in batch.events)
+        self._counts.update(batch.counts)
         for event in batch.events:
             self._latest[event.type].append(event)
         self._keep_firings(batch.firings, [event for event in batch.events if isinstance(event, Explained)])
@@ -104,7 +105,7 @@ class OfflineReport:
         studied = {
             name: self._study(firing, rank < STUDIED_PAGES) for rank, (name, firing) in enumerate(firings.items())
         }
-        events = {kind: [asdict(event) for event in reversed(kept)] for kind, kept in self._latest.items()}
+        events = {kind: [to_builtins(event) for event in reversed(kept)] for kind, kept in self._latest.items()}
         events = defaultdict(list, events | {"explanation": [asdict(each) for _, each in self._searched.values()]})
         decided = {name: values["event"] | {"explanation": values["explanation"]} for name, values in studied.items()}
         others = [event for kind in events for event in events[kind] if event["id"] not in firings]
@@ -188,7 +189,7 @@ class OfflineReport:
         explanation = (
             searched[1] if searched else Finished.of(analysis.explain, baseline, self._settings, firing).result
         )
-        values: dict[str, Any] = {"event": asdict(firing.event), "raw": raw if is_full else None}
+        values: dict[str, Any] = {"event": to_builtins(firing.event), "raw": raw if is_full else None}
         can_study = is_full and baseline.manifest.samples > 0
         if can_study and is_studied and explanation and explanation.source != "known":
             values["search"] = Finished.of(search_afresh, baseline, self._settings, firing)

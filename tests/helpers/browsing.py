@@ -33,7 +33,7 @@ async def live_monitor(baseline, folder, file=None):
 
 
 async def feed(live, batch):
-    events = await live.feed(lambda: batch)
+    events = await live.feed(batch)
     await live.save(await live.capture())
     return events
 

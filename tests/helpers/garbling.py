@@ -151,7 +151,7 @@ def parsers(folder):
         sound = b'{"time": 1, "pressure": 5, "flow": 30}'
         for crowd in (0, 70):
             messages = [file.read_bytes(), *[sound] * crowd]
-            decoded = RecordDecoder(Fields(pump)).messages(Messages(messages), str)
+            decoded = RecordDecoder(Fields(pump)).messages(Messages.of(messages), str)
             assert len(decoded) > crowd
             advance(Streams(pump), decoded)
 

@@ -43,7 +43,7 @@ def main(seed=0, rounds=1):
     for sound in (WIDE, SINGLE) * rounds:
         cases += [lopsided(rng, sound, place) for place in (*sound, "time", "key", "label")]
     for value, key in cases:
-        batch = decoder.messages(Messages([value], lambda _, key=key: key), str)
+        batch = decoder.messages(Messages.of([value], lambda _, key=key: key), str)
         print(len(batch), len(batch.problems), max(map(len, [*batch.problems.values(), *batch.names]), default=0))
 
 

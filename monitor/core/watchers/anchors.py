@@ -1,7 +1,8 @@
 """The approved and the provisional anchors on live traffic: how often each is right, and which streams leave them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
         self.provisional.put(index, anchor)
         return index
 
-    def observe(self, step: Step) -> Iterator[Placed]:
+    def observe(self, step: Step) -> Iterable[Placed]:
         """The screen finds who left. The anchor's rtamt monitor says by how much."""
         if self.responses.rules:
             self._judge_deadlines(step)
@@ -59,14 +60,21 @@ class AnchorWatcher(FleetWatcher[AnchorState]):
         before = step.arrivals.swap(self._table[INSIDE], inside)
         step.totals["covered"] += int(np.count_nonzero(inside >= 0))
         (left,) = (step.known & (inside < 0) & (before >= 0)).nonzero()
-        for index in set(before[left].tolist()):
-            places = left[before[left] == index]
-            anchor, monitor = self.approved.anchors[index].id, self.approved.monitors[index]
-            windows = Windows(step.traffic.values, places, monitor.depth)
-            found = (step.samples(step.row_of[places]), monitor.robustness_of(windows), monitor.weakest_terms(windows))
-            for (row, key, stream, time), robustness, weakest in zip(*found, strict=True):
-                name, term = "uncovered:" + key, weakest if robustness <= 0 else None
-                yield row, Uncovered(id=name, stream=stream, time=time, anchor=anchor, term=term, robustness=robustness)
+        return self._leavings(step, left, before[left]) if len(left) else ()
+
+    def _leavings(self, step: Step, places: Ints, anchors: Ints) -> Iterable[Placed]:
+        places, shortfalls = places[anchors.argsort(kind="stable")], list[tuple[str, float, str | None]]()
+        for index, count in enumerate(np.bincount(anchors).tolist()):
+            if count:
+                anchor, monitor = self.approved.anchors[index].id, self.approved.monitors[index]
+                windows = Windows(step.traffic.values, places[len(shortfalls) : len(shortfalls) + count], monitor.depth)
+                shortfalls += zip(repeat(anchor), monitor.robustness_of(windows), monitor.weakest_terms(windows))
+        rows = step.row_of[places]
+        events = [
+            Uncovered(id=name, stream=stream, time=time, anchor=anchor, term=term if by <= 0 else None, robustness=by)
+            for name, stream, time, (anchor, by, term) in zip(*step.labels(rows, "uncovered:"), shortfalls, strict=True)
+        ]
+        return zip(rows.tolist(), events, strict=True)
 
     def _judge_deadlines(self, step: Step) -> None:
         arrivals, states = step.arrivals, self._table[PROMISES]

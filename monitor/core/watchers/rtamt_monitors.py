@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import rtamt
 from rtamt.syntax.node.ltl.constant import Constant
-from rtamt.syntax.node.ltl.variable import Variable
+from rtamt.syntax.node.ltl.predicate import Predicate
 
 from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.robustness import table_robustness, term_table
@@ -34,7 +34,7 @@ class RtamtMonitor:
             comparison = "({} < {})".format(*(sides[::-1] if term.above else sides))
             operator = f"{'once' if term.once else 'historically'}[{term.lookback.newest},{term.lookback.oldest}]"
             terms.append(f"({operator}{comparison})" if term.lookback.oldest else comparison)
-        self._text = " and ".join(terms) or "1 > 0"
+        self._text = " and ".join(terms) or "0 < 1"
 
     def specification(self) -> Any:
         """A new rtamt online monitor of the formula. Column i of a sample is its variable `vi`."""
@@ -53,10 +53,13 @@ class RtamtMonitor:
         return np.fromiter(self._values(self._compiled[0], samples), float, len(samples))
 
     def _values(self, node: Any, samples: Floats) -> Iterable[float]:
-        if isinstance(node, Constant):
-            return repeat(node.val)
-        if isinstance(node, Variable):
-            return samples[:, self._columns[node.var]].tolist()
+        if isinstance(node, Predicate):
+            # Each is a "<". rtamt would take a microsecond a sample to find that out again.
+            low, high = (
+                side.val if isinstance(side, Constant) else samples[:, self._columns[side.var]]
+                for side in node.children
+            )
+            return (high - low).tolist() if self._columns else repeat(float(high - low))
         return map(self._compiled[1][node.name].update, *[self._values(child, samples) for child in node.children])
 
     @cached_property

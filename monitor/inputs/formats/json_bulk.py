@@ -12,7 +12,7 @@ import polars as pl
 from stlwatch.monitor.inputs.formats.json_paths import Path
 from stlwatch.signals import Ints
 
-POLARS_BYTES = 4 << 20
+POLARS_BYTES = 1 << 19
 """polars is slow to start, but then reads on several threads, and lets the engine's thread run."""
 
 

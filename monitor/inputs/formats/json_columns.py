@@ -16,7 +16,6 @@ import polars as pl
 
 from stlwatch.errors import InputError
 from stlwatch.monitor.inputs.fields import LONGEST_STREAM_NAME, ONLY_STREAM, POSITION, PROBLEM, shown
-from stlwatch.monitor.inputs.formats.files import count_lines
 from stlwatch.monitor.inputs.formats.json_bulk import BulkReader
 from stlwatch.monitor.inputs.formats.json_paths import Path, leaves_of, seconds_of_stamp
 from stlwatch.monitor.inputs.formats.json_shapes import ODD, line_shapes
@@ -40,11 +39,18 @@ _decode = msgspec.json.Decoder(float_hook=float).decode
 class Messages:
     """Kafka's records. One that names no stream belongs to its key's, and one with no time has its timestamp."""
 
-    values: Sequence[bytes | None]
+    lines: bytes
+    count: int
+    """How many there are. Each has a line of its own."""
     key: Callable[[int], bytes | None] = lambda _: None
     milliseconds: Callable[[int], int | None] = lambda _: None
     refused: Mapping[int, str] = dataclasses.field(default_factory=dict)
     """Why some are known to be unreadable."""
+
+    @classmethod
+    def of(cls, values: Sequence[bytes | None], *others: Any, **named: Any) -> "Messages":
+        lines = b"\n".join([*((value or b"").replace(b"\n", b" ") for value in values), b""])
+        return cls(lines, len(values), *others, **named)
 
 
 class Wanted(Protocol):
@@ -93,11 +99,7 @@ class JsonColumns:
         self._plans: dict[int, Plan] = {}
 
     def of_messages(self, messages: Messages) -> Columns:
-        values: Any = messages.values
-        text = b"\n".join([*values, b""]) if all(values) else b""
-        if count_lines(text) != len(values):
-            text = b"".join([(value or b"").replace(b"\n", b" ") + b"\n" for value in values])
-        columns, every = self.of_lines(text, len(values), skip_blank=False), range(len(values))
+        columns, every = self.of_lines(messages.lines, messages.count, skip_blank=False), range(messages.count)
 
         def fill(name: str, of_each: Callable[[], Iterable[Any]]) -> None:
             if (own := columns.get(name)) is None or own.has_nulls():

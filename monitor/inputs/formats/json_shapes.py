@@ -1,8 +1,8 @@
 """Which lines of JSON have the same shape: the same names in the same order, with the same kinds of value."""
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import helper, kernel
 from stlwatch.signals import Ints
 
 ODD = 0
@@ -19,7 +19,7 @@ def line_shapes(text: bytes, count: int) -> tuple[Ints, Ints]:
     return _line_shapes(np.frombuffer(text, np.uint8), count)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _line_shapes(codes: np.ndarray, count: int) -> tuple[Ints, Ints]:
     starts, shapes = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
     at = 0
@@ -43,7 +43,7 @@ def _line_shapes(codes: np.ndarray, count: int) -> tuple[Ints, Ints]:
     return starts, shapes
 
 
-@njit(cache=True, nogil=True, inline="always")
+@helper(inline="always")
 def _string(codes: np.ndarray, at: int) -> tuple[int, int, bool]:
     """From just after an opening quote: where the string is over, its hash, and whether it has a surrogate."""
     text, has_surrogate = 0, False

@@ -40,4 +40,4 @@ def unwrap(text: bytes) -> tuple[Messages, list[int]]:
         each.payload.encode() if type(each.payload) is str else msgspec.json.encode(each.payload) for each in envelopes
     ]
     keys = [None if each.key is None else str(each.key).encode() for each in envelopes]
-    return Messages(values, keys.__getitem__, lambda at: envelopes[at].ts), indices
+    return Messages.of(values, keys.__getitem__, lambda at: envelopes[at].ts), indices

@@ -137,7 +137,7 @@ class JsonReader:
         self.has_clock_times = bool(re.search(rb'"\d\d?:\d\d', file.opening))
         labels: dict[str, str] = {}
         for index, line in enumerate(
-            kcat.unwrap(opening.text)[0].values if self._is_dump else io.BytesIO(opening.text)
+            kcat.unwrap(opening.text)[0].lines.split(b"\n") if self._is_dump else io.BytesIO(opening.text)
         ):
             with suppress(InputError):
                 record = parse_record(line or b"")

@@ -4,12 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Annotated, Any
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, get_args
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import Field
+from msgspec import Struct, structs
+from pydantic import Field, create_model
 
 from stlwatch.monitor.core.events import EVENT_TYPES, Event
 from stlwatch.monitor.query.http_client import AFTER_HEADER, BEFORE_HEADER, MOST_EVENTS
@@ -22,12 +25,26 @@ MOST_FOLLOWERS = 32
 POLL_SECONDS = 0.2
 KEEP_ALIVE_SECONDS = 15.0
 LAST_CURSOR = 2**62
-AnyEvent = Annotated[Event, Field(discriminator="type")]
 CURSOR_HEADERS = {
     BEFORE_HEADER: "The `before` of the next older page. The last page has none.",
     AFTER_HEADER: "The `after` that gives what is newer.",
     "Link": "The next page, as rel=next.",
 }
+
+
+def _documented(kind: Any) -> Any:
+    """pydantic writes the API's schema, and does not know msgspec's structs."""
+    if not issubclass(kind, Struct):
+        return kind
+    fields = {each.name: (each.type, ... if each.required else _default(each)) for each in structs.fields(kind)}
+    return create_model(kind.__name__, **fields)  # type: ignore[call-overload]
+
+
+def _default(field: structs.FieldInfo) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
+AnyEvent: Any = Annotated[reduce(or_, map(_documented, get_args(Event))), Field(discriminator="type")]
 
 
 async def event_filter(

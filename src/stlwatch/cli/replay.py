@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from msgspec import to_builtins
 from typer import Option
 
 from stlwatch.cli.common import gates, options
@@ -126,10 +127,10 @@ class Summary:
 
     def write(self, batch: "EventBatch") -> None:
         self.drifted += sum(map(len, batch.drifted))
-        for event in batch.events:
-            if self._left.get(event.type):
+        for event in batch.of_types([kind for kind, left in self._left.items() if left]):
+            if self._left[event.type]:
                 self._left[event.type] -= 1
-                self.lines += event_lines(asdict(event))
+                self.lines += event_lines(to_builtins(event))
 
 
 def _search_limit(explain: str) -> int | None:

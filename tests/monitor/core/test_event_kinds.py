@@ -1,6 +1,5 @@
-from dataclasses import fields
 from string import Formatter
-from typing import get_args
+from typing import get_args, get_type_hints
 
 import pytest
 
@@ -15,4 +14,4 @@ def test_every_type_of_event_has_a_kind():
 @pytest.mark.parametrize(("name", "shape"), list(zip(EVENT_TYPES, get_args(Event), strict=True)))
 def test_its_words_use_only_its_own_fields(name, shape):
     used = {field for _, field, _, _ in Formatter().parse(EVENT_KINDS[name].words) if field}
-    assert used <= {"shortfall", *(field.name for field in fields(shape))}
+    assert used <= {"shortfall", *get_type_hints(shape)}

@@ -272,7 +272,9 @@ def test_a_damaged_trace_gives_samples_or_a_message(tmp_path, transmission):
 def test_records_of_lists_decode_like_flat_ones(transmission):
     def decode(records):
         values = [json.dumps(record).encode() for record in records]
-        batch = RecordDecoder(Fields(transmission)).messages(Messages(values, lambda at: b"key"), lambda at: f":{at}")
+        batch = RecordDecoder(Fields(transmission)).messages(
+            Messages.of(values, lambda at: b"key"), lambda at: f":{at}"
+        )
         return *contents(batch), batch.reported.tolist()
 
     sound = {"time": [0, 1], "rpm": [5, 6.5], "speed": 7, "throttle": [0.5, 1], "decision": ["1", "2"], "x": {}}

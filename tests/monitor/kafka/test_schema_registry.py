@@ -90,7 +90,7 @@ async def decoded(system, url, values):
     await client.fetch_schemas(values)
     texts, refused = client.as_json(values)
     decoder = RecordDecoder(Fields(system, {"rpm": "engine.rpm"}))
-    return decoder.messages(Messages(texts, lambda _: b"car", refused=refused), str)
+    return decoder.messages(Messages.of(texts, lambda _: b"car", refused=refused), str)
 
 
 @pytest.mark.parametrize("form", [avro, protobuf, json_schema])
@@ -127,7 +127,7 @@ async def test_a_registry_that_cannot_say_costs_no_record(transmission, registry
 
 
 def test_framed_bytes_with_no_registry_name_the_option(transmission, registry):
-    batch = RecordDecoder(Fields(transmission)).messages(Messages([avro(registry, False)(car(0))]), str)
+    batch = RecordDecoder(Fields(transmission)).messages(Messages.of([avro(registry, False)(car(0))]), str)
     assert "--schema-registry" in batch.problems[0]
 
 

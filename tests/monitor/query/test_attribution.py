@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -45,7 +43,7 @@ def test_what_cannot_be_attributed_says_why(cars):
     firing = firing_of(cars)
     assert methods_for(cars.system) == ["shap", "lime"]
     with pytest.raises(InputError, match="no full window"):
-        attribute_firing(cars, replace(firing, window=firing.window * np.nan))
+        attribute_firing(cars, Firing(firing.event, firing.window * np.nan))
     with pytest.raises(InputError, match="no gradients; use shap or lime"):
         attribute_firing(cars, firing, "ig")
     with pytest.raises(InputError, match='no method "magic"'):

@@ -4,7 +4,8 @@ import asyncio
 import json
 import resource
 import signal
-from dataclasses import asdict
+
+from msgspec import to_builtins
 
 from helpers.serving import records, running, serving, stored
 from helpers.support import fleet_batch, of_type
@@ -18,7 +19,7 @@ def by_id(events):
 
 
 def as_json(events):
-    return json.loads(json.dumps([asdict(event) for event in events]))
+    return json.loads(json.dumps([to_builtins(event) for event in events]))
 
 
 async def test_kills_a_broker_restart_and_a_second_instance_change_no_decision(cars, topic, broker, tmp_path):

@@ -1,11 +1,12 @@
 """A file, a data frame and Kafka's records give the same events, however messy the streams."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
+from msgspec import to_builtins
 
 from helpers.serving import eventually, serving, stored
 from helpers.support import of_type, stored_snapshot
@@ -61,7 +62,7 @@ def events_of(baseline, batches, restarts=False):
 def as_messages(system, records, size):
     decoder, values = RecordDecoder(Fields(system)), [json.dumps(record).encode() for record in records]
     for first in range(0, len(values), size):
-        yield decoder.messages(Messages(values[first : first + size]), lambda at, first=first: str(first + at))
+        yield decoder.messages(Messages.of(values[first : first + size]), lambda at, first=first: str(first + at))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -130,7 +131,7 @@ async def test_a_kill_in_the_middle_of_messy_streams_changes_no_event(cars, topi
         return len(of_streams(event for kind in kinds for event in stored(state, kind))) >= len(wanted)
 
     kinds = ("decision", "uncovered", "data_quality")
-    wanted = of_streams(json.loads(json.dumps([asdict(event) for event in expected])))
+    wanted = of_streams(json.loads(json.dumps([to_builtins(event) for event in expected])))
     async with serving("transmission", topic, state, "--explain", "none") as (_, client):
         await topic.until_committed(len(pairs))
         await client.until_samples(whole_samples(cars, records))

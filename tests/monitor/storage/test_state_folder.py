@@ -2,10 +2,10 @@ import sqlite3
 import time
 import zipfile
 from contextlib import closing
-from dataclasses import asdict
 
 import numpy as np
 import pytest
+from msgspec import to_builtins
 
 from helpers.serving import stored
 from helpers.support import ROOT, fleet_batch, of_type
@@ -43,7 +43,7 @@ def test_retention_keeps_the_newest_of_each_type_and_pages_stay_right(cars, stat
 def test_filters_and_cursors_agree_with_a_plain_scan(cars, state):
     report, rng = state.engine.feed(fleet_batch(cars.system, streams=1200)), np.random.default_rng(0)
     state.write(report)
-    events = [asdict(event) for event in report.events]
+    events = [to_builtins(event) for event in report.events]
     for _ in range(40):
         model, since = events[rng.integers(len(events))], rng.uniform(0, 1200)
         same = {

@@ -3,12 +3,11 @@ import json
 import random
 import threading
 from contextlib import closing
-from dataclasses import asdict
-from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import to_builtins
 
 from helpers.browsing import feed, live_monitor
 from helpers.support import fleet_batch
@@ -61,7 +60,7 @@ async def test_a_client_pages_by_link_and_follows_from_where_it_was(cars, tmp_pa
         while "next" in reply.links:
             found += reply.json()
             reply = await client.get(reply.url.join(reply.links["next"]["url"]))
-        expected = [asdict(e) for e in events if e.type == "decision" and e.decision == "2" and e.time >= 5]
+        expected = [to_builtins(e) for e in events if e.type == "decision" and e.decision == "2" and e.time >= 5]
         assert (found + reply.json())[::-1] == expected and len(expected) > 14
 
         async def followed(count, **options):
@@ -88,10 +87,10 @@ async def test_a_page_waits_for_a_slow_disk_only_until_more_samples_come(cars, t
     async with live_monitor(cars, tmp_path) as (live, client):
         stored = [e for e in await feed(live, fleet_batch(cars.system, streams=2)) if e.type == "decision"]
         monkeypatch.setattr(EventStore, "write", lambda *arguments: disk.wait(120) and write(*arguments))
-        queued = await live.feed(lambda: fleet_batch(cars.system, streams=3))
+        queued = await live.feed(fleet_batch(cars.system, streams=3))
         asking = asyncio.create_task(client.events("decision"))
         while not (await asyncio.wait([asking], timeout=0.05))[0]:
-            queued += await live.feed(partial(fleet_batch, cars.system, streams=1, seed=len(queued)))
+            queued += await live.feed(fleet_batch(cars.system, streams=1, seed=len(queued)))
         assert len(asking.result()) == len(stored)
         asking = asyncio.create_task(client.events("decision"))
         assert (await client.get("/")).is_success and not asking.done()

@@ -62,7 +62,7 @@ async def test_an_ended_episode_keeps_its_pictures_and_taints_only_its_own_decis
 
         async def three_streams():
             for part in healthy(cars.system, streams=3, steps=1000, start=1000, lockstep=True, seed=3).parts(3):
-                await live.feed(lambda part=part: part)
+                await live.feed(part)
                 await asyncio.sleep(0.1)
 
         sending = asyncio.create_task(three_streams())

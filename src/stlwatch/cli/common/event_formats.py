@@ -1,13 +1,12 @@
 """Events as a table, JSON or CSV. Each is written as it comes, so that any number fit in memory."""
 
 import csv
-import dataclasses
 import json
 import sys
 import textwrap
 from collections.abc import Iterable
 from itertools import chain, islice
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 from stlwatch.cli.common.printing import Fields, escaped, say, what_happened
 from stlwatch.times import time_text
@@ -46,7 +45,7 @@ def as_csv(events: Iterable[Fields], kind: str | None) -> None:
     from stlwatch.monitor.core.events import EVENT_TYPES, Event
 
     shapes = [shape for name, shape in zip(EVENT_TYPES, get_args(Event), strict=True) if name == kind or not kind]
-    names = (field.name for shape in shapes for field in dataclasses.fields(shape))
+    names = (name for shape in shapes for name in get_type_hints(shape))
     columns = list(dict.fromkeys(["type", "id", "stream", "time", *names]))
     # All text is quoted, so that no other separator can split a formula out of it.
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

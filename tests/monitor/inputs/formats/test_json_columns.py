@@ -61,7 +61,7 @@ def carefully(system, record):
 
 def decoded(system, messages, skipped=0, polars_bytes=json_bulk.POLARS_BYTES):
     with mock.patch.object(json_bulk, "POLARS_BYTES", polars_bytes):
-        batch = RecordDecoder(Fields(system)).messages(Messages(messages, lambda _: b"key"), str)
+        batch = RecordDecoder(Fields(system)).messages(Messages.of(messages, lambda _: b"key"), str)
     own = [row for row in range(len(batch)) if int(batch.where(row).partition("[")[0]) == skipped]
     names = [*batch.names, None]
     return [

@@ -26,7 +26,7 @@ SHAPES = {
 
 def decode(system, records, columns=None, keys=None, milliseconds=None):
     values = [json.dumps(record).encode() for record in records]
-    messages = Messages(values, lambda at: keys and keys[at], lambda _: milliseconds)
+    messages = Messages.of(values, lambda at: keys and keys[at], lambda _: milliseconds)
     return RecordDecoder(Fields(system, columns)).messages(messages, str)
 
 
