@@ -90,6 +90,7 @@ class _Fetched:
 
 class _PartitionRecords(fetcher.PartitionRecords):
     next_fetch_offset: int
+    _value_deserializer: object
 
     def _unpack_records(self) -> Iterator[Any]:
         is_wanted = self._value_deserializer is IN_COLUMNS
