@@ -69,9 +69,7 @@ class Step:
         stream = None if batch.streams[row] == NO_STREAM else batch.names[batch.streams[row]]
         time = float(batch.times[row])
         if row in self.arrivals.rejections:
-            # A row that has waited is known only by its stream and time, which another may share.
-            place = f":{batch.runs[row]}:{batch.ages[row]}" if batch.waited[row] else ""
-            key = f"{self.system.name}:{batch.where(row)}{place}"
+            key = f"{self.system.name}:{batch.identity(row)}"
             return Moment(key, stream, time if math.isfinite(time) else None, record)
         return Moment(self.samples(np.array([row]))[0][1], stream, time, record)
 

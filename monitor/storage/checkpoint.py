@@ -14,7 +14,7 @@ from stlwatch.errors import InputError
 from stlwatch.monitor.core.baseline.baseline import Outline
 from stlwatch.monitor.core.drift import handover
 from stlwatch.monitor.core.snapshots import EngineSnapshot
-from stlwatch.monitor.core.streams.sampler_kernels import CLOCK
+from stlwatch.monitor.core.streams.sampler_kernels.state import CLOCK
 from stlwatch.monitor.storage import archive
 from stlwatch.signals import Floats, Ints
 

@@ -7,7 +7,7 @@ import numpy as np
 from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.events import Cause, DataProblem
-from stlwatch.monitor.core.streams import sampler_kernels as kernels
+from stlwatch.monitor.core.streams.sampler_kernels.state import CLOCK_STEP, GAP, LATE, REPEATED
 from stlwatch.signals import LARGEST_VALUE, Floats, number_text
 from stlwatch.system import System
 
@@ -46,21 +46,21 @@ def _is_in_range(times: Floats, values: Floats) -> bool:
 def out_of_order(kind: int, time: float, other: float) -> Problem:
     """`other` is where the stream's clock stands."""
     this, that = number_text(time), number_text(other)
-    if kind == kernels.REPEATED:
+    if kind == REPEATED:
         return "repeated", f"the same reading at time {this} has come before"
-    if kind == kernels.LATE:
+    if kind == LATE:
         return "late", f"time {this} came too late to be put in order; the stream had reached {that}"
     return "ahead", f"time {this} is far ahead of the stream, which went on at {that}"
 
 
 def notice(system: System, kind: int, time: float, detail: float) -> Notice:
     """`detail` is the time before a gap or a step, or the column that is missing."""
-    if kind == kernels.GAP:
+    if kind == GAP:
         return "gap", (
             f"no sample for {time - detail:.6g} s, where one is expected every {system.period:g} s; "
             "verdicts are unknown until their windows have refilled"
         )
-    if kind == kernels.CLOCK_STEP:
+    if kind == CLOCK_STEP:
         return "clock-step", f"the clock went back from {number_text(detail)} to {number_text(time)}; a new run begins"
     name = [*(signal.name for signal in system.signals), "decision"][int(detail)]
     return "missing-signal", (

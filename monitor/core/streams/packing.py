@@ -5,6 +5,8 @@ import numpy as np
 from stlwatch.jit import kernel
 from stlwatch.signals import Bools, Floats, Ints
 
+SLOT, FIRST, COUNT, NEXT = range(4)
+
 
 @kernel(nogil=True)
 def number(streams: Ints, slot_of: Ints, is_sample: Bools, records: int, counts: Ints) -> None:
@@ -15,19 +17,28 @@ def number(streams: Ints, slot_of: Ints, is_sample: Bools, records: int, counts:
             counts[slot, 0], counts[slot, 1] = records + row if counts[slot, 0] < 0 else counts[slot, 0], records + row
 
 
-@kernel(nogil=True)
 def deal(streams: Ints, slot_of: Ints, carried: int) -> tuple[Ints, Ints, Ints, Ints]:
     """Each sample's place; and per stream that has any, its slot, its first new place and its count."""
-    counts = np.zeros(len(slot_of), np.int64)
-    for stream in streams:
-        counts[stream] += 1
-    present = counts > 0
-    next_places = np.cumsum(counts + carried * present) - counts
-    firsts, places = next_places[present], np.empty(len(streams), np.int64)
-    for row, stream in enumerate(streams):
-        places[row] = next_places[stream]
-        next_places[stream] += 1
-    return places, slot_of[present], firsts, counts[present]
+    places, per_stream = np.empty(len(streams), np.int64), np.zeros((4, len(slot_of)), np.int64)
+    present = _deal(streams, slot_of, carried, places, per_stream)
+    return places, per_stream[SLOT, :present], per_stream[FIRST, :present], per_stream[COUNT, :present]
+
+
+@kernel(nogil=True, _nrt=False)
+def _deal(streams: Ints, slot_of: Ints, carried: int, places: Ints, per_stream: Ints) -> int:
+    for row in range(len(streams)):
+        per_stream[NEXT, streams[row]] += 1
+    present = place = 0
+    for stream in range(len(slot_of)):
+        count = per_stream[NEXT, stream]
+        if count:
+            per_stream[SLOT, present], per_stream[COUNT, present] = slot_of[stream], count
+            per_stream[FIRST, present] = per_stream[NEXT, stream] = place + carried
+            present, place = present + 1, place + carried + count
+    for row in range(len(streams)):
+        places[row] = per_stream[NEXT, streams[row]]
+        per_stream[NEXT, streams[row]] += 1
+    return present
 
 
 @kernel(nogil=True)
@@ -62,7 +73,7 @@ def fill(
     return values, ages, decisions, held
 
 
-@kernel(nogil=True)
+@kernel(nogil=True, _nrt=False)
 def carry(
     values: Floats,
     ages: Ints,

@@ -7,8 +7,10 @@ from operator import itemgetter
 import numpy as np
 
 from stlwatch.monitor.core.batch import Batch
-from stlwatch.monitor.core.streams import sampler_kernels as kernels
 from stlwatch.monitor.core.streams.data_quality import Notice, Problem, notice, out_of_order, unusable
+from stlwatch.monitor.core.streams.sampler_kernels import entries
+from stlwatch.monitor.core.streams.sampler_kernels import state as layout
+from stlwatch.monitor.core.streams.sampler_kernels.output import most_rows_a_reading
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.signals import Bools, Floats, Ints
 from stlwatch.system import System
@@ -17,7 +19,7 @@ CLOCK, ROW, POLLS, WAITING = ("clock", "row", "polls", "waiting")
 COUNTED = ("gaps", "clock_steps", "reordered", "between_ticks", "same_time")
 """The names of the kernels' last counts."""
 
-_each_line = itemgetter(*range(kernels.OUT_WIDTH))
+_each_line = itemgetter(*range(layout.OUT_WIDTH))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +36,8 @@ class Sampled(Batch):
     """How many readings the sampler had been given before each row's own; -1 for a held sample or a notice."""
     waited: Ints
     """1 if the row was not settled as its own reading came."""
+    serials: Ints
+    """Of a reading that is rejected for its time, how many such its stream has had before. Unset for other rows."""
     rejections: Mapping[int, Problem]
     notices: Mapping[int, Notice]
     counts: dict[str, int]
@@ -42,15 +46,22 @@ class Sampled(Batch):
 
     @property
     def is_sample(self) -> Bools:
-        return self.kinds <= kernels.HELD
+        return self.kinds <= layout.HELD
 
     @property
     def is_held(self) -> Bools:
-        return self.kinds == kernels.HELD
+        return self.kinds == layout.HELD
 
     @property
     def is_between(self) -> Bools:
-        return self.kinds == kernels.BETWEEN
+        return self.kinds == layout.BETWEEN
+
+    def identity(self, row: int) -> str:
+        """Of a rejected row. One that has waited is known only by its stream and time, which another may share."""
+        if not self.waited[row]:
+            return self.where(row)
+        number = self.ages[row] if self.kinds[row] <= layout.HELD else self.serials[row]
+        return f"{self.where(row)}:{self.runs[row]}:{number}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +78,8 @@ class Forgotten:
 
 def blank_columns(system: System) -> dict[str, np.ndarray]:
     width = len(system.signals) + 1
-    waiting = np.zeros((kernels.MOST_WAITING + 1, kernels.VALUES + width))
-    return {CLOCK: np.zeros((), kernels.CLOCK), ROW: np.zeros(width), POLLS: np.zeros((4, width)), WAITING: waiting}
+    waiting = np.zeros((layout.MOST_WAITING + 1, layout.VALUES + width))
+    return {CLOCK: np.zeros((), layout.CLOCK), ROW: np.zeros(width), POLLS: np.zeros((4, width)), WAITING: waiting}
 
 
 class Sampler:
@@ -83,9 +94,9 @@ class Sampler:
         self._defaults = np.array([*defaults, np.nan], float)
         self._needed = np.isnan(self._defaults)
         self._needed[-1] = bool(system.decisions) and not system.has_model
-        self._spare_room = int(4 * (kernels.MOST_WAITING + 2) * (system.input.max_gap + 5))
-        self._scratch = np.empty((kernels.MOST_WAITING + 3, kernels.VALUES + len(self._needed)))
-        self._readings, self._no_clock = 0, np.zeros(1, kernels.CLOCK)
+        self._spare_room = 2 * most_rows_a_reading(system.input.max_gap)
+        self._scratch = np.empty((layout.MOST_WAITING + 3, layout.VALUES + len(self._needed)))
+        self._readings, self._no_clock = 0, np.zeros(1, layout.CLOCK)
 
     def feed(self, batch: Batch) -> Iterator[Sampled]:
         """Use each part before asking for the next."""
@@ -99,7 +110,7 @@ class Sampler:
         while done < len(batch) or is_first:
             state, first, is_first = self._state(len(batch) - done), done, False
             # The second kernel takes seconds to compile, and clean streams never need it.
-            for kernel in (kernels.pass_through, kernels.resample):
+            for kernel in (entries.pass_through, entries.resample):
                 done = kernel(state, done, *columns) if done < len(batch) else done
             yield self._sampled(state, batch.names, slots, batch.where, problems, done - first)
         self._readings += len(batch)
@@ -109,7 +120,7 @@ class Sampler:
         slots, done = np.array([*map(self._table.slots.__getitem__, names), -1]), 0
         while done < len(names):
             state = self._state(len(names) - done)
-            done = kernels.flush(state, done, slots[:-1])
+            done = entries.flush(state, done, slots[:-1])
             yield self._sampled(state, names, slots, str, {}, 0)
 
     def is_waiting(self) -> Bools:
@@ -137,20 +148,20 @@ class Sampler:
             slots[stream] = table.slots.get(names[stream], -1)
         return slots
 
-    def _state(self, rows: int) -> kernels.State:
+    def _state(self, rows: int) -> layout.State:
         system, table, until = self._system, self._table, self.forgotten.until
         room = rows + rows // 4 + self._spare_room
-        return kernels.State(
+        return layout.State(
             float(system.period), system.input.max_gap, self._readings, self._defaults, self._needed,
             self.reports_between, -np.inf if until is None else until, self.forgotten.runs,
             table[CLOCK], table[ROW], table[POLLS], table[WAITING],
-            np.zeros(kernels.COUNTS, np.int64), self._scratch, self._no_clock,
-            np.empty((kernels.OUT_WIDTH, room), np.int64), np.empty((2, room)), np.empty((room, len(system.signals))),
+            np.zeros(layout.COUNTS, np.int64), self._scratch, self._no_clock,
+            np.empty((layout.OUT_WIDTH, room), np.int64), np.empty((2, room)), np.empty((room, len(system.signals))),
         )  # fmt: skip
 
     def _sampled(
         self,
-        state: kernels.State,
+        state: layout.State,
         names: list[str],
         slots: Ints,
         where: Callable[[int], str],
@@ -159,15 +170,15 @@ class Sampler:
     ) -> Sampled:
         (size, _, _, special, *counted), system, first = state.counts.tolist(), self._system, state.readings
         # Unpacking an array is slow, since it ends in an exception.
-        kinds, streams, sources, waited, ages, runs, reported = _each_line(state.out[:, :size])
+        kinds, streams, sources, waited, ages, runs, reported, serials = _each_line(state.out[:, :size])
         times, details = state.out_times[0, :size], state.out_times[1]
         counts = {"readings": readings} | {name: count for name, count in zip(COUNTED, counted, strict=True) if count}
         rejections, notices = {}, {}
-        for row in np.flatnonzero(kinds >= kernels.UNUSABLE).tolist() if special else ():
+        for row in np.flatnonzero(kinds >= layout.UNUSABLE).tolist() if special else ():
             kind, time, detail = int(kinds[row]), float(times[row]), float(details[row])
-            if kind == kernels.UNUSABLE:
+            if kind == layout.UNUSABLE:
                 rejections[row] = problems[int(sources[row]) - first]
-            elif kind < kernels.GAP:
+            elif kind < layout.GAP:
                 rejections[row] = out_of_order(kind, time, detail)
             else:
                 notices[row] = notice(system, kind, time, detail)
@@ -178,6 +189,6 @@ class Sampler:
         values: Floats = state.out_values[:size]
         return Sampled(
             names, streams, times, values, reported, place, slots=slots, kinds=kinds, ages=ages, runs=runs,
-            sources=sources, waited=waited, rejections=rejections, notices=notices, counts=counts,
-            is_plain=not special,
+            sources=sources, waited=waited, serials=serials, rejections=rejections, notices=notices,
+            counts=counts, is_plain=not special,
         )  # fmt: skip

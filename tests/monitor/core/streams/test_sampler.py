@@ -190,6 +190,20 @@ def test_a_simulation_that_is_run_again_is_a_new_run(sample):
     assert (found.samples, found.runs) == (own(range(10)) * 2, [0] * 10 + [1] * 10)
 
 
+@pytest.mark.parametrize("lengths", [(10, 2), (10, 2, 10), (50, 2, 2, 5)])
+def test_a_run_of_two_readings_is_a_run(sample, lengths):
+    rows = [(time, run) for run, length in enumerate(lengths) for time in range(length)]
+    found = sample(rows)
+    assert found.samples == rows
+    assert found.runs == [run for _, run in rows]
+
+
+def test_a_streams_first_two_readings_are_no_new_run_if_it_then_goes_on(sample):
+    found = sample(own([*range(10), 0, 1, *range(10, 20)]))
+    assert found.samples == own(range(20))
+    assert set(found.runs) == {0}
+
+
 @pytest.mark.parametrize("rate", [1, 10])
 def test_readings_that_are_delivered_twice_are_no_new_run(sample, rate):
     rows = own(np.arange(60 * rate + 1) / rate)
