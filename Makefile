@@ -8,7 +8,7 @@ PACKAGES ?= requirements.lock
 PYTHON ?= $(if $(filter Darwin-x86_64,$(shell uname -s)-$(shell uname -m)),>=3.11$(comma)<3.14,>=3.11$(comma)<3.15)
 comma := ,
 
-.PHONY: demo test test-cluster test-newest test-lowest bench lint install lock
+.PHONY: demo test test-cluster test-newest test-lowest bench lint install lock plans
 
 demo: $(READY)
 	$(BIN)/stlwatch demo
@@ -46,6 +46,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 install: $(READY)
+
+# Records which kernels each command calls, so that a first run can compile them ahead.
+plans: $(READY)
+	$(BIN)/python benchmarks/record_plans.py
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -16,6 +16,7 @@ from stlwatch.cli.accept import accept
 from stlwatch.cli.attribute import attribute, rank
 from stlwatch.cli.check import check
 from stlwatch.cli.common.printing import say
+from stlwatch.cli.common.progress import compiling
 from stlwatch.cli.demo import demo
 from stlwatch.cli.diff import diff
 from stlwatch.cli.explain import explain, score
@@ -29,6 +30,7 @@ from stlwatch.cli.simulate import simulate
 from stlwatch.cli.status import status
 from stlwatch.cli.verify import verify
 from stlwatch.errors import StlwatchError, first_problem
+from stlwatch.jit.ahead import compiling_ahead
 
 
 class Command(TyperCommand):
@@ -41,6 +43,10 @@ class Command(TyperCommand):
                 ctx.fail(f"{option.opts[0]} is given {count} times, and takes one value.")
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        with compiling_ahead(self.name or "", compiling):
+            return super().invoke(ctx)
+
 
 app = typer.Typer(
     help="Explain a model's decisions in temporal logic, and flag drift.",
@@ -52,7 +58,7 @@ COMMANDS = (
     explain, score, accept, rules, verify, attribute, rank,
 )  # fmt: skip
 for command in COMMANDS:
-    app.command(cls=Command)(command)
+    app.command(cls=Command, short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,8 +5,9 @@ import os
 import pickle
 import sys
 import uuid
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from numba.core.serialize import dumps
 
 from stlwatch.jit.fingerprint import fingerprint
 from stlwatch.jit.signatures import describe
+
+LONGEST_WAIT = 60.0
+"""In seconds, for another process that compiles the same kernel."""
 
 
 class KernelCache(NullCache):
@@ -62,3 +66,31 @@ class KernelCache(NullCache):
     @cached_property
     def _source(self) -> str:
         return fingerprint(self._kernel)[:16]
+
+
+@contextmanager
+def compiling_alone(name: str) -> Iterator[None]:
+    """Waits for any other process that compiles this kernel. Without the lock, work is only done twice."""
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):
+            held.enter_context(_lock(name).acquire(LONGEST_WAIT, poll_interval=0.01))
+        yield
+
+
+def is_being_compiled(name: str) -> bool:
+    try:
+        with _lock(name).acquire(blocking=False):
+            return False
+    except TimeoutError:
+        return True
+
+
+def _lock(name: str) -> Any:
+    from filelock import FileLock
+
+    return FileLock(_lock_folder() / f"{name.replace(':', '.')}.lock")
+
+
+@cache
+def _lock_folder() -> Path:
+    return Path(FunctionCache(_lock).cache_path)

@@ -1,0 +1,57 @@
+"""Which kernels each command calls, in order and with what types. Run as a program, it compiles a command's.
+
+`make plans` records them in plans.json. A plan that is out of date costs time and nothing else: a command compiles
+whatever it finds missing.
+"""
+
+import gc
+import json
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from stlwatch.jit.cache import is_being_compiled
+from stlwatch.jit.signatures import signature_of
+
+PLANS = Path(__file__).with_name("plans.json")
+
+
+@cache
+def _recorded() -> dict[str, Any]:
+    return json.loads(PLANS.read_text())
+
+
+def plan_of(command: str) -> list[str]:
+    return _recorded()["commands"].get(command, [])
+
+
+def is_plan_compiled(command: str) -> bool:
+    return not any(True for name in plan_of(command) for _ in _missing(name))
+
+
+def compile_plan(command: str) -> None:
+    left = list(plan_of(command))
+    while left:
+        # The command itself is at the kernel that it is compiling. Any that it has passed over are left until last.
+        reached = max((place + 1 for place, name in enumerate(left) if is_being_compiled(name)), default=0)
+        name, *left = left[reached:] + left[:reached]
+        for kernel, signature in _missing(name):
+            with suppress(Exception):
+                kernel.compile(signature)
+
+
+def _missing(name: str) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    with suppress(ImportError, AttributeError):
+        kernel = pkgutil.resolve_name(name)
+        for signature in map(signature_of, _recorded()["signatures"][name]):
+            if not kernel.is_compiled(signature):
+                yield kernel, signature
+
+
+if __name__ == "__main__":
+    gc.disable()
+    compile_plan(sys.argv[1])
