@@ -42,6 +42,8 @@ def for_every_record(verdicts: pl.DataFrame, batches: Sequence[Batch]) -> pl.Dat
 
 def _names(batch: Batch) -> pl.Series:
     """NO_STREAM counts from the end, where the null is."""
+    if len(batch.names) == 1 and not batch.streams.any():
+        return pl.Series(batch.names, dtype=pl.String).new_from_index(0, len(batch))
     return pl.Series([*batch.names, None], dtype=pl.String).gather(batch.streams)
 
 
@@ -55,7 +57,7 @@ def _judged(watch: OnlineRequirement, parts: Iterable[Arrivals]) -> Iterator[pl.
         )
         signed[verdicts.rows], numbers[arrivals.rows] = verdicts.signed, arrivals.traffic.streams[arrivals.places]
         is_shown |= batch.is_between & ~np.isnan(signed)
-        rejected = pl.repeat(None, len(batch), dtype=pl.String, eager=True)
+        rejected = pl.Series(dtype=pl.String).clear(len(batch))
         if rows := sorted(arrivals.rejections):
             rejected = rejected.scatter(rows, [f"{batch.where(row)}: {arrivals.rejections[row][1]}" for row in rows])
             is_shown[rows] = True
@@ -66,14 +68,14 @@ def _judged(watch: OnlineRequirement, parts: Iterable[Arrivals]) -> Iterator[pl.
 def _finished(piece: pl.DataFrame) -> pl.DataFrame:
     piece = piece if piece["is_shown"].all() else piece.filter("is_shown")
     piece = piece if piece["record"].is_sorted() else piece.sort("record")
-    signed = piece["signed"].to_numpy()
-    robustness = pl.Series(reported(signed), nan_to_null=True)
-    holds = pl.Series(signed, nan_to_null=True) > 0
-    return piece.select(
-        "stream",
-        pl.col("time").fill_nan(None),
-        robustness.alias("robustness"),
-        holds.alias("holds"),
-        "rejected",
-        "record",
+    signed, times = piece["signed"].to_numpy(), piece["time"].to_numpy()
+    return pl.DataFrame(
+        [
+            piece["stream"],
+            pl.Series("time", times, nan_to_null=True),
+            pl.Series("robustness", reported(signed), nan_to_null=True),
+            pl.Series("holds", signed, nan_to_null=True) > 0,
+            piece["rejected"],
+            piece["record"],
+        ]
     )

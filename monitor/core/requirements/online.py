@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from stlwatch.errors import InputError
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.requirements.compiler import DECISION, TIME, Requirement
 from stlwatch.monitor.core.requirements.evaluation import BATCHED, Evaluation, Series, reported
 from stlwatch.monitor.core.requirements.operators import Rtamt, delayed
@@ -125,7 +125,7 @@ class OnlineRequirement:
         return Evaluation(series, {}, self._operators, ()).robustness(self.requirement.root)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _onsets(slots: Ints, signed: Floats, failing: Bools) -> Bools:
     begins = np.empty(len(slots), np.bool_)
     for row, slot in enumerate(slots):
@@ -134,7 +134,7 @@ def _onsets(slots: Ints, signed: Floats, failing: Bools) -> Bools:
     return begins
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _lay_out(
     values: Floats,
     decisions: Ints,
@@ -172,7 +172,7 @@ def _lay_out(
     return lines, places, runs, ages, starts, row_of
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _carry(lines: Floats, runs: Ints, starts: Ints, slots: Ints, past: Floats, last_runs: Ints) -> None:
     for stream, slot in enumerate(slots):
         end = starts[stream + 1] if stream + 1 < len(slots) else len(runs)

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stlwatch.jit import kernel
 from stlwatch.signals import Floats, Ints
 
 
@@ -84,7 +84,7 @@ def _fed(monitor: Any, *columns: Floats) -> Floats:
     return np.fromiter(map(monitor.update, *(column.tolist() for column in columns)), float, len(columns[0]))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _ever_since(held: Floats, found: Floats) -> Floats:
     result, value = np.empty(len(held)), -np.inf
     for row in range(len(held)):

@@ -54,7 +54,7 @@ def check(
     """
     pieces = list(Check(formula, trace, period, system, columns or {}, time_format, engine))
     table = pl.concat(pieces) if pieces else pl.DataFrame(schema=NO_ROWS)
-    if len(table) and table["rejected"].str.ends_with("not a number").all(ignore_nulls=False):
+    if len(table) and not table["rejected"].has_nulls() and table["rejected"].str.ends_with("not a number").all():
         raise InputError(f"no record could be used; the first is {table['rejected'][0]}")
     return table
 
