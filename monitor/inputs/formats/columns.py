@@ -26,8 +26,8 @@ def texts(cells: pl.Series) -> pl.Series:
 
 def cell_units(cells: pl.Series) -> tuple[pl.Series, dict[str, np.ndarray]]:
     """The cells without their units, and the rows of each unit, if the first is written as in "61.5 °C"."""
-    first = cells.drop_nulls().head(1).str.extract(WITH_UNIT, 2).first() if cells.dtype == pl.String else None
-    if first is None or not any(readings(str(first))):
+    first = re.match(WITH_UNIT, str(cells.drop_nulls().first())) if cells.dtype == pl.String else None
+    if not (first and first[2] and any(readings(first[2]))):
         return cells, {}
     units = cells.str.extract(WITH_UNIT, 2).fill_null("").to_frame("unit").with_row_index()
     groups = units.group_by("unit", maintain_order=True).agg("index").iter_rows()
@@ -51,6 +51,8 @@ class Numbers:
         if self._mark or not columns:
             return
         self._opening = self._opening or [column.head(MARK_EVIDENCE) for column in columns]
+        if not pl.concat(columns).str.contains(",", literal=True).any():
+            return
         commas = [column.filter(column.str.contains(",", literal=True)).head(MARK_EVIDENCE) for column in columns]
         if with_comma(pl.concat(commas)).len():
             self._mark = decimal_mark(pl.concat([*self._opening, *commas]), self._place)

@@ -82,6 +82,8 @@ def is_header(cells: tuple[str, ...]) -> bool:
 
 def summary_rows(cells: pl.DataFrame) -> list[int]:
     """The last rows, if each has a name of its own such as Total or Mean."""
+    if cells.is_empty() or not any(re.search(SUMMARY, cell or "") for cell in cells.row(-1)):
+        return []
     marked = cells.tail(12).select(pl.all().str.contains(SUMMARY).fill_null(False).reverse().cum_min())
     rows = ((name, len(cells) - 1 - back) for name in marked.columns for back in marked[name].arg_true())
     return [row for name, row in rows if (cells[name] == cells[name][row]).sum() == 1]
@@ -113,7 +115,7 @@ def read_cells(text: bytes, separator: str, width: int, wanted: Iterable[int] | 
                 .select(names)
                 .collect()[1:]
             )
-            frame = frame.with_columns(pl.int_range(pl.len()).alias(POSITION))
+            frame.insert_column(frame.width, pl.Series(POSITION, np.arange(frame.height)))
     if frame is None or frame.height != count_lines(text):
         rows = [
             [*(cells + [""] * width)[:width], "".join(cells[width:]), line]
@@ -122,7 +124,9 @@ def read_cells(text: bytes, separator: str, width: int, wanted: Iterable[int] | 
         frame = pl.DataFrame(rows, schema={**dict.fromkeys(every, pl.String), POSITION: pl.Int64}, orient="row")
     if quoted or b" " in text or b"\t" in text or not text.isascii():
         frame = frame.with_columns(pl.col(names).str.strip_chars())
-    frame = frame.select(*(pl.when(pl.col(name) != "").then(name) for name in names), POSITION)
+    frame = frame.select(pl.when(pl.col(names) != "").then(pl.col(names)), POSITION)
+    if b"#" not in text and not frame[every[0]].has_nulls():
+        return frame
     first, alone = pl.col(every[0]), pl.all_horizontal(pl.col(names[1:]).is_null())
     # "#12" may be a row's name.
     comment = first.str.starts_with("#") & (alone | (first.str.contains("^#[ #]") & pl.col(every[width - 1]).is_null()))

@@ -101,6 +101,8 @@ class CsvReader:
             wordy = wordy.filter(
                 ~pl.col(name).str.contains(csv_text.VALUE).fill_null(False) | (pl.first() == self._names[0])
             )
+            if wordy.is_empty():
+                break
         shortens = 2 <= (filled := last.count()) <= len(last) - 2 and not last[:filled].has_nulls()
         if not (len(wordy) or shortens):
             return frame
