@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,18 @@ import numpy as np
 from msgspec import to_builtins
 
 from stlwatch.errors import StlwatchError
+from stlwatch.explainer.anchors.explainer import Explainer
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.event_batch import EventBatch
 from stlwatch.monitor.core.events import Event, Explained
 from stlwatch.monitor.core.firings import Firing, Firings
-from stlwatch.monitor.query import analysis
 from stlwatch.monitor.query.attribution import attribute_firing, methods_for
 from stlwatch.monitor.storage.baseline_files import write_atomically
 from stlwatch.monitor.storage.history import History
 from stlwatch.monitor.web import render
-from stlwatch.monitor.web.charts.dag import search_afresh
+from stlwatch.monitor.web.charts.dag import search_afresh, with_dag
 from stlwatch.monitor.web.episodes import episodes_of
 from stlwatch.monitor.web.page_context import PageContext, has_window, newest_first, section_id
 from stlwatch.monitor.web.stream_view import StreamView, listed_streams
@@ -161,6 +162,10 @@ class OfflineReport:
         sections = [(name, render.section(template, context, values)) for name, template, values in pages]
         write_atomically(path, render.offline_file(context, self._source, sections).encode())
 
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return self._engine.baseline.explainer(self._settings)
+
     def _read(self, engine: Engine, batch: Batch) -> None:
         now, times = engine.status(), batch.times[[0, -1]].tolist() if len(batch) else [np.nan]
         self._times += [times[-1]] if self._times else [times[0], times[-1]]
@@ -186,13 +191,15 @@ class OfflineReport:
         """What its page shows."""
         baseline, raw = self._engine.baseline, firing.samples(self._engine.system.window)
         searched, is_full = self._searched.get(firing.event.id), len(raw) >= baseline.system.depth
-        explanation = (
-            searched[1] if searched else Finished.of(analysis.explain, baseline, self._settings, firing).result
-        )
+        found = None if searched else Finished.of(firing.explain, self._explainer).result
+        explanation = searched[1] if searched else found and found[0]
         values: dict[str, Any] = {"event": to_builtins(firing.event), "raw": raw if is_full else None}
         can_study = is_full and baseline.manifest.samples > 0
         if can_study and is_studied and explanation and explanation.source != "known":
-            values["search"] = Finished.of(search_afresh, baseline, self._settings, firing)
+            # The replay keeps no searches, so one that it made is made again to be drawn.
+            values["search"] = (
+                Finished(with_dag(*found)) if found else Finished.of(search_afresh, baseline, self._settings, firing)
+            )
         if can_study and is_studied and (methods := methods_for(baseline.system)):
             values["attribution"] = Finished.of(attribute_firing, baseline, firing, methods[0])
         return values | {"explanation": explanation and asdict(explanation)}

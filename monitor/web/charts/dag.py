@@ -119,8 +119,9 @@ def _shortened(text: str) -> str:
 
 def search_afresh(baseline: Baseline, settings: SearchSettings, firing: Firing) -> tuple[Explanation, Dag | None]:
     """It passes over the known anchors, which leave no search to draw."""
-    explanation, searches = firing.explain(
-        Explainer(baseline.system, baseline.search_data, baseline.responses, settings)
-    )
+    return with_dag(*firing.explain(Explainer(baseline.system, baseline.search_data, baseline.responses, settings)))
+
+
+def with_dag(explanation: Explanation, searches: list[Search]) -> tuple[Explanation, Dag | None]:
     drawable = [search for search in searches if search.steps]
     return explanation, dag_of(drawable, explanation) if drawable else None
