@@ -1,9 +1,11 @@
 """Single samples from a caller's loop as batches, and the times of those that come without one."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,7 @@ from stlwatch.times import EPOCH_SECONDS
 
 MOST_CLOCKS = 2_000_000
 """The engine has forgotten a stream by the time that so many others have come after it."""
-
-
+NEW_CLOCK = (0.0, 0)
 NO_KEY = object()
 
 
@@ -75,8 +76,8 @@ class Samples:
             reported = self._decisions.get(decision_name(decision).casefold(), NOT_REPORTED)
             if reported == NOT_REPORTED:
                 problems[0] = f'"decision" is {shown(decision)}, none of {", ".join(self._system.decisions)}'
-        origin, count = self._clocks.get(name, (0.0, 0)) if time is None else (_seconds(time), 0)
-        self._set_clock(name, origin, count + 1)
+        origin, count = self._clocks.get(name, NEW_CLOCK) if time is None else (_seconds(time), 0)
+        self._set_clocks([name], [(origin, count + 1)])
         self._steps += 1
         times, step = np.array([origin + round(count * self._system.period * 1e9) / 1e9]), self._steps
         reports = self._reports[reported - NOT_REPORTED]
@@ -87,20 +88,20 @@ class Samples:
         rows = np.flatnonzero((batch.streams != NO_STREAM) & np.isfinite(batch.times))
         lasts = np.full(len(batch.names), -1)
         lasts[batch.streams[rows]] = rows
-        clocks = np.array([*(self._clocks.get(name, (0.0, 0)) for name in batch.names), (0.0, 0)])[batch.streams]
-        counts = clocks[:, 1] + np.rint(batch.times / self._system.period)
-        for name, row in zip(batch.names, lasts.tolist(), strict=True):
-            if row >= 0:
-                self._set_clock(name, *((batch.times[row], 1) if has_times else (clocks[row, 0], int(counts[row]) + 1)))
-        return (
-            batch
-            if has_times
-            else replace(batch, times=clocks[:, 0] + np.rint(counts * self._system.period * 1e9) / 1e9)
-        )
+        names, lasts = list(compress(batch.names, (lasts >= 0).tolist())), lasts[lasts >= 0]
+        if has_times:
+            self._set_clocks(names, zip(batch.times[lasts].tolist(), repeat(1)))
+            return batch
+        clocks = np.array([*map(self._clocks.get, batch.names, repeat(NEW_CLOCK)), NEW_CLOCK])[batch.streams]
+        origins, counts = clocks[:, 0], clocks[:, 1] + np.rint(batch.times / self._system.period)
+        self._set_clocks(names, zip(origins[lasts].tolist(), (counts[lasts].astype(int) + 1).tolist(), strict=True))
+        return replace(batch, times=origins + np.rint(counts * self._system.period * 1e9) / 1e9)
 
-    def _set_clock(self, name: str, origin: float, count: int) -> None:
-        self._clocks.pop(name, None)
-        self._clocks[name] = (origin, count)
+    def _set_clocks(self, names: list[str], clocks: Iterable[tuple[float, int]]) -> None:
+        """They move to the end, since the oldest are forgotten first."""
+        for name in names:
+            self._clocks.pop(name, None)
+        self._clocks.update(zip(names, clocks, strict=True))
         if len(self._clocks) > 2 * MOST_CLOCKS:
             self._clocks = dict(list(self._clocks.items())[MOST_CLOCKS:])
 
