@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from common import header, row, timed
+from common import cpu_timed, header, row
 from stlwatch.explainer.anchors.draws import explain_by_drawing, warm_up
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
@@ -34,7 +34,7 @@ def run(name, margin=None):
 
     def explain(seed):
         settings = SearchSettings(precision=case.precision, margin=case.margin if margin is None else margin, seed=seed)
-        return timed(
+        return cpu_timed(
             lambda: explain_by_drawing(case.instance, case.decision, case.draw, case.signals, settings, case.spans)[0]
         )
 

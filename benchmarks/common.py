@@ -28,7 +28,8 @@ LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 """
 PEERS = {
     "marabou": ["maraboupy==2.0.0", "numpy"],
@@ -65,8 +66,23 @@ def timed(work, *arguments, **options):
     return time.perf_counter() - began, result
 
 
+def cpu_timed(work, *arguments, **options):
+    began = time.process_time()
+    result = work(*arguments, **options)
+    return time.process_time() - began, result
+
+
 def stlwatch(*arguments):
     """Runs a command. Returns its seconds and its peak memory in MB."""
+    return _launch(arguments)[::2]
+
+
+def stlwatch_cpu(*arguments):
+    """Runs a command. Returns its CPU seconds, over all threads, and its peak memory in MB."""
+    return _launch(arguments)[1:]
+
+
+def _launch(arguments):
     command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, "-m", "stlwatch", *map(str, arguments)]
     return tuple(map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()))
 

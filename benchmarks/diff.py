@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import data, header, row, stlwatch
+from common import data, header, row, stlwatch, stlwatch_cpu
 from stlwatch import System, diff
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
@@ -30,24 +30,19 @@ def rounded(network):
 
 
 def time_acas_xu(folder):
-    trace = folder / "million.parquet"
+    trace, old, new, baseline = (folder / name for name in ("million.parquet", "old.toml", "new.toml", "old.stlw"))
     stlwatch("simulate", "acas-xu", "--streams", 16_667, "--out", trace)
-    header("Network", "Decided differently", "Of that, under a rule", "diff", "replay", "replay, no searches", "Ratios")
-    for name in ("1_1", "5_1"):
-        network = data(f"acasxu/ACASXU_experimental_v2a_{name}.nnet").resolve()
-        (folder / "int8.nnet").write_text(rounded(network))
-        old, new, baseline = folder / "old.toml", folder / "new.toml", folder / "old.stlw"
-        old.write_text(DESCRIPTION.format(json.dumps(str(network))))
-        new.write_text(DESCRIPTION.format('"int8.nnet"'))
-        stlwatch("learn", old, "--from", trace, "--out", baseline)
-        found, replay = diff(old, new, trace), ("replay", old, trace, "--baseline", baseline)
-        ours, *replays = (
-            min(stlwatch(*command)[0] for _ in range(2))
-            for command in (("diff", old, new, trace), replay, (*replay, "--explain", "none"))
-        )
-        ruled = sum(change.share for change in found.changes if change.formula) / found.rate
-        times = (f"{seconds:.1f} s" for seconds in (ours, *replays))
-        row(name, f"{found.rate:.1%}", f"{ruled:.0%}", *times, ", ".join(f"{ours / each:.1f}" for each in replays))
+    network = data("acasxu/ACASXU_experimental_v2a_1_1.nnet").resolve()
+    (folder / "int8.nnet").write_text(rounded(network))
+    old.write_text(DESCRIPTION.format(json.dumps(str(network))))
+    new.write_text(DESCRIPTION.format('"int8.nnet"'))
+    stlwatch("learn", old, "--from", trace, "--out", baseline)
+    found = diff(old, new, trace)
+    ours, _ = stlwatch_cpu("diff", old, new, trace)
+    replay, _ = stlwatch_cpu("replay", old, trace, "--baseline", baseline, "--explain", "none")
+    ruled = sum(change.share for change in found.changes if change.formula) / found.rate
+    header("Decided differently", "Of that, under a rule", "`diff`", "`replay --explain none`", "Ratio")
+    row(f"{found.rate:.1%}", f"{ruled:.1%}", f"{ours:.1f} s", f"{replay:.1f} s", f"{ours / replay:.1f}")
 
 
 def plant_boxes():

@@ -1,12 +1,11 @@
-"""Explanations of firings: beside alibi on the paper's ACAS Xu population, and whole ones on the varied fleets."""
+"""Anchors beside alibi's, on the paper's ACAS Xu population."""
 
 import time
 
 import numpy as np
 
 import stlwatch
-from common import SYSTEMS, default_baseline, header, headline, row, run_peer
-from reasons import explained
+from common import header, headline, row, run_peer
 from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.screen import holds
 from stlwatch.networks.nnet import read_nnet
@@ -20,7 +19,6 @@ PEER_FIRINGS = 40
 
 
 def beside_alibi():
-    """Returns alibi's median seconds at its quicker setting."""
     case, system, rng = load_case("acas_xu"), load_system("acas-xu"), np.random.default_rng(5)
     (train, _), (fresh, labels), (others, fired) = (case.draw(rng, count) for count in (100_000, 300_000, 1000))
     instances = others[fired][:PEER_FIRINGS]
@@ -80,19 +78,7 @@ def beside_alibi():
                 *(f"{np.median(claims[:, column]):.3f}" for column in (2, 3)),
                 f"{np.median(each[kept, 3]):.3f} at {np.median(each[kept, 2]):.3f} ({kept.sum()})",
             )
-    return np.median(peer[0.95][:, 0])
-
-
-def whole_explanations(alibi_seconds):
-    header("System", "Mean, median time of a whole explanation", "Mean, as a share of alibi's median")
-    for name in (*SYSTEMS, "vertcas"):
-        seconds = [seconds for *_, seconds in explained(default_baseline(name), 200)[0]]
-        row(
-            name,
-            f"{1000 * np.mean(seconds):.0f}, {1000 * np.median(seconds):.0f} ms",
-            f"{np.mean(seconds) / alibi_seconds:.2f}",
-        )
 
 
 if __name__ == "__main__":
-    whole_explanations(beside_alibi())
+    beside_alibi()

@@ -1,14 +1,12 @@
 """Requirements beside rtamt and reelay, in samples per CPU second; then their cost in the engine."""
 
-import tempfile
 import time
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import rtamt
 
-from common import default_baseline, header, headline, row, run_peer, stlwatch
+from common import default_baseline, header, headline, row, run_peer
 from stlwatch.api.check import check
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine
@@ -105,13 +103,6 @@ by_reelay = dict(zip(patterns, run_peer("reelay", patterns=patterns, **opening),
 header("Formula", "`check`", "rtamt online", "rtamt offline", "reelay", "On 4,000 samples, against rtamt offline")
 for text, pattern in FORMULAS.items():
     beside_peers(text, signals, by_reelay.get(pattern))
-
-with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-    header("Rows of CSV", "Seconds for `stlwatch check --json`")
-    for count in (1000, SAMPLES):
-        pl.DataFrame({"time": np.arange(SAMPLES) / 10, **signals}).head(count).write_csv(file.name)
-        seconds, _ = min(stlwatch("check", next(iter(FORMULAS)), file.name, "--json") for _ in range(2))
-        row(f"{count:,}", f"{seconds:.1f}")
 
 cars = default_baseline("transmission")
 header("Requirements", "Batches of 65,536", "Batches of 500", "Violations")

@@ -1,33 +1,45 @@
-"""Users' systems of shapes that nothing was tuned to, each with a baseline and recordings, in the working folder."""
+"""Users' systems of several shapes, each with recordings. Their files are written to the working folder."""
 
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import cycle
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-from common import stlwatch
-from stlwatch.explainer.anchors.anchor import scope_of
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.monitor.storage.baseline_files import load_baseline, save_baseline
-from stlwatch.simulators.catalog import load_system
-
-MODEL = """
+MODELS = """
 def decide(windows):
-    return (windows[:, :, 0].mean(axis=1) + windows[:, -1, 1] > 1).astype(int)
+    return windows[:, :, 0].mean(axis=1) + windows[:, -1, 1] > 1
+
+
+def decide_anew(windows):
+    return decide(windows) | (windows[:, -1, 2] > 1.5)
+
+
+def steer(rows):
+    return 2 * rows[:, 0] - rows[:, 1]
+
+
+def smooth(state, rows):
+    level = rows[:, 0] if state is None else 0.9 * state + 0.1 * rows[:, 0]
+    return level, level > 0.5
 """
+DECISIONS = 'decisions = ["run", "trip"]\n'
+KEYS = {
+    "none": "",
+    "decisions": DECISIONS + 'model = { python = "plant:decide", input = "time,signal", pick = "label" }\n',
+    "new version": DECISIONS + 'model = { python = "plant:decide_anew", input = "time,signal", pick = "label" }\n',
+    "outputs": 'outputs = { torque = "" }\nmodel = { python = "plant:steer" }\n',
+    "state": DECISIONS + 'model = { python = "plant:smooth", pick = "label" }\n',
+}
+REQUIREMENT = "x0 > 2 -> eventually[0,5](x1 < 1)"
 
 
 @dataclass(frozen=True)
 class Shape:
+    model: str = "decisions"
     signals: int = 3
     window: int = 4
-    streams: int = 1000
-    anchors: int | None = None
-    """None is as many as `learn` gives."""
 
     @property
     def names(self):
@@ -35,64 +47,20 @@ class Shape:
 
     @property
     def system(self):
-        Path("plant.py").write_text(MODEL)
-        (path := Path(f"plant-{self.signals}-{self.window}.toml")).write_text(
-            f'period = 1\nwindow = {self.window}\ndecisions = ["run", "trip"]\n[signals]\n'
+        Path("plant.py").write_text(MODELS)
+        (path := Path(f"{self.model}-{self.signals}-{self.window}.toml")).write_text(
+            f"period = 1\nwindow = {self.window}\n{KEYS[self.model]}[signals]\n"
             + "".join(f'{name} = ""\n' for name in self.names)
-            + '[model]\npython = "plant:decide"\ninput = "time,signal"\npick = "label"\n'
+            + f'[requirements]\nrecovers = "{REQUIREMENT}"\n'
         )
         return path
 
-    @property
-    def baseline(self):
-        path, _ = learned(Shape(self.signals, self.window))
-        return _resized(self, path) if self.anchors else path
-
-    def recording(self, samples, seed):
+    def recording(self, samples, streams, seed):
         """Slow noise, with the streams in step."""
-        steps, rng = samples // self.streams, np.random.default_rng(seed)
-        size = (self.streams, self.signals)
+        steps, rng, size = samples // streams, np.random.default_rng(seed), (streams, self.signals)
         values, _ = lfilter([0.2], [1, -0.98], rng.normal(size=(steps, *size)), axis=0, zi=rng.normal(size=(1, *size)))
-        streams = pl.Series(np.tile(np.arange(self.streams), steps)).cast(str)
-        keys = {"stream": streams, "time": np.arange(steps).repeat(self.streams)}
+        keys = {
+            "stream": pl.Series(np.tile(np.arange(streams), steps)).cast(str),
+            "time": np.arange(steps).repeat(streams),
+        }
         return pl.DataFrame(keys | {name: values[..., at].ravel() for at, name in enumerate(self.names)})
-
-
-SHAPES = {
-    "3 signals, window 4, 1,000 streams": Shape(),
-    "1 stream": Shape(streams=1),
-    "100,000 streams": Shape(streams=100_000),
-    "10 anchors": Shape(anchors=10),
-    "500 anchors": Shape(anchors=500),
-    "30 signals": Shape(signals=30),
-    "30 signals, 100,000 streams": Shape(signals=30, streams=100_000),
-    "window 200": Shape(window=200),
-    "window 200, 1 stream": Shape(window=200, streams=1),
-    "window 200, 30 signals": Shape(signals=30, window=200),
-}
-
-
-@cache
-def learned(shape):
-    """The baseline's file, and the seconds that `learn` took."""
-    replace(shape, streams=300).recording(180_000, seed=0).write_parquet("learn.parquet")
-    path = Path(f"{shape.signals}-{shape.window}.stlw")
-    return path, stlwatch("learn", shape.system, "--from", "learn.parquet", "--out", path)[0]
-
-
-@cache
-def _resized(shape, path):
-    """Learning stops once the fleet is covered, so more anchors are made by moving thresholds, and certified."""
-    baseline, rng = load_baseline(load_system(shape.system), path), np.random.default_rng(0)
-    anchors, names = baseline.anchors[: shape.anchors], baseline.system.decisions
-    for anchor in cycle(baseline.anchors):
-        if len(anchors) == shape.anchors:
-            break
-        terms = [replace(term, threshold=term.threshold + rng.normal(0, 0.1)) for term in anchor.condition.terms]
-        moved = baseline.search_data.score(
-            Formula.of(terms), names.index(anchor.decision), scope_of(anchor.previous, names), 0.05
-        )
-        anchors += [moved] * (moved.precision_lower >= 0.95)
-    manifest = baseline.manifest.model_copy(update={"anchors": sorted(anchors, key=lambda each: -each.coverage)})
-    save_baseline(replace(baseline, manifest=manifest), out := path.with_stem(f"{path.stem}-{shape.anchors}"))
-    return out

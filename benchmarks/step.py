@@ -1,23 +1,20 @@
 """A monitor in the caller's own loop, against the per-sample loop that a user would write."""
 
 import json
-import time
 
-from common import default_baseline, header, headline, row
+from common import cpu_timed, default_baseline, header, headline, row
 from per_sample_loop import PerSampleLoop
 from stlwatch import Baseline, Monitor
 from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-ROUNDS, SAMPLES = 7, 3000
+ROUNDS, SAMPLES = 3, 3000
 baseline = Baseline(default_baseline("acas-xu"))
 system, loop = baseline.system, PerSampleLoop(baseline.core)
 
 
 def cpu_seconds(work, *arguments):
-    began = time.process_time()
-    work(*arguments)
-    return time.process_time() - began
+    return cpu_timed(work, *arguments)[0]
 
 
 def fleet(streams, steps, seed=0):

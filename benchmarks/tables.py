@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 import stlwatch
-from common import data, header, row
-from common import stlwatch as command
+from common import data, header, row, stlwatch_cpu
 
 ORIGINAL_SECONDS = {"goals": 0.2 + 2.4 + 0.019, "inputs": 0.2 + 3.0 + 0.019}
 """Its best processor times to read, grow the tree and learn two lists, on an AMD EPYC. It is not run here."""
@@ -30,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
         noisy = (table[name] * rng.normal(1, 0.02, len(table)) for name in table.columns if name[0] in "$<>")
         table.with_columns(each.round(2) for each in noisy).write_csv(path, null_value="?")
         for cluster_on, original in ORIGINAL_SECONDS.items():
-            seconds = np.median([processor_seconds(path, cluster_on) for _ in range(5)])
-            whole, _ = command("rules", path, "--cluster-on", cluster_on)
+            seconds = np.median([processor_seconds(path, cluster_on) for _ in range(3)])
+            whole, _ = stlwatch_cpu("rules", path, "--cluster-on", cluster_on)
             ratio = f"{original / seconds:.0f}" if copies == 100 else ""
             row(f"{len(table):,}", cluster_on, f"{1000 * seconds:.0f} ms", ratio, f"{whole:.1f} s")

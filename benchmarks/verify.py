@@ -1,14 +1,12 @@
 """The verifier against Marabou on the same queries, the full sweep, and what the runtime check costs a replay."""
 
-import os
 import tempfile
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
-from common import default_baseline, header, headline, row, run_peer, stlwatch
+from common import cpu_timed, default_baseline, header, headline, row, run_peer, stlwatch
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.inputs.read import read_trace
 from stlwatch.networks.verifier import Polytopes, Verdict, Verifier
@@ -26,12 +24,6 @@ STREAMS = 5000
 MARABOUS_WORDS = {Verdict.PROVED: "unsat", Verdict.WITNESS: "sat", Verdict.UNKNOWN: "unknown"}
 
 
-def cpu_timed(work):
-    began = time.process_time()
-    result = work()
-    return time.process_time() - began, result
-
-
 def against_marabou():
     cells = [
         (previous, ADVISORIES.index(advisory), rates)
@@ -47,9 +39,10 @@ def against_marabou():
     previous, advisory = np.array([cells[owner][:2] for owner in owners[drawn]]).T
     verifiers = [Verifier(network) for network in map(Networks().network, range(len(ADVISORIES)))]
 
-    def solve(batches):
+    def solve():
+        """One query at a time, as Marabou takes them."""
         verdicts = np.empty(QUERIES, int)
-        for rows in batches:
+        for rows in np.arange(QUERIES)[:, None]:
             polytopes = Polytopes(**{name: values[rows] for name, values in arrays.items()})
             verdicts[rows] = verifiers[previous[rows[0]]].search(polytopes, advisory[rows], "wins").verdicts
         return [MARABOUS_WORDS[verdict] for verdict in verdicts]
@@ -57,26 +50,25 @@ def against_marabou():
     files = np.array([str(path) for path in vertcas_files()])
     peer = run_peer("marabou", files=files, previous=previous, advisory=advisory, **arrays)
     theirs = sum(peer["seconds"])
-    header(f"{QUERIES} queries, {peer['verdicts'].count('sat')} with a witness", "CPU", "Times Marabou", "Same verdict")
+    header(
+        f"{QUERIES} queries, {peer['verdicts'].count('sat')} with a counter-example",
+        "CPU",
+        "Times Marabou",
+        "Same verdict",
+    )
     row("Marabou 2.0.0", f"{theirs:.1f} s", 1, "")
-    by_network = [np.flatnonzero(previous == before) for before in np.unique(previous)]
-    for label, batches in (("one at a time", np.arange(QUERIES)[:, None]), ("batched by network", by_network)):
-        solve(batches)
-        seconds, verdicts = cpu_timed(lambda batches=batches: solve(batches))
-        same = sum(ours == other for ours, other in zip(verdicts, peer["verdicts"], strict=True))
-        row(f"stlwatch, {label}", f"{seconds:.3f} s", f"{theirs / seconds:,.0f}", f"{same} of {QUERIES}")
+    solve()
+    seconds, verdicts = cpu_timed(solve)
+    same = sum(ours == other for ours, other in zip(verdicts, peer["verdicts"], strict=True))
+    row("stlwatch", f"{seconds:.3f} s", f"{theirs / seconds:,.0f}", f"{same} of {QUERIES}")
     headline(f"{QUERIES} VertCAS proofs", seconds, "Marabou", theirs, "s")
     print(f"\nAll {len(owners):,} such queries would take Marabou {theirs / QUERIES * len(owners) / 3600:.1f} hours.")
 
 
 def full_sweep():
+    sweep()
     seconds, result = cpu_timed(sweep)
-    header("Full sweep", "Seconds")
-    row("`sweep()`, CPU", f"{seconds:.1f}")
-    row("`stlwatch verify vertcas`, wall clock", f"{stlwatch('verify', 'vertcas')[0]:.1f}")
-    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        row("the same on first use, which compiles", f"{stlwatch('verify', 'vertcas')[0]:.1f}")
-    del os.environ["NUMBA_CACHE_DIR"]
+    print(f"\nThe full sweep takes {seconds:.1f} s of CPU.")
     print(
         f"\nProved: {result.count('U'):,}. With a counter-example: {result.count('S'):,}. Unknown: {result.count('?')}."
     )
