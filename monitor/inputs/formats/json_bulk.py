@@ -10,31 +10,30 @@ import numpy as np
 import polars as pl
 
 from stlwatch.monitor.inputs.formats.json_paths import Path
+from stlwatch.monitor.inputs.formats.json_template import Template
 from stlwatch.signals import Ints
-
-POLARS_BYTES = 1 << 19
-"""polars is slow to start, but then reads on several threads, and lets the engine's thread run."""
 
 
 class BulkReader:
-    def __init__(self, kinds: Mapping[Path, Any]) -> None:
-        """`kinds` has the type of each value to read: float, int, str, or a list of one of those."""
+    def __init__(self, first: bytes, kinds: Mapping[Path, Any], is_rigid: bool) -> None:
+        """`kinds` has the type of each value to read: float, int, str, or a list of one of those.
+
+        Where items are read by their index, it `is_rigid`: the others' lists must be as long as the first record's.
+        """
+        self._kinds = kinds
+        self.template = Template(first, kinds) if {*kinds.values()} <= {float, int, str} else None
         # Users' names need not be identifiers, so the structs' fields stand in for them.
-        self._kinds, names = kinds, {key: f"field{at}" for at, key in enumerate(dict.fromkeys(chain(*kinds)))}
-        self._decoder = msgspec.json.Decoder(_struct(kinds, names))
+        names = {key: f"field{at}" for at, key in enumerate(dict.fromkeys(chain(*kinds)))}
+        self._decoder = None if is_rigid else msgspec.json.Decoder(_struct(kinds, names))
         self._getters = [attrgetter(".".join(names[key] for key in path)) for path in kinds]
-        self._is_flat = all(len(path) == 1 and kind in (float, str) for path, kind in kinds.items())
 
     def read(self, text: bytes, count: int) -> tuple[dict[Path, pl.Series], Ints]:
         """Each path's column, and each sample's line. Raises ValueError if any of the `count` lines has a problem."""
         lines, kinds = np.arange(count), self._kinds
-        if len(text) >= POLARS_BYTES and self._is_flat:
-            try:
-                frame = pl.read_ndjson(text, schema=pl.Schema({str(key): kind for (key,), kind in kinds.items()}))
-            except pl.exceptions.PolarsError as error:
-                raise ValueError(error) from error
-            if frame.height == count:
-                return {(key,): column.alias("") for key, column in frame.to_dict().items()}, lines
+        if self.template and (read := self.template.read(text, count)) is not None:
+            return read, lines
+        if not self._decoder:
+            raise ValueError("the lists whose items are read differ in length")
         if len(records := self._decoder.decode_lines(text)) != count:
             raise ValueError("a line holds several records")
         columns, sizes = {}, None

@@ -29,8 +29,10 @@ CONTROL_CHARACTER = re.compile("[\x00-\x1f\ufffd]")
 Row = dict[str, Any]
 Columns = dict[str, pl.Series]
 """A row per sample, in order, with its record's POSITION. A column of nulls may be left out."""
-Plan = tuple[list[tuple[str, tuple[Path, ...], Conversion | None]], BulkReader]
-"""For records of one shape: each column with its paths and its conversion, and their reader."""
+Sources = list[tuple[str, tuple[Path, ...], Conversion | None]]
+"""Each column, with its paths and its conversion."""
+Plan = tuple[Sources, BulkReader]
+"""For records of one shape."""
 _decode = msgspec.json.Decoder(float_hook=float).decode
 """1e999 is infinite and no error, since a bulk reader would skip it in a field that is not wanted."""
 
@@ -97,6 +99,7 @@ class JsonColumns:
         self._match = lru_cache(maxsize=256)(wanted.match)
         self._conversion = lru_cache(maxsize=256)(wanted.conversion)
         self._plans: dict[int, Plan] = {}
+        self._last_plan: Plan | None = None
 
     def of_messages(self, messages: Messages) -> Columns:
         columns, every = self.of_lines(messages.lines, messages.count, skip_blank=False), range(messages.count)
@@ -121,6 +124,10 @@ class JsonColumns:
         return columns
 
     def of_lines(self, text: bytes, count: int, skip_blank: bool = True) -> Columns:
+        # Most sources write all their records alike, and then their shapes need not be found.
+        wanted, reader = self._last_plan or ([], None)
+        if count and reader and reader.template and (read := reader.template.read(text, count)) is not None:
+            return self._columns_of(wanted, read, np.arange(count))
         starts, shapes = line_shapes(text, count)
         parts, singles, groups = [], list[int](), _groups(shapes)
         for lines in groups:
@@ -145,24 +152,27 @@ class JsonColumns:
             if len(self._plans) >= MOST_SHAPES:
                 self._plans.clear()
             self._plans[shape] = self._plan(text[: text.index(b"\n")], shape)
-        wanted, reader = self._plans[shape]
+        self._last_plan = wanted, reader = self._plans[shape]
         read, lines = reader.read(text, len(positions))
-        columns = {POSITION: pl.Series(positions[lines])}
+        return self._columns_of(wanted, read, positions[lines])
+
+    def _columns_of(self, wanted: Sources, read: Mapping[Path, pl.Series], positions: Ints) -> Columns:
+        columns = {POSITION: pl.Series(positions)}
         for name, paths, convert in wanted:
             column = (
                 read[paths[0]]
                 if len(paths) == 1
                 else pl.Series(seconds_of_stamp(*(read[path].to_numpy() for path in paths)))
             )
-            columns[name] = pl.Series(convert(column.to_numpy())) if convert else column.cast(self._schema[name])
+            if convert:
+                column = pl.Series(convert(column.to_numpy()))
+            columns[name] = column if column.dtype == self._schema[name] else column.cast(self._schema[name])
         return columns
 
     def _plan(self, first: bytes, shape: int) -> Plan:
-        # A shape does not tell how long its lists are, so whether they have an index can differ.
-        is_odd = shape == ODD or (self._has_indices and b"[" in first)
-        if is_odd or any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
+        if shape == ODD or any(self._read_record(first)[PROBLEM]) or _repeats_a_name(first):
             raise ValueError("the first record is odd")
-        record, wanted, kinds = leaves_of(parse_record(first), False), [], dict[Path, Any]()
+        record, wanted, kinds = leaves_of(parse_record(first), self._has_indices), [], dict[Path, Any]()
         for name, label in self._match(tuple(record)).items():
             value, paths = record[label]
             if value is not None:
@@ -176,7 +186,7 @@ class JsonColumns:
                     if is_text and is_number
                     else (name, paths, self._conversion(name, label))
                 )
-        return wanted, BulkReader(kinds)
+        return wanted, BulkReader(first, kinds, self._has_indices and b"[" in first)
 
     def _read_each(self, lines: Iterable[tuple[int, bytes]]) -> Columns:
         columns: dict[str, list[Any]] = {name: [] for name in self._schema}

@@ -1,6 +1,7 @@
 """A record's result does not depend on its neighbours: read in bulk, it gives what it gives alone."""
 
 import json
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -9,9 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stlwatch.monitor.inputs.fields import Fields
-from stlwatch.monitor.inputs.formats import json_bulk
 from stlwatch.monitor.inputs.formats.json_columns import JsonColumns, Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
+from stlwatch.monitor.inputs.formats.json_template import Template
 
 CLEAN = {"time": "0", "rpm": "1", "speed": "1.5", "throttle": "0.5"}
 LISTS = {"stream": '"a"', "time": "[0,1]", "rpm": "[1,2]", "speed": "1", "throttle": "0.5", "decision": '["1","2"]'}
@@ -59,9 +60,11 @@ def carefully(system, record):
         return decoded(system, [record])
 
 
-def decoded(system, messages, skipped=0, polars_bytes=json_bulk.POLARS_BYTES):
-    with mock.patch.object(json_bulk, "POLARS_BYTES", polars_bytes):
-        batch = RecordDecoder(Fields(system)).messages(Messages.of(messages, lambda _: b"key"), str)
+def decoded(system, messages, skipped=0, by_template=True):
+    with nullcontext() if by_template else mock.patch.object(Template, "read", return_value=None):
+        decoder = RecordDecoder(Fields(system))
+        decoder.messages(Messages.of(messages[:1]), str)
+        batch = decoder.messages(Messages.of(messages, lambda _: b"key"), str)
     own = [row for row in range(len(batch)) if int(batch.where(row).partition("[")[0]) == skipped]
     names = [*batch.names, None]
     return [
@@ -79,7 +82,7 @@ def test_a_record_gives_the_same_alone_among_others_and_among_its_like(transmiss
     assert alone
     np.testing.assert_equal(decoded(transmission, [neighbour] * 40 + [record, neighbour], 40), alone)
     np.testing.assert_equal(decoded(transmission, [record] * 40, 39), alone)
-    np.testing.assert_equal(decoded(transmission, [neighbour, record, record], 2, polars_bytes=0), alone)
+    np.testing.assert_equal(decoded(transmission, [neighbour, record, record], 2, by_template=False), alone)
 
 
 @pytest.mark.parametrize("value", ODD_VALUES)
@@ -89,7 +92,7 @@ def test_an_odd_value_in_any_field_gives_the_same_among_others(transmission, usu
         record = text_of(*(usual | {name: value}).items())
         crowd = [text_of(*usual.items())] * 20 + [record] * 20
         np.testing.assert_equal(decoded(transmission, crowd, 39), carefully(transmission, record))
-        np.testing.assert_equal(decoded(transmission, crowd, 39, polars_bytes=0), carefully(transmission, record))
+        np.testing.assert_equal(decoded(transmission, crowd, 39, by_template=False), carefully(transmission, record))
 
 
 @pytest.mark.parametrize("usual", [CLEAN, LISTS], ids=["flat", "lists"])
