@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stlwatch.explainer.regions.features import LOGGED, STATISTICS, STILLNESS, window_features
 from stlwatch.explainer.regions.tree import LEAF, Space, Tree, least_to_split
+from stlwatch.jit import kernel
 from stlwatch.signals import Bools, Floats, Ints
 
 Singles = NDArray[np.float32]
@@ -35,7 +36,7 @@ class Novelty:
     """The three features farthest from it: signal, statistic, and the gap in deviations."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Regions:
     tree: Tree
     stillness: Floats
@@ -80,7 +81,7 @@ class Regions:
         features = _logged_features(windows, self.stillness)
         features -= self.centre
         features *= 1 / self.span
-        return features.clip(-FARTHEST, FARTHEST, out=features).astype(np.float32)
+        return np.maximum(np.minimum(features, FARTHEST, out=features), -FARTHEST, out=features).astype(np.float32)
 
     def calibrated(self, held_out: Floats) -> "Regions":
         """With limits that a share NOVELTY_RATE of windows like `held_out` would pass."""
@@ -135,29 +136,32 @@ class Regions:
             deviations=np.array([deviations.get(node, self.deviations[0]) for node in nodes], np.float32),
         )
 
+    @cached_property
+    def _tables(self) -> tuple[Ints, Floats, Floats, Singles, Ints, Singles]:
+        tree, directions = self.tree, self.tree.poles[:, 1] - self.tree.poles[:, 0]
+        tables = (tree.children, directions, tree.cuts, self.rows, self.starts, self.deviations**-2)
+        # An array that was read from a file may be read-only, for which the kernel would be compiled again.
+        return tuple(np.require(table, requirements=["C", "W"]) for table in tables)  # type: ignore[return-value]
+
     def _nearest(self, features: Singles, enough: Floats) -> tuple[Ints, Floats, Ints]:
-        tree = self.tree
-        directions = tree.poles[:, 1] - tree.poles[:, 0]
-        return _nearest(
-            features,
-            tree.children,
-            directions,
-            tree.cuts,
-            self.rows,
-            self.starts,
-            self.deviations**-2,
-            enough,
+        """Each window's leaf, both distances and the nearest row. A scan stops once both are within `enough`."""
+        leaves, distances, nearest = (
+            np.empty(len(features), int),
+            np.empty((len(features), 2)),
+            np.zeros(len(features), int),
         )
+        _find_nearest(features, *self._tables, enough[0], enough[1], leaves, distances, nearest)
+        return leaves, distances, nearest
 
 
 def _logged_features(windows: Floats, stillness: Floats) -> Floats:
-    features = window_features(np.ascontiguousarray(windows, dtype=np.float64))
+    features = window_features(windows)
     features[:, :, -len(LOGGED) :] = np.log(features[:, :, -len(LOGGED) :] + stillness[:, None])
     return features.reshape(len(windows), len(stillness) * len(STATISTICS))
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _nearest(
+@kernel(nogil=True, fastmath={"reassoc", "contract"})
+def _find_nearest(
     features: Singles,
     children: Ints,
     directions: Floats,
@@ -165,34 +169,29 @@ def _nearest(
     rows: Singles,
     starts: Ints,
     weights: Singles,
-    enough: Floats,
-) -> tuple[Ints, Floats, Ints]:
-    """Leaf, both distances and the nearest row. A scan stops once both distances are within `enough`."""
-    count, width = features.shape
-    leaves, nearest = np.empty(count, np.int64), np.zeros(count, np.int64)
-    distances = np.empty((count, 2))
-    for window in range(count):
-        own, node = features[window], 0
+    enough_plain: float,
+    enough_scaled: float,
+    leaves: Ints,
+    distances: Floats,
+    nearest: Ints,
+) -> None:
+    for window in range(len(features)):
+        node = 0
         while children[node, 0] != LEAF:
-            direction, position = directions[node], 0.0
-            for at in range(width):
-                position += own[at] * direction[at]
-            node = children[node, int(position > cuts[node])]
-        weight, best_plain, best_scaled = weights[node], np.inf, np.inf
+            position = 0.0
+            for at in range(features.shape[1]):
+                position += features[window, at] * directions[node, at]
+            node = children[node, 1 if position > cuts[node] else 0]
+        least_plain = least_scaled = np.inf
         for row in range(starts[node], starts[node + 1]):
-            other, plain, scaled = rows[row], np.float32(0), np.float32(0)
-            for at in range(width):
-                square = (own[at] - other[at]) * (own[at] - other[at])
-                plain += square
-                scaled += square * weight[at]
-            if plain < best_plain**2 or scaled < best_scaled**2:
-                if scaled < best_scaled**2:
-                    nearest[window] = row
-                best_plain, best_scaled = (
-                    min(best_plain, float(plain) ** 0.5),
-                    min(best_scaled, float(scaled) ** 0.5),
-                )
-                if best_plain <= enough[0] and best_scaled <= enough[1]:
-                    break
-        leaves[window], distances[window, 0], distances[window, 1] = node, best_plain, best_scaled
-    return leaves, distances, nearest
+            plain = scaled = np.float32(0)
+            for at in range(features.shape[1]):
+                gap = features[window, at] - rows[np.uint64(row), at]
+                plain += gap * gap
+                scaled += gap * gap * weights[np.uint64(node), at]
+            if scaled < least_scaled:
+                nearest[window] = row
+            least_plain, least_scaled = min(least_plain, float(plain)), min(least_scaled, float(scaled))
+            if np.sqrt(least_plain) <= enough_plain and np.sqrt(least_scaled) <= enough_scaled:
+                break
+        leaves[window], distances[window, 0], distances[window, 1] = node, np.sqrt(least_plain), np.sqrt(least_scaled)

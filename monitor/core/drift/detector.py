@@ -28,7 +28,7 @@ from stlwatch.signals import Bools, Ints
 TOLERATED_MISMATCHES, TOLERATED_MISSES = 0.002, 0.15
 TOLERATED_ANCHOR_MISSES = 0.3
 """An anchor is certified on all traffic, and may do worse in one stream for a while."""
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 1024
 """So many samples are measured at a time, which keeps their channels in the processor's cache."""
 
 

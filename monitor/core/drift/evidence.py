@@ -21,7 +21,7 @@ from stlwatch.monitor.core.drift.model import DriftModel
 from stlwatch.monitor.core.drift.vectors import (
     SIZE,
     aligned,
-    aligned_empty,
+    aligned_zeros,
     if_above,
     largest,
     load,
@@ -31,12 +31,11 @@ from stlwatch.monitor.core.drift.vectors import (
     repeated,
     store,
     store_first,
-    to_single,
     unsigned,
 )
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
-from stlwatch.signals import Bools, Floats, Ints
+from stlwatch.signals import Bools, Ints
 
 CALM = np.float32(0.75)
 """A stream's alarm ends once it has stayed under this share of its limits for a while."""
@@ -122,7 +121,7 @@ class Alarms:
             frozen = channels_of(FROZEN, len(model.scales.mean))
             counted[:, 0, frozen] = self.limits[:, 0, frozen]
         self._limits, self._tests = Limits(self.limits, counted), (aligned(tests.bounds), aligned(tests.terms))
-        self._shares, self._scores = aligned_empty(most_rows, counted.shape[2]), np.empty(most_rows, np.float32)
+        self._shares, self._scores = aligned_zeros(most_rows + 1, counted.shape[2]), np.empty(most_rows, np.float32)
         # On healthy streams one CUSUM reaches h at most once in e^h entries, and there are many CUSUMs.
         _, per_side, sides, _, tested = tests.terms.shape
         self.pooled_alarm = math.log(per_side * sides * tested * false_alarm_every / POOLED_EVERY)
@@ -159,7 +158,7 @@ class Alarms:
         """
         e = evidence
         return _advance(
-            start, stop, samples.places, samples.slots, *measured, self._shares, self._scores, traffic.values,
+            start, stop, samples.places, samples.slots, *measured, self._shares, self._scores,
             traffic.streams, traffic.ages, traffic.decisions, traffic.previous, memory["drift_pooled"],
             memory["drift_marks"], memory["drift_steps"].shape[2], self.patience, *self._tests, self.pooled_alarm,
             e.counters, e.sums, e.groups, e.hits, e.accepts, e.kept, e.labels, self.peak,
@@ -175,9 +174,9 @@ def _advance(
     rows: Singles,
     whole: Bools,
     channels: Singles,
+    readings: Singles,
     shares: Singles,
     scores: Singles,
-    values: Floats,
     numbers: Ints,
     ages: Ints,
     decisions: Ints,
@@ -213,7 +212,7 @@ def _advance(
             marks[slot, GAP] = max(marks[slot, GAP], min(LONGEST_GAP, now - last_round))
         marks[slot, LAST_ROUND], marks[slot, IN_A_ROW] = now, (marks[slot, IN_A_ROW] + 1) * whole[row]
         if whole[row]:
-            score, stage = scores[row], age // POOLED_EVERY
+            score, stage = scores[row], unsigned(age // POOLED_EVERY)
             peak[0] = max(peak[0], score)
             for at in range(0, count if score > 1 else 0, SIZE):
                 if largest(load(shares, (row, at))) == score:
@@ -222,7 +221,7 @@ def _advance(
             # The tests across the fleet.
             is_tested = age % POOLED_EVERY == POOLED_EVERY - 1 and marks[slot, IN_A_ROW] >= min(AFTER_GAP, age - 1)
             highest = repeated(0)
-            for at in range(0, pooled.shape[1] if stage < len(terms) else 0, SIZE):
+            for at in range(0, pooled.shape[1] if stage < unsigned(len(terms)) else 0, SIZE):
                 value = min(max(load(channels, (row, at)), load(bounds, (stage, 0, at))), load(bounds, (stage, 1, at)))
                 mean = load(pooled, (slot, at))
                 mean = mean + (1 / POOLED_EVERY) * (value - mean)
@@ -248,14 +247,13 @@ def _advance(
 
             ring = unsigned(counters[JUDGED] % RECENT_ROWS)
             counters[JUDGED] += 1
-            counters[TOO_OLD] += 0 < len(terms) <= stage
+            counters[TOO_OLD] += 0 < len(terms) <= age // POOLED_EVERY
             for at in range(0, count, SIZE):
                 store(kept, (ring, at), load(channels, (row, at)))
             for at in range(0, columns, SIZE):
                 store(kept, (ring, count + at), load_first(rows, (row, at), columns - at))
             for at in range(0, width, SIZE):
-                readings = to_single(load_first(values, (place, at), width - at))
-                store_first(kept, (ring, count + columns + at), width - at, readings)
+                store_first(kept, (ring, count + columns + at), width - at, load(readings, (row, at)))
             labels[ring, NUMBER], labels[ring, AGE] = numbers[place], age
             labels[ring, DECISION], labels[ring, PREVIOUS] = decisions[place], previous[place]
 
@@ -277,6 +275,8 @@ def _advance(
                 else:
                     marks[slot, PATIENCE] = max(0, marks[slot, PATIENCE] - 1)
                 if lead != NO_ALARM:
+                    for at in range(0, 0 if score > 1 else count, SIZE):
+                        store(shares, (row, at), repeated(0))
                     shares[row, lead], news = max(shares[row, lead], CEILING), repeated(0)
                     for at in range(0, count, SIZE):
                         share, before = load(shares, (row, at)), load(hits, (group, at))

@@ -85,7 +85,7 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
     samples = _samples_of(traffic, library)
     lags = 2 if len(samples.places) >= 12 * width and traffic.is_full(3).mean() > 0.4 else 1
     scales = _standardised(samples, width, lags)
-    rows, whole, _ = Meter(scales).measure(samples)
+    rows, whole, *_ = Meter(scales).measure(samples)
     if whole.sum() < LEAST_ROWS:
         return None
     scales = _with_steps(scales, rows[whole])
@@ -106,11 +106,11 @@ def fit_drift(traffic: Traffic, library: Library) -> DriftModel | None:
         mixture, folds = _recording_folds(samples, rows, whole, floor)
     scales = _with_runs(_with_residuals(scales, folds, rows, whole, floor), samples, lengths)
     if local_models := folds[0].local_models:
-        _, own, trial = Meter(scales, mixture, local_models).measure(folds[0].samples)
+        _, own, trial, _ = Meter(scales, mixture, local_models).measure(folds[0].samples)
         scales = replace(
             scales, largest_misfit=float(np.quantile(trial[own, MISFIT], FITTING_WELL)) if own.any() else 0
         )
-    measured = [Meter(scales, fold.mixture, fold.local_models).measure(fold.samples)[1:] for fold in folds]
+    measured = [Meter(scales, fold.mixture, fold.local_models).measure(fold.samples)[1:3] for fold in folds]
     judged = np.concatenate([fold.chosen[own] for fold, (own, _) in zip(folds, measured, strict=True)])
     fold_of = np.repeat(np.arange(len(folds)), [own.sum() for own, _ in measured])
     channels = np.concatenate([values[own] for own, values in measured])

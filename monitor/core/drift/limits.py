@@ -40,12 +40,16 @@ class Limits:
     def score(
         self, channels: Singles, whole: Bools, slots: Ints, means: Singles, shares: Singles, scores: Singles
     ) -> None:
-        """Moves the streams' `means`. `shares` gets each channel's highest share of a limit, `scores` a sample's."""
+        """Moves the streams' `means`. `scores` gets each sample's highest share of a limit.
+
+        Where that is over 1, `shares` gets each channel's. It needs one spare row.
+        """
         _score(channels, whole, slots, self._table, means, shares, scores)
 
     def scores_of_new_streams(self, channels: Singles, whole: Bools, slots: Ints) -> Singles:
         means = np.zeros((slots.max(initial=0) + 1, *self.blank_means.shape), np.float32)
-        self.score(channels, whole, slots, means, np.empty_like(channels), scores := np.empty(len(slots), np.float32))
+        shares, scores = np.empty((len(slots) + 1, channels.shape[1]), np.float32), np.empty(len(slots), np.float32)
+        self.score(channels, whole, slots, means, shares, scores)
         return scores
 
 
@@ -71,9 +75,11 @@ def _score(
                     mean = min(max(mean, load(table, (span, LOWEST, at))), load(table, (span, HIGHEST, at)))
                     store(means, (slot, span - 1, at), mean)
                     shortest, shorter = shorter, mean
-            store(shares, (row, at), most)
+            store(shares, (len(shares) - 1, at), most)
             highest = max(highest, most)
         scores[row] = largest(highest)
+        for at in range(0, channels.shape[1] if scores[row] > 1 else 0, SIZE):
+            store(shares, (row, at), load(shares, (len(shares) - 1, at)))
 
 
 def moving_means(channels: Singles, slots: Ints, rate: float) -> Singles:

@@ -1,6 +1,6 @@
 """The kernel that turns samples into channels. A vector holds one quantity of up to 16 signals."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from stlwatch.monitor.core.drift.vectors import (
     DOUBLE_SIZE,
     SIZE,
     aligned,
-    aligned_empty,
+    aligned_zeros,
     if_above,
     if_equal,
     largest,
@@ -38,6 +38,8 @@ LARGEST_STANDARD_SCORE = 1e6
 SLOW_RATE = 0.25
 IDLE_PACE = 0.15
 """A value may rest while the machine does, so the time for which it has not changed then runs this slowly."""
+UNCHANGED = -1
+"""Stands for the size of a change where a value is exactly as it was."""
 BLOCK_ROWS = 64
 """Each stage takes so many samples before the next one does, which keeps its tables in the fastest cache."""
 REPAIR_TERMS = np.array(
@@ -53,7 +55,7 @@ LAST_STEP, EXPECTED_STEP, RUN, STRIDE, EARLIER = range(5)
 MEAN, PER_SPREAD, IS_SLOW, FULL_TURN, RESTS = range(5)
 STEP_UNIT, HAS_LEVEL, ZERO_SCORE, PER_SPIKE, RUN_LIMITS = range(5)
 # These name what the stages pass on about each sample.
-ACTIVITY, GOES_ON, DENSITY, MISFIT = range(4)
+ACTIVITY, GOES_ON, DENSITY = range(3)
 # These name the columns of the tree of local models.
 COLUMN, FIRST_CHILD, MAP = range(3)
 COUPLING = RUN_LIMITS + REST_VALUES + 1
@@ -65,9 +67,11 @@ class Measured(NamedTuple):
     whole: Bools
     """Whether those earlier samples were all there."""
     channels: Singles
+    readings: Singles
+    """Each sample's values, padded to whole vectors."""
 
 
-Buffers = tuple[Measured, Singles, Singles, Singles, Ints]
+Buffers = tuple[Measured, Singles, Singles, Singles, Ints, Floats]
 
 
 class Meter:
@@ -95,7 +99,7 @@ class Meter:
         self._tables = (
             np.ascontiguousarray(np.pad(exact, ((0, 0), (0, padded(width) - width)))),
             table,
-            aligned(scales.centre),
+            aligned(np.append(scales.centre, np.zeros(SIZE))),
             np.array(
                 [1 / (width * scales.usual_step), scales.best_density, 1 / scales.density_unit, scales.largest_misfit],
                 np.float32,
@@ -122,10 +126,19 @@ class Meter:
 
     def buffers(self, rows: int) -> Buffers:
         """Room to measure up to so many samples at a time."""
-        channels = aligned_empty(rows, len(self.scales.centre))
-        out = Measured(np.empty((rows, self._columns), np.float32), np.empty(rows, bool), channels)
-        blocks = (aligned_empty(BLOCK_ROWS + 1, size) for size in (MOST_COMPONENTS, self._scratch_size))
-        return out, next(blocks), next(blocks), np.empty((4, BLOCK_ROWS), np.float32), np.empty(BLOCK_ROWS, np.int64)
+        channels, width = aligned_zeros(rows, len(self.scales.centre)), padded(len(self.scales.mean))
+        out = Measured(
+            np.empty((rows, self._columns), np.float32), np.empty(rows, bool), channels, aligned_zeros(rows, width)
+        )
+        blocks = (aligned_zeros(BLOCK_ROWS + 1, size) for size in (MOST_COMPONENTS, self._scratch_size))
+        return (
+            out,
+            next(blocks),
+            next(blocks),
+            np.empty((3, BLOCK_ROWS), np.float32),
+            np.empty(BLOCK_ROWS, np.int64),
+            np.zeros((BLOCK_ROWS, width)),
+        )
 
     def measure_into(self, buffers: Buffers, samples: Samples, memory: list[np.ndarray]) -> Measured:
         """Fills the first rows of the buffers, and updates the streams' `memory`."""
@@ -173,67 +186,78 @@ def _measure(
     rows: Singles,
     whole: Bools,
     channels: Singles,
+    readings: Singles,
     densities: Singles,
     scratch: Singles,
     per_row: Singles,
     chosen: Ints,
+    gathered: Floats,
 ) -> None:
     width, lags, columns = kept_steps.shape[2], kept_steps.shape[1] - EARLIER, rows.shape[1]
     per_usual_step, best_density, per_density_unit, largest_misfit = numbers[0], numbers[1], numbers[2], numbers[3]
-    zero, one = np.float32(0), np.float32(1)
+    one, sizes = np.float32(1), readings.shape[1]
     for start in range(0, len(places), BLOCK_ROWS):
         count = min(BLOCK_ROWS, len(places) - start)
 
-        # Stage 1 stacks each sample's standard scores on its stream's earlier ones, and finds its steps.
+        # The samples lie far apart. In a loop of their own, the processor waits for many of them at once.
         for nth in range(count):
             row = unsigned(start + nth)
-            place, slot, moved = unsigned(places[row]), unsigned(slots[row]), repeated(0)
-            restarts = ages[place] != kept_ages[slot, LAST_AGE] + 1
-            if restarts:
-                kept_ages[slot, FIRST_AGE] = ages[place]
-            kept_ages[slot, LAST_AGE] = ages[place]
-            whole[row] = ages[place] - kept_ages[slot, FIRST_AGE] >= lags
-            for at in range(0, width, SIZE):
-                left = width - at
-                value = reading = load_first(values, (place, at), left)
+            place, slot = unsigned(places[row]), unsigned(slots[row])
+            for signal in range(width):
+                gathered[nth, signal] = values[place, signal]
+            goes_on = ages[place] == kept_ages[slot, LAST_AGE] + 1
+            first_age = kept_ages[slot, FIRST_AGE] if goes_on else ages[place]
+            kept_ages[slot, FIRST_AGE], kept_ages[slot, LAST_AGE] = first_age, ages[place]
+            whole[row], chosen[nth] = ages[place] - first_age >= lags, previous[place]
+            per_row[GOES_ON, nth], per_row[ACTIVITY, nth] = goes_on, 0
+            covered = contradicted = False
+            for word in range(holding.shape[1]):
+                covered |= holding[place, word] != 0
+                contradicted |= holding[place, word] != right[place, word]
+            channels[row, ch.UNCOVERED] = known[place] * (np.float32(not covered) - centre[ch.UNCOVERED])
+            channels[row, ch.CONTRADICTED] = known[place] * (np.float32(contradicted) - centre[ch.CONTRADICTED])
+
+        # Stage 1 stacks each sample's standard scores on its stream's earlier ones, and finds its steps.
+        for at in range(0, width, SIZE):
+            left, full_turn, per_spread = width - at, load(exact, (FULL_TURN, at)), load(exact, (PER_SPREAD, at))
+            for nth in range(count):
+                row = unsigned(start + nth)
+                slot, goes_on = unsigned(slots[row]), per_row[GOES_ON, nth] > 0
+                value = reading = load(gathered, (nth, at))
+                leap = reading - load_first(kept_values, (slot, LAST_VALUE, at), left)
                 # Where an angle wraps, its earlier values move by a full turn too, so that the row shows no leap.
-                leap, turn = (
-                    reading - load_first(kept_values, (slot, LAST_VALUE, at), left),
-                    load(exact, (FULL_TURN, at)),
-                )
-                turn = if_above(abs(leap), (1 + ch.WRAP_TOLERANCE) * turn, 0, if_above(abs(leap), 0.5 * turn, turn, 0))
-                turn = if_above(leap, 0, turn, 0 - turn)
+                turn = if_above(abs(leap), 0.5 * full_turn, if_above(leap, 0, full_turn, 0 - full_turn), 0)
+                turn = if_above(abs(leap), (1 + ch.WRAP_TOLERANCE) * full_turn, 0, turn)
                 if kept_values.shape[1] > TREND:
-                    change = reading - (
-                        reading if restarts else load_first(kept_values, (slot, TREND, at), left) + turn
-                    )
+                    change = reading - (load_first(kept_values, (slot, TREND, at), left) + turn if goes_on else reading)
                     store_first(kept_values, (slot, TREND, at), left, reading - (1 - SLOW_RATE) * change)
                     value = if_above(load(exact, (IS_SLOW, at)), 0, change, reading)
-                score = to_single((value - load(exact, (MEAN, at))) * load(exact, (PER_SPREAD, at)))
+                score = to_single((value - load(exact, (MEAN, at))) * per_spread)
                 oldest = last = score = min(max(score, -LARGEST_STANDARD_SCORE), LARGEST_STANDARD_SCORE)
-                if not restarts:
-                    wrap = to_single(turn * load(exact, (PER_SPREAD, at))) * load(table, (HAS_LEVEL, at))
+                if goes_on:
+                    wrap = to_single(turn * per_spread) * load(table, (HAS_LEVEL, at))
                     oldest = load_first(kept_steps, (slot, EARLIER, at), left) + wrap
                     last = load_first(kept_steps, (slot, EARLIER + lags - 1, at), left) + wrap
+                store_first(kept_values, (slot, LAST_VALUE, at), left, reading)
                 # There are one or two lags. With one, the second store of each pair replaces the first.
                 store_first(kept_steps, (slot, EARLIER, at), left, last)
                 store_first(kept_steps, (slot, EARLIER + lags - 1, at), left, score)
                 store_first(rows, (row, at), left, oldest)
                 store_first(rows, (row, (lags - 1) * width + at), left, last)
                 store_first(rows, (row, lags * width + at), left, score)
-                moved = moved + abs(score - last)
+                store(readings, (row, at), to_single(reading))
+                size = min(to_single(abs(leap) * per_spread), 0.01) * per_row[GOES_ON, nth]
+                store(scratch, (nth, sizes + at), if_equal(leap, 0, UNCHANGED, size))
                 store(scratch, (nth, at), (score - last) / (load(table, (STEP_UNIT, at)) + abs(score - last)))
-            per_row[ACTIVITY, nth], per_row[GOES_ON, nth] = min(one, total(moved) * per_usual_step), not restarts
+                per_row[ACTIVITY, nth] = min(one, per_row[ACTIVITY, nth] + total(abs(score - last)) * per_usual_step)
 
         # Stage 2 fills the channels that follow from the steps alone.
-        for nth in range(count):
-            row, activity = unsigned(start + nth), per_row[ACTIVITY, nth]
-            place, slot = unsigned(places[row]), unsigned(slots[row])
-            store(channels, (row, len(centre) - SIZE), repeated(0))
-            for at in range(0, width, SIZE):
-                left, own, step, expected = width - at, PER_SAMPLE + at, load(scratch, (nth, at)), repeated(0)
-                reading = load_first(values, (place, at), left)
-                change = abs(reading - load_first(kept_values, (slot, LAST_VALUE, at), left))
+        for at in range(0, width, SIZE):
+            left, own = width - at, PER_SAMPLE + at
+            for nth in range(count):
+                row, activity = unsigned(start + nth), per_row[ACTIVITY, nth]
+                slot, reading, expected = unsigned(slots[row]), load(gathered, (nth, at)), repeated(0)
+                step, size = load(scratch, (nth, at)), load(scratch, (nth, sizes + at))
                 last_step = load_first(kept_steps, (slot, LAST_STEP, at), left)
                 lately = load_first(kept_steps, (slot, EXPECTED_STEP, at), left)
                 run = load_first(kept_steps, (slot, RUN, at), left)
@@ -242,26 +266,26 @@ def _measure(
                     expected = expected + load(table, (COUPLING + other, at)) * scratch[nth, other]
                 # A value that was all but still may only have been rounded to the same.
                 is_clear = if_above(1.5 * ch.ROUNDING, usual, if_above(usual, 0, 0, repeated(1)), 1)
-                run = if_above(change, 0, 0, run + max(np.float32(IDLE_PACE), activity) * max(is_clear, 0.02))
-                size = min(to_single(change * load(exact, (PER_SPREAD, at))), 0.01) * per_row[GOES_ON, nth]
+                run = if_equal(size, UNCHANGED, run + max(np.float32(IDLE_PACE), activity) * max(is_clear, 0.02), 0)
                 per_limit = load(table, (RUN_LIMITS + REST_VALUES, at))
                 for rest in range(REST_VALUES - 1, -1, -1):
                     at_rest = load(table, (RUN_LIMITS + rest, at))
                     per_limit = if_equal(reading, load(exact, (RESTS + rest, at)), at_rest, per_limit)
-                still = if_equal(reading, load(exact, (RESTS, at)), 0, if_above(change, 0, 0, is_clear * activity))
-                store_first(kept_values, (slot, LAST_VALUE, at), left, reading)
+                still = if_equal(
+                    reading, load(exact, (RESTS, at)), 0, if_equal(size, UNCHANGED, is_clear * activity, 0)
+                )
                 store_first(kept_steps, (slot, LAST_STEP, at), left, step)
                 store_first(kept_steps, (slot, EXPECTED_STEP, at), left, (lately + expected) * 0.5)
                 store_first(kept_steps, (slot, RUN, at), left, run)
-                store_first(kept_steps, (slot, STRIDE, at), left, if_above(change, 0, (usual + size) * 0.5, usual))
-                store_first(channels, (row, own + ch.ZIGZAG * width), left, 0 - step * last_step)
-                store_first(channels, (row, own + ch.LAG * width), left, step * (lately - expected))
-                store_first(channels, (row, own + ch.STILL * width), left, still)
+                store_first(
+                    kept_steps, (slot, STRIDE, at), left, if_equal(size, UNCHANGED, usual, (usual + size) * 0.5)
+                )
+                _put(channels, row, own + ch.ZIGZAG * width, left, centre, 0 - step * last_step)
+                _put(channels, row, own + ch.LAG * width, left, centre, step * (lately - expected))
+                _put(channels, row, own + ch.STILL * width, left, centre, still)
                 store_first(channels, (row, own + ch.FROZEN * width), left, run * per_limit)
 
         # Stage 3 finds each sample's residuals: in its cell and, unless it fits there, under its likeliest component.
-        for nth in range(count if len(tree) else 0):
-            chosen[nth] = previous[unsigned(places[unsigned(start + nth)])]
         for _ in range(depth):
             for nth in range(count):
                 node = unsigned(chosen[nth])
@@ -278,47 +302,40 @@ def _measure(
                 residuals = load_first(scratch, (nth, at), 3 * width - at)
                 squares = squares + residuals * residuals
             misfit = one - one / (one + total(squares) / np.float32(3 * width))
-            per_row[MISFIT, nth], per_row[DENSITY, nth], chosen[unfitted] = misfit, best_density, start + nth
+            row, chosen[unfitted] = unsigned(start + nth), start + nth
+            channels[row, ch.MISFIT], channels[row, ch.DISTANCE] = misfit - centre[ch.MISFIT], -centre[ch.DISTANCE]
             unfitted += misfit > largest_misfit or not len(tree)
         fill_log_densities(rows, chosen, unfitted, terms, needed, log_weights, stride, densities)
         for at in range(unfitted):
             nth, own_densities = chosen[at] - start, load_double(densities, (at, 0))
             per_row[DENSITY, nth] = density = largest(own_densities)
+            if density < best_density:
+                channels[start + nth, ch.DISTANCE] += np.log(one + (best_density - density) * per_density_unit)
             # The slopes, which come last, stay the cell's.
             likeliest, wanted = position_of(own_densities, density), (2 if len(tree) else 3) * width
             _fill_residuals(rows, start + nth, residual_maps, likeliest, width, wanted, scratch, nth)
 
-        # Stage 4 fills the other channels.
-        for nth in range(count):
-            row, activity, density = unsigned(start + nth), per_row[ACTIVITY, nth], per_row[DENSITY, nth]
-            place, slot = unsigned(places[row]), unsigned(slots[row])
-            for at in range(0, width, SIZE):
-                left, own = width - at, PER_SAMPLE + at
+        # Stage 4 fills the channels that follow from the residuals.
+        for at in range(0, width, SIZE):
+            left, own = width - at, PER_SAMPLE + at
+            for nth in range(count):
+                row = unsigned(start + nth)
                 level = load_first(rows, (row, lags * width + at), left) * load(table, (HAS_LEVEL, at))
-                offset, slope = load_first(scratch, (nth, at), left), load_first(scratch, (nth, 2 * width + at), left)
-                jump = abs(load_first(scratch, (nth, width + at), left))
-                offset = activity * offset / (1 + abs(offset) * (1 / LARGEST_RESIDUAL))
+                offset, slope = load(scratch, (nth, at)), load(scratch, (nth, 2 * width + at))
+                jump = abs(load(scratch, (nth, width + at)))
+                offset = per_row[ACTIVITY, nth] * offset / (1 + abs(offset) * (1 / LARGEST_RESIDUAL))
+                slope = slope / (1 + abs(slope) * (1 / LARGEST_SLOPE))
                 spike = min(max(jump * load(table, (PER_SPIKE, at)) - 1, 0), 1)
-                store_first(channels, (row, own + ch.LEVEL * width), left, level)
-                store_first(channels, (row, own + ch.OFFSET * width), left, offset)
-                store_first(
-                    channels, (row, own + ch.SLOPE * width), left, slope / (1 + abs(slope) * (1 / LARGEST_SLOPE))
-                )
-                store_first(channels, (row, own + ch.JUMP * width), left, jump / (1 + jump * (1 / LARGEST_RESIDUAL)))
-                store_first(channels, (row, own + ch.SPIKE * width), left, spike)
-            distance = (best_density - density) * per_density_unit
-            channels[row, ch.DISTANCE] = np.log(one + distance) if distance > 0 else zero
-            channels[row, ch.MISFIT] = per_row[MISFIT, nth]
-            covered = contradicted = False
-            for word in range(holding.shape[1]):
-                covered |= holding[place, word] != 0
-                contradicted |= holding[place, word] != right[place, word]
-            channels[row, ch.UNCOVERED] = np.float32(not covered) if known[place] else centre[ch.UNCOVERED]
-            channels[row, ch.CONTRADICTED] = np.float32(contradicted) if known[place] else centre[ch.CONTRADICTED]
-            if not len(shift_maps):
-                continue
-            # Repairs are tried on one signal at a time. They are evidence only over many samples, so little is lost.
-            signal = ages[place] % width
+                _put(channels, row, own + ch.LEVEL * width, left, centre, level)
+                _put(channels, row, own + ch.OFFSET * width, left, centre, offset)
+                _put(channels, row, own + ch.SLOPE * width, left, centre, slope)
+                _put(channels, row, own + ch.JUMP * width, left, centre, jump / (1 + jump * (1 / LARGEST_RESIDUAL)))
+                _put(channels, row, own + ch.SPIKE * width, left, centre, spike)
+
+        # Stage 5 tries repairs, on one signal at a time. They are evidence only over many samples, so little is lost.
+        for nth in range(count if len(shift_maps) else 0):
+            row, activity, density = unsigned(start + nth), per_row[ACTIVITY, nth], per_row[DENSITY, nth]
+            slot, signal = unsigned(slots[row]), ages[unsigned(places[row])] % width
             if whole[row] and table[HAS_LEVEL, signal]:
                 rise = load_double(shift_maps, (signal, 0, 0))
                 for column in range(columns):
@@ -332,11 +349,7 @@ def _measure(
                     kept_repairs[slot, repair * width + signal] = activity * ratio
             for at in range(0, kept_repairs.shape[1], SIZE):
                 left, own = kept_repairs.shape[1] - at, PER_SAMPLE + ch.PER_SIGNAL * width + at
-                store_first(channels, (row, own), left, load_first(kept_repairs, (slot, at), left))
-
-        for row in range(start, start + count):
-            for at in range(0, len(centre), SIZE):
-                store(channels, (row, at), load(channels, (row, at)) - load(centre, (at,)))
+                _put(channels, row, own, left, centre, load_first(kept_repairs, (slot, at), left))
 
 
 @helper(forceinline=True)
@@ -352,3 +365,8 @@ def _fill_residuals(
             first, second = first + load(maps, (term,)) * value, second + load(maps, (term + SIZE,)) * value
         store_first(out, (out_row, at), wanted - at, first)
         store_first(out, (out_row, at + SIZE), wanted - at - SIZE, second)
+
+
+@helper(forceinline=True)
+def _put(channels: Singles, row: int, first: int, count: int, centre: Singles, values: Any) -> None:
+    store_first(channels, (row, first), count, values - load(centre, (first,)))

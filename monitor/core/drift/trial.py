@@ -56,7 +56,7 @@ def run_trial(scales: Scales, folds: list[Fold], limits: Singles) -> Trial:
     varying = rng.permutation(np.flatnonzero(spreads[: len(scales.mean)] > 0))
 
     def scores(meter: Meter, own_limits: Limits, samples: Samples) -> Singles:
-        _, whole, channels = meter.measure(samples)
+        _, whole, channels, _ = meter.measure(samples)
         return own_limits.scores_of_new_streams(channels, whole, samples.slots)
 
     for fold, own in zip(folds, limits, strict=True):

@@ -29,17 +29,17 @@ def padded(count: int, size: int = SIZE) -> int:
     return -(-count // size) * size
 
 
-def aligned_empty(*shape: int) -> Singles:
+def aligned_zeros(*shape: int) -> Singles:
     """An array that starts on a cache line. A vector that lies across two takes twice as long to read."""
-    room = np.empty(math.prod(shape) + SIZE, np.float32)
+    room = np.zeros(math.prod(shape) + SIZE, np.float32)
     start = -room.__array_interface__["data"][0] % CACHE_LINE // room.itemsize
     return room[start : start + len(room) - SIZE].reshape(shape)
 
 
 def aligned(values: np.ndarray, size: int = SIZE) -> Singles:
     """An aligned copy, with zeros that fill its last axis up to whole vectors."""
-    copy = aligned_empty(*values.shape[:-1], padded(values.shape[-1], size))
-    copy[..., : values.shape[-1]], copy[..., values.shape[-1] :] = values, 0
+    copy = aligned_zeros(*values.shape[:-1], padded(values.shape[-1], size))
+    copy[..., : values.shape[-1]] = values
     return copy
 
 

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numba import njit
 from pydantic import BaseModel
 
 from stlwatch.explainer.regions.mining import mine
 from stlwatch.explainer.regions.novelty import LEAST_HELD_OUT, NOVELTY_RATE, Regions
+from stlwatch.jit import kernel
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.baseline.region_limits import REMEMBERED
 from stlwatch.monitor.core.events import Placed, Suspect
 from stlwatch.monitor.core.observations import Moment
 from stlwatch.monitor.core.step import Step
-from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS, Traffic
-from stlwatch.monitor.core.watchers.novel_tiles import History
+from stlwatch.monitor.core.streams.traffic import ENOUGH_STREAMS
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher
-from stlwatch.signals import Bools, Floats, Ints, Windows
+from stlwatch.signals import Bools, Floats, Ints
 
 FLEET_STRIDE = 4
-"""In a fleet, one tile in four arrives, so that one odd stream cannot make a region suspect."""
+"""A stream is cut into windows that do not overlap. In a fleet one in four is judged, so that one odd stream cannot
+make a region suspect."""
 NOVEL_SAMPLES_KEPT = 32_768
 ARRIVALS, NOVEL, SUSPECT, EVER_SUSPECT = range(4)
 Trust = Literal["trusted", "suspect", "uncalibrated"]
@@ -48,10 +48,16 @@ class Certificate(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
+class NovelWindows:
+    values: Floats
+    """Their samples, one window after another, the oldest first. Release 0.3.0 stored the derived signals too."""
+
+
+@dataclass(frozen=True, slots=True)
 class NoveltyState:
     recent: Bools
     counts: Ints
-    novel: Traffic | None
+    novel: NovelWindows | None
 
 
 class NoveltyWatcher(FleetWatcher[NoveltyState]):
@@ -63,36 +69,38 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         nodes = len(self._regions.tree.cuts)
         self._recent = np.zeros((nodes, REMEMBERED), bool)
         self._counts = np.zeros((nodes, 4), np.int64)
-        self._novel = History(self._length, NOVEL_SAMPLES_KEPT // self._length)
+        self._novel = np.empty((NOVEL_SAMPLES_KEPT // self._length, self._length, len(baseline.system.signals)))
+        """A ring of the latest novel windows, from which regions are regrown."""
+        self._novel_count = 0
         self._mined: Regions | None = None
+        self._is_calibrated, self._lookback = self._regions.is_calibrated, np.arange(1 - self._length, 1)
         self._limits, self._first_age = baseline.region_limits.most_novel, baseline.region_limits.first_age
 
     def observe(self, step: Step) -> list[Placed]:
-        tiles, traffic = step.tiles, step.traffic
-        if not (len(tiles.ends) and self._regions.is_calibrated):
+        tiles, traffic, length = step.tiles, step.traffic, self._length
+        if not (len(tiles.ends) and self._is_calibrated):
             return []
-        turn = traffic.ages[tiles.ends] // self._length + traffic.streams[tiles.ends] * 7 // 3
-        arriving = np.flatnonzero((turn % self._stride == 0) & (traffic.ages[tiles.ends] >= self._first_age))
-        if not len(arriving):
+        chosen = np.empty(len(tiles.ends), int)
+        count = _choose(tiles.ends, traffic.ages, traffic.streams, length, self._stride, self._first_age, chosen)
+        if not count:
             return []
-        windows = self._raw(traffic, tiles.ends[arriving])
-        leaves, novel = self._regions.screen(windows)
-        turned_suspect = _arrive(leaves, novel, self._recent, self._counts, self._limits)
-        if novel.any():
-            self._novel.add(traffic, tiles.ends[arriving[novel]])
-            self._mined = None
-        rows = tiles.rows[arriving].tolist()
+        samples = tiles.ends[chosen[:count], None] + self._lookback
+        windows = np.ascontiguousarray(traffic.values.take(samples, axis=0)[:, :, : self._novel.shape[2]])
+        (leaves, novel), turned_suspect = self._regions.screen(windows), np.zeros(count, bool)
+        _arrive(leaves, novel, self._recent, self._counts, self._limits, turned_suspect)
+        if len(new := windows[novel][-len(self._novel) :]):
+            self._novel[np.arange(self._novel_count, self._novel_count + len(new)) % len(self._novel)] = new
+            self._novel_count, self._mined = self._novel_count + len(new), None
         return [
-            (rows[at], self._suspect(int(leaves[at]), windows[at], step.moment(rows[at])))
-            for at in np.flatnonzero(turned_suspect)
+            (row := int(tiles.rows[chosen[at]]), self._suspect(int(leaves[at]), windows[at], step.moment(row)))
+            for at in turned_suspect.nonzero()[0]
         ]
 
     def mined(self) -> Regions:
         """The approved regions, with those that have been suspect regrown from their novel windows."""
         if self._mined is None:
             self._mined = self._regions
-            if self._novel:
-                windows = self._raw(*self._novel.tiles())
+            if len(windows := self._novel_windows()):
                 suspect = self._counts[self._regions.screen(windows)[0], EVER_SUSPECT] > 0
                 self._mined = mine(self._regions, windows[suspect])
         return self._mined
@@ -129,18 +137,23 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         )
 
     def snapshot(self) -> NoveltyState:
-        return NoveltyState(self._recent.copy(), self._counts.copy(), self._novel.snapshot())
+        samples = self._novel_windows().reshape(-1, self._novel.shape[2])
+        return NoveltyState(self._recent.copy(), self._counts.copy(), NovelWindows(samples) if len(samples) else None)
 
     def restore(self, state: NoveltyState) -> None:
         self._recent, self._counts, self._mined = state.recent.copy(), state.counts.copy(), None
-        self._novel.restore(state.novel)
+        most, length, width = self._novel.shape
+        windows = state.novel.values[:, :width].reshape(-1, length, width)[-most:] if state.novel else self._novel[:0]
+        self._novel[: len(windows)], self._novel_count = windows, len(windows)
 
     def _relearned(self) -> list[int]:
         approved = self._regions.tree.leaves[self._counts[self._regions.tree.leaves, EVER_SUSPECT] == 0]
         return np.setdiff1d(self.mined().tree.leaves, approved).tolist()
 
-    def _raw(self, traffic: Traffic, ends: Ints) -> Floats:
-        return Windows(traffic.values, ends, self._length).stacked()[:, :, : len(self._baseline.system.signals)]
+    def _novel_windows(self) -> Floats:
+        """A copy, the oldest first."""
+        count, room = self._novel_count, len(self._novel)
+        return np.concatenate([self._novel[count % room : min(count, room)], self._novel[: count % room]])
 
     def _suspect(self, leaf: int, window: Floats, now: Moment) -> Suspect:
         novelty, signals = self._regions.judge(window), self._baseline.system.signals
@@ -161,11 +174,21 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         )
 
 
-@njit(cache=True)
-def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Ints) -> Bools:
-    """Which arrivals make their region suspect. It is trusted again once a quarter of its limit remain."""
-    turned_suspect = np.zeros(len(leaves), np.bool_)
-    for at, leaf in enumerate(leaves):
+@kernel(error_model="numpy")
+def _choose(ends: Ints, ages: Ints, streams: Ints, length: int, stride: int, first_age: int, chosen: Ints) -> int:
+    """Lists the positions of the windows that are judged, and returns their number. Streams take turns."""
+    count = 0
+    for at in range(len(ends)):
+        chosen[count], age = at, ages[ends[at]]
+        count += (age // length + streams[ends[at]] * 7 // 3) % stride == 0 and age >= first_age
+    return count
+
+
+@kernel
+def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Ints, turned_suspect: Bools) -> None:
+    """Marks the arrivals that make their region suspect. It is trusted again once a quarter of its limit remain."""
+    for at in range(len(leaves)):
+        leaf = leaves[at]
         oldest = counts[leaf, ARRIVALS] % REMEMBERED
         counts[leaf, NOVEL] += int(novel[at]) - int(recent[leaf, oldest])
         recent[leaf, oldest] = novel[at]
@@ -174,4 +197,3 @@ def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Int
             counts[leaf, SUSPECT] = counts[leaf, EVER_SUSPECT] = turned_suspect[at] = 1
         elif 4 * counts[leaf, NOVEL] <= limits[leaf]:
             counts[leaf, SUSPECT] = 0
-    return turned_suspect

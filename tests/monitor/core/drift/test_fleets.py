@@ -13,6 +13,7 @@ from stlwatch.monitor.core.baseline.accept import accept
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record, record_simulation
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.simulators.fleet import FleetPlan
+from stlwatch.system import Fault
 
 QUICK = SearchSettings(budget=2)
 CULPRITS = {"turning-intruders": "psi", "fast-intruders": "v_int"}
@@ -56,6 +57,13 @@ def test_every_fault_is_one_episode_that_names_it(baseline):
             size = value and pytest.approx(value, rel=0.05 if kind == "gain" else 0.2)
             found = episode.diagnosis
             assert found and (found.kind, found.signal, found.value) == (kind, signal, size), fault
+
+
+@pytest.mark.parametrize("fault", ["rho-metres", "sluggish-turns", "bearing"])
+def test_a_mild_fault_of_curved_dynamics_is_found_within_a_few_streams(drones, fault):
+    faults = {**drones.system.faults, "bearing": Fault("", sensors={"theta": lambda values, _: values + 0.1})}
+    batch = fleet_batch(replace(drones.system, faults=faults), streams=140, fault=fault, fault_from_stream=100)
+    assert 100 < of_type(Engine(drones).feed(batch).events, "drift")[0].time < (140 if fault == "bearing" else 115)
 
 
 def test_a_wrong_unit_is_said_in_one_plain_sentence(cars):

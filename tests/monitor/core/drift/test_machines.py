@@ -142,3 +142,29 @@ def test_a_saved_baseline_gives_the_same_events(system, baseline, tmp_path):
     loaded = stlwatch.Monitor(system, tmp_path / "pump.stlw").feed(spoiled("gain"))
     expected, _ = watch(baseline, spoiled("gain"))
     assert [each.to_dict() for each in loaded if each.type.startswith("drift")] == [each.to_dict() for each in expected]
+
+
+def boat(rows, seed):
+    """The rudder wanders, and the heading follows it round and round."""
+    rng, rudder = np.random.default_rng(seed), np.zeros(rows)
+    for row, push in enumerate(rng.normal(0, 1.5, rows)):
+        rudder[row] = 0.95 * rudder[row - 1] + push
+    return np.column_stack([rudder, np.cumsum(rudder + 2) + rng.normal(0, 0.2, rows)])
+
+
+@pytest.mark.parametrize("turn", [360, 2 * np.pi])
+def test_a_heading_that_wraps_is_judged_as_sharply_as_it_turns(turn):
+    def wrapped(rows):
+        return np.column_stack([rows[:, 0], rows[:, 1] % 360 * turn / 360])
+
+    baseline = stlwatch.learn(
+        stlwatch.System(signals={"rudder": "deg", "heading": ""}, period=1), wrapped(boat(6000, 0))
+    )
+    assert not watch(baseline, wrapped(boat(3000, seed=1)))[0]
+    rows = boat(400, seed=2)
+    rows[300:, 1] += 12
+    events, _ = watch(baseline, wrapped(rows))
+    assert (events[0].signals[0], events[0].time) == ("heading", 300)
+    monitor = stlwatch.Monitor(baseline.system, baseline)
+    stepped = [event for a, b in wrapped(rows) for event in monitor.step({"rudder": a, "heading": b})]
+    assert [each.to_dict() for each in stepped if each.type.startswith("drift")] == [each.to_dict() for each in events]
