@@ -36,6 +36,8 @@ from stlwatch.monitor.storage.state_folder import GroupOf, StateFolder
 CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_SHARE_OF_TIME = 0.025
 MOST_SECONDS_BETWEEN_CHECKPOINTS = 20.0
+MANY_STREAMS = 2000
+"""The state of fewer is copied in about a millisecond."""
 STUCK_SECONDS = 120.0
 STATUS_SECONDS = 1.0
 FLEET_EVENTS = {name for name, kind in EVENT_KINDS.items() if kind.of_fleet}
@@ -88,6 +90,7 @@ class LiveMonitor:
         self._held: list[Event] = []
         self._unsent: list[tuple[str | None, str]] = []
         self._feeding_since: float | None = None
+        self._copying: asyncio.Future[None] | None = None
         self._checkpoint_began = 0.0
         self._checkpoint_seconds = deque([0.0], maxlen=2)
         """What the last two took. The shorter sets the pace, since one stall says nothing about the next."""
@@ -208,8 +211,18 @@ class LiveMonitor:
         """They are stored with the next checkpoint, and published after it."""
         self._held += events
 
+    async def is_ready_to_capture(self) -> bool:
+        """The first call begins to copy a large fleet's state on another thread, so that `capture` is brief."""
+        if not self._copying:
+            streams = self.engine.streams
+            if len(streams) < MANY_STREAMS:
+                return True
+            self._copying = asyncio.get_running_loop().run_in_executor(None, await self.ask(streams.begin_snapshot))
+        return self._copying.done()
+
     async def capture(self, group: GroupOf | None = None) -> Save:
         """Call it between two batches. Feeding may go on while the result is saved."""
+        self._copying = None
         began, held, self._held, self.unsaved = time.monotonic(), EventBatch(self._held), [], False
         self._unsent += zip((each.stream for each in held.events), held.json_lines.decode().split("\n"), strict=False)
         pending = PendingWork(self.searches.queue.snapshot(), list(self._unsent))

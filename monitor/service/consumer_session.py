@@ -127,7 +127,8 @@ class ConsumerSession:
                     saved, self._saving = self._saving, None
                     saved.result()
                 is_stale = self._pointers and not live.problem and time.monotonic() > self._handed_at + IDLE_SECONDS
-                if not self._saving and source.positioned and (live.checkpoint_is_due or is_stale):
+                is_due = not self._saving and source.positioned and (live.checkpoint_is_due or is_stale)
+                if is_due and await live.is_ready_to_capture():
                     await self._start_checkpoint(must_hand_off=False)
 
     async def _decode(self, poll: Poll) -> tuple[Mapping[int, int], float, list[tuple[Decoded, bool]]]:

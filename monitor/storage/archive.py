@@ -14,6 +14,7 @@ from pydantic import BaseModel
 TREE = "contents.json"
 ARRAY = "$array"
 MAX_HEADER_BYTES = 1024
+PIECE_BYTES = 1 << 18
 # zipfile raises RuntimeError for an encrypted member, and json for deep nesting. NumPy tokenizes a bad header.
 UNREADABLE = (
     zipfile.BadZipFile,
@@ -40,7 +41,7 @@ def to_bytes(data: dict[str, Any]) -> bytes:
                 return {each.name: getattr(value, each.name) for each in fields(value)}
             name = f"{len(archive.namelist())}.npy"
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.ascontiguousarray(value), allow_pickle=False)
+                _write_array(member, np.ascontiguousarray(value))
             return {ARRAY: name}
 
         archive.writestr(zipfile.ZipInfo(TREE), json.dumps(data, default=plain))
@@ -63,6 +64,14 @@ def from_bytes(packed: bytes) -> dict[str, Any]:
                 return _read_array(member, entry.file_size)
 
         return json.loads(archive.read(TREE), object_hook=fetch)
+
+
+def _write_array(member: IO[bytes], array: np.ndarray) -> None:
+    """NumPy would copy it first, in pieces so large that other threads wait for Python's lock."""
+    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+    data = array.reshape(-1).view(np.uint8).data
+    for start in range(0, len(data), PIECE_BYTES):
+        member.write(data[start : start + PIECE_BYTES])
 
 
 def _read_array(member: IO[bytes], size: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Each stream's recent past: it samples a batch, and carries windows from one batch to the next."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
@@ -10,6 +10,7 @@ import numpy as np
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.streams import sampler
 from stlwatch.monitor.core.streams.data_quality import Problem, timing_notes
+from stlwatch.monitor.core.streams.early_copy import EarlyCopy
 from stlwatch.monitor.core.streams.model_calls import StreamModel
 from stlwatch.monitor.core.streams.packing import carry, deal, fill, number
 from stlwatch.monitor.core.streams.sampler import Forgotten, Sampled, Sampler
@@ -28,6 +29,8 @@ CELLS_A_PLACE = 12
 NEVER = -(1 << 60)
 NUMBER, SEEN = range(2)
 CARRIED = ("values", "ages", "decisions", "held")
+SELDOM_USED = (sampler.POLLS, sampler.WAITING)
+"""Clean streams never use the sampler's two widest columns, which snapshots then leave out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +101,8 @@ class Streams:
         self.first_problem: str | None = None
         """The first rejected record or missing signal, in words."""
         self._swept = 0
+        self._early_copy: EarlyCopy | None = None
+        """It is dropped when a stream changes in any other way than through a batch."""
         cells = self._carried * (len(system.all_signals) + CELLS_A_PLACE)
         self._streams_at_once = max(1, min(MAX_BATCH_ROWS, MAX_CARRIED_CELLS // cells))
 
@@ -135,6 +140,8 @@ class Streams:
 
     def _advance(self, batch: Sampled) -> Arrivals:
         accepted, rejections, first_record = batch.is_sample, dict(batch.rejections), self.records
+        if self._early_copy:
+            self._early_copy.note_changed(batch.slots)
         number(batch.streams, batch.slots, accepted, first_record, self.table["counts"])
         self.records += len(batch)
         while True:
@@ -169,10 +176,17 @@ class Streams:
         for name, count in counts.items():
             self.totals[name] += count
 
+    def begin_snapshot(self) -> Callable[[], None]:
+        """Returns most of the next snapshot's work, which another thread may do while batches are fed."""
+        early = self._early_copy = self.table.early_copy(SELDOM_USED)
+        return early.fill
+
     def snapshot(self) -> StreamsSnapshot:
-        """Clean streams never use the sampler's two widest columns, which are then left out."""
-        unused = [name for name in (sampler.POLLS, sampler.WAITING) if not self.table[name][: len(self)].any()]
-        return StreamsSnapshot(list(self.table.slots), self.records, self.table.rows(unused), self.sampler.forgotten)
+        if not (self._early_copy and self._early_copy.is_filled):
+            self.begin_snapshot()()
+        assert self._early_copy
+        columns, self._early_copy = self.table.rows(self._early_copy), None
+        return StreamsSnapshot(list(self.table.slots), self.records, columns, self.sampler.forgotten)
 
     def restore(self, snapshot: StreamsSnapshot, same_baseline: bool = True) -> None:
         self.table.keep(np.zeros(len(self), bool))
@@ -192,6 +206,7 @@ class Streams:
 
     def give_up(self, names: Collection[str]) -> None:
         """Another engine goes on with these streams."""
+        self._early_copy = None
         self.table.keep(np.array([name not in names for name in self.table.slots], bool))
 
     def forget(self, names: Collection[str]) -> None:
@@ -201,7 +216,7 @@ class Streams:
 
     def _put(self, snapshot: StreamsSnapshot, same_baseline: bool) -> Ints:
         """A column that the snapshot lacks starts blank. Of carried samples, the newest that fit are taken."""
-        slots = self.table.slots_for(snapshot.names)
+        slots, self._early_copy = self.table.slots_for(snapshot.names), None
         self.sampler.forgotten |= snapshot.forgotten
         for name, rows in self.table.blank_rows(len(slots)).items():
             if name in snapshot.columns and (same_baseline or name not in self.table.of_baseline):

@@ -3,11 +3,12 @@
 Watchers keep their per-stream state here and nowhere else, so it is stored, moved and forgotten with its stream.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from stlwatch.errors import InputError
+from stlwatch.monitor.core.streams.early_copy import EarlyCopy
 from stlwatch.signals import Bools, Ints
 
 MAX_WATCHER_BYTES = 2 << 30
@@ -58,9 +59,12 @@ class StreamTable:
         self.slots = {name: slot for slot, name in enumerate(names)}
         self._move(np.flatnonzero(chosen), len(names))
 
-    def rows(self, left_out: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    def early_copy(self, optional: Collection[str]) -> EarlyCopy:
+        return EarlyCopy(self._columns, len(self.slots), optional)
+
+    def rows(self, early: EarlyCopy) -> dict[str, np.ndarray]:
         """A copy, without the spare ones."""
-        return {name: each[: len(self.slots)].copy() for name, each in self._columns.items() if name not in left_out}
+        return early.finish(self._columns, len(self.slots))
 
     def blank_rows(self, count: int) -> dict[str, np.ndarray]:
         return {name: np.full((count, *blank.shape), blank) for name, blank in (self._own | self._of_watchers).items()}

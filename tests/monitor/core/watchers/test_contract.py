@@ -167,6 +167,22 @@ def test_a_snapshot_is_not_changed_by_later_samples(cars, traffic):
     np.testing.assert_equal(asdict(snapshot), asdict(copy))
 
 
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_a_snapshot_that_is_begun_early_is_as_one_taken_at_once(cars, traffic, gives_up):
+    engine = Observed(cars).engine(with_anchors=True)
+    for part in traffic.parts(1777):
+        engine.streams.begin_snapshot()()
+        engine.feed(part.part(0, 300))
+        engine.flush()
+        if gives_up:
+            engine.streams.give_up(traffic.names[:3])
+        early, at_once = engine.snapshot().streams.columns, engine.snapshot().streams.columns
+        for name, column in at_once.items():
+            assert early.pop(name).tobytes() == column.tobytes(), name
+        assert not any(column.any() for column in early.values())
+        engine.feed(part.part(300, 1777))
+
+
 def test_an_engine_that_gives_all_away_is_as_a_new_one(cars, traffic):
     observed = Observed(cars)
     (engine := observed.engine(with_anchors=True)).feed(traffic.part(0, 15_000))
