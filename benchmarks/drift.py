@@ -1,10 +1,15 @@
 """False alarms and delays of drift detection on simulated fleets, beside river's ADWIN.
 
-With --quick, it leaves out the peer and the other baselines, and makes fewer runs.
+With --quick, it leaves out the peer and the other baselines, and makes fewer runs. With --costs, it only times the
+watchers.
 """
 
 import sys
+import time
+from collections import Counter
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -38,7 +43,7 @@ def late(values, _):
     return values[:, np.maximum(0, np.arange(values.shape[1]) - 1)]
 
 
-# Never used to tune the detector.
+# These are not bundled with the systems.
 LATER_FAULTS = {
     "transmission": {
         "speed 3 mph high": Fault("", sensors={"speed": lambda x, _: x + 3}),
@@ -187,7 +192,39 @@ def delays(baseline):
     print(f"\nADWIN's delta is {peer['delta']:g}; it alarms in {peer['false_alarms']} of {HEALTHY_RUNS} healthy runs.")
 
 
+def watcher_seconds(baseline, batch, size, most):
+    """The CPU time of the drift and novelty watchers for each million samples."""
+    engine, spent, count = Engine(baseline), Counter(), 0
+
+    def observe(watcher, own, step):
+        began = time.thread_time()
+        events = list(own(step))
+        spent[watcher.name] += time.thread_time() - began
+        return events
+
+    for watcher in (engine.drift, engine.novelty):
+        watcher.observe = partial(observe, watcher, watcher.observe)
+    for part in islice(batch.parts(size), most):
+        engine.feed(part)
+        count += len(part.times)
+    return [1e6 * spent[name] / count for name in ("drift", "novelty")]
+
+
+def costs(baseline):
+    header(f"{baseline.system.name}: CPU seconds for a million samples", "Drift", "Novelty")
+    for label, plan, size, most in (
+        ("batches of 32,768 from staggered streams", {"streams": 8000}, 32_768, None),
+        ("the same with a fault in every stream", {"streams": 8000, "fault": "noisy-rho"}, 32_768, None),
+        ("batches of 1,000 from as many streams", {"streams": 10_000, "steps": 20, "lockstep": True}, 1000, None),
+        ("one sample at a time", {"streams": 1, "steps": 600}, 1, 600),
+    ):
+        batch = Batch.of_fleet(simulate_fleet(baseline.system, FleetPlan(**plan)))
+        best = np.min([watcher_seconds(baseline, batch, size, most) for _ in range(3)], axis=0)
+        row(label, *(f"{each:.2g}" for each in best))
+
+
 if __name__ == "__main__":
-    for name in SYSTEMS:
+    costs(default_baseline("acas-xu"))
+    for name in () if "--costs" in sys.argv else SYSTEMS:
         delays(default_baseline(name))
         false_alarms(default_baseline(name))

@@ -20,7 +20,7 @@ def window_features(windows: Floats) -> Floats:
     return features
 
 
-@kernel(nogil=True, error_model="numpy")
+@kernel(nogil=True, _nrt=False, error_model="numpy")
 def _fill_features(windows: Floats, out: Floats) -> None:
     count, length, width = windows.shape
     middle = (length - 1) / 2

@@ -160,7 +160,7 @@ def _logged_features(windows: Floats, stillness: Floats) -> Floats:
     return features.reshape(len(windows), len(stillness) * len(STATISTICS))
 
 
-@kernel(nogil=True, fastmath={"reassoc", "contract"})
+@kernel(nogil=True, _nrt=False, fastmath={"reassoc", "contract"})
 def _find_nearest(
     features: Singles,
     children: Ints,

@@ -20,6 +20,7 @@ from stlwatch.monitor.core.drift.status import DriftStatus, baseline_lacks, blin
 from stlwatch.monitor.core.drift.tracker import Tracker
 from stlwatch.monitor.core.events import Placed
 from stlwatch.monitor.core.step import Step
+from stlwatch.monitor.core.streams.streams import Arrivals
 from stlwatch.monitor.core.streams.watcher_state import StreamTable
 from stlwatch.monitor.core.watchers.anchor_library import MOST_PROVISIONAL, Library
 from stlwatch.monitor.core.watchers.watcher import FleetWatcher
@@ -73,9 +74,7 @@ class DriftWatcher(FleetWatcher[DriftState]):
         model, tracker, traffic, arrivals = self._model, self._tracker, step.traffic, step.arrivals
         if not (model and tracker):
             return
-        rows, places, slots = _real_samples(
-            arrivals.rows, arrivals.places, traffic.held, arrivals.slots, arrivals.firsts, arrivals.lasts
-        )
+        rows, places, slots = _real_samples(arrivals)
         turns = sorted((turn for rate in self._rates.values() for turn in rate.turns(step)), key=attrgetter("row"))
         right = self._approved.right(step.verdicts, traffic.decisions)
         known = step.known if len(self._approved) else np.zeros(len(traffic), bool)
@@ -88,16 +87,16 @@ class DriftWatcher(FleetWatcher[DriftState]):
             measured, own_rows, start = model.meter.measure_into(self._buffers, samples, memory), rows[chunk], 0
             self._alarms.score(samples, measured, self._table)
             while start < len(own_rows):
-                stop = min(len(own_rows), own_rows.searchsorted(turns[0].row) + 1) if turns else len(own_rows)
+                stop = min(len(own_rows), int(own_rows.searchsorted(turns[0].row)) + 1) if turns else len(own_rows)
                 at, lead, is_pooled = self._alarms.advance(
-                    start, int(stop), samples, measured, traffic, self._table, tracker.groups.evidence
+                    start, stop, samples, measured, traffic, self._table, tracker.groups.evidence
                 )
                 if at < stop:
                     now = step.moment(row := int(own_rows[at]))
                     if lead != ev.NO_ALARM:
                         yield from ((row, each) for each in tracker.place(int(samples.slots[at]), lead, is_pooled, now))
                     yield from ((row, event) for event in tracker.attend(now))
-                start = min(at + 1, int(stop))
+                start = min(at + 1, stop)
                 while turns and turns[0].row <= own_rows[start - 1]:
                     yield from self._turn(tracker, turns.pop(0), int(samples.slots[start - 1]), step)
 
@@ -155,16 +154,23 @@ class DriftWatcher(FleetWatcher[DriftState]):
         return self._tracker.end_empty() if self._tracker else []
 
 
-@kernel(nogil=True)
-def _real_samples(
-    rows: Ints, places: Ints, held: Bools, slots: Ints, firsts: Ints, lasts: Ints
-) -> tuple[Ints, Ints, Ints]:
+def _real_samples(arrivals: Arrivals) -> tuple[Ints, Ints, Ints]:
     """The row, place and slot of each sample that is not held, in order of arrival."""
-    slot_at, found, count = np.empty(len(held), np.int64), np.empty((3, len(rows)), np.int64), 0
+    a, held = arrivals, arrivals.traffic.held
+    found, slot_at = np.empty((3, len(a.rows)), np.int64), np.empty(len(held), np.int64)
+    count = _list_real_samples(a.rows, a.places, held, a.slots, a.firsts, a.lasts, slot_at, found)
+    return found[0, :count], found[1, :count], found[2, :count]
+
+
+@kernel(_nrt=False)
+def _list_real_samples(
+    rows: Ints, places: Ints, held: Bools, slots: Ints, firsts: Ints, lasts: Ints, slot_at: Ints, found: Ints
+) -> int:
     for stream in range(len(slots)):
         for place in range(firsts[stream], lasts[stream] + 1):
             slot_at[place] = slots[stream]
+    count = 0
     for at in range(len(rows)):
         found[0, count], found[1, count], found[2, count] = rows[at], places[at], slot_at[places[at]]
         count += not held[places[at]]
-    return found[0, :count], found[1, :count], found[2, :count]
+    return count

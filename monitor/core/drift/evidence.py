@@ -165,7 +165,7 @@ class Alarms:
         )  # fmt: skip
 
 
-@kernel(nogil=True, error_model="numpy")
+@kernel(nogil=True, _nrt=False, error_model="numpy")
 def _advance(
     start: int,
     stop: int,

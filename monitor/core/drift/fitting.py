@@ -285,15 +285,15 @@ def _with_runs(scales: Scales, samples: Samples, lengths: Ints) -> Scales:
     width = len(scales.mean)
     runs = Meter(scales).measure(samples).channels[:, channels_of(FROZEN, width)]
     values, longest = np.zeros((width, REST_VALUES)), np.zeros((width, REST_VALUES + 1))
-    firsts = np.cumsum(lengths) - lengths
+    is_first = np.diff(samples.slots, prepend=-1) != 0
     for signal in range(width):
-        own, column = runs[:, signal].astype(float), samples.values[samples.places, signal]
+        own, column = runs[:, signal].copy(), samples.values[samples.places, signal]
         for rest in range(REST_VALUES):
-            values[signal, rest], longest[signal, rest] = column[own.argmax()], 1.6 * own.max()
+            values[signal, rest], longest[signal, rest] = column[at := own.argmax()], 1.6 * float(own[at])
             own[column == values[signal, rest]] = 0
         longest[signal, -1] = own.max()
         # A value that has stayed for most of a stream could have stayed for ever.
-        starts = np.union1d(firsts, 1 + np.flatnonzero(np.diff(column)))
+        starts = np.flatnonzero(is_first | (np.diff(column, prepend=np.nan) != 0))
         stays = np.diff(starts, append=len(column))
         lasting = column[starts[stays >= np.maximum(8, lengths[samples.slots[starts]] / 2)]]
         longest[signal, :-1][np.isin(values[signal], lasting)] = UNLIMITED

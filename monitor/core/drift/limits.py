@@ -53,7 +53,7 @@ class Limits:
         return scores
 
 
-@kernel(nogil=True)
+@kernel(nogil=True, _nrt=False)
 def _score(
     channels: Singles, whole: Bools, slots: Ints, table: Singles, means: Singles, shares: Singles, scores: Singles
 ) -> None:
@@ -88,7 +88,7 @@ def moving_means(channels: Singles, slots: Ints, rate: float) -> Singles:
     return means
 
 
-@kernel(nogil=True)
+@kernel(nogil=True, _nrt=False)
 def _fill_means(channels: Singles, slots: Ints, rate: float, means: Singles) -> None:
     for row in range(len(channels)):
         for at in range(0, channels.shape[1], SIZE):

@@ -180,7 +180,7 @@ def _maximise(rows: Singles, shares: Singles, floor: Floats) -> Mixture:
 
 
 # A matrix product would be simpler, but its rounding, and so the events, would depend on the size of the batch.
-@kernel(nogil=True)
+@kernel(nogil=True, _nrt=False)
 def fill_log_densities(
     rows: Singles,
     chosen: Ints,

@@ -117,7 +117,7 @@ def anchor_misses(library: Library, step: Step) -> Entries:
     return (step.tiles.rows[some], held[some, 0], wrong[some, 0]) if some.any() else None
 
 
-@kernel()
+@kernel(_nrt=False)
 def _advance(applies: Bits, happened: Bits, sums: Floats, cost: float, alarm: float) -> int:
     """Takes entries up to the one at which a first rate has risen, or the last is back, and returns its position."""
     risen = 0.0

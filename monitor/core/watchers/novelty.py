@@ -174,7 +174,7 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         )
 
 
-@kernel(error_model="numpy")
+@kernel(_nrt=False, error_model="numpy")
 def _choose(ends: Ints, ages: Ints, streams: Ints, length: int, stride: int, first_age: int, chosen: Ints) -> int:
     """Lists the positions of the windows that are judged, and returns their number. Streams take turns."""
     count = 0
@@ -184,7 +184,7 @@ def _choose(ends: Ints, ages: Ints, streams: Ints, length: int, stride: int, fir
     return count
 
 
-@kernel
+@kernel(_nrt=False)
 def _arrive(leaves: Ints, novel: Bools, recent: Bools, counts: Ints, limits: Ints, turned_suspect: Bools) -> None:
     """Marks the arrivals that make their region suspect. It is trusted again once a quarter of its limit remain."""
     for at in range(len(leaves)):
