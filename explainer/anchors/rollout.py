@@ -109,7 +109,7 @@ def truth(arena: Arena, literals: Ints) -> Bits:
 @kernel
 def tally(arena: Arena, held: Bits) -> Ints:
     """Windows of each class."""
-    counts = np.zeros(3, np.int64)
+    counts = np.empty(3, np.int64)
     for kind in range(3):
         members, count = arena.classes[kind], 0
         for word in range(len(held)):
@@ -137,7 +137,7 @@ def merit(wanted: float, spare: float, misses: float, miss_rate: float, caution:
 def _histograms(arena: Arena, held: Bits, counts: Ints, features: Ints, size: int, shift: int) -> tuple[Ints, Ints]:
     """Bin counts of some features over a sample of each class, and the samples' sizes."""
     cells = np.zeros((len(features), (EDGES >> shift) + 1), np.int64)
-    taken, rows = np.zeros(3, np.int64), np.empty(size + 64 + ROWS_A_ROUND, np.int64)
+    taken, rows = np.empty(3, np.int64), np.empty(size + 64 + ROWS_A_ROUND, np.int64)
     firsts, occupied = np.empty(size + 1, np.int64), np.empty(size + 1, np.uint64)
     for kind in range(3):
         room = min(counts[kind], size if kind == MISS else size // 2)
@@ -183,10 +183,10 @@ def rate_literals(
     everything = taken[WANTED] + (taken[SPARE] << CLASS_BITS) + (taken[MISS] << 2 * CLASS_BITS)
     rate, caution = arena.miss_rate, arena.caution
     unchanged = merit(float(counts[WANTED]), float(counts[SPARE]), float(counts[MISS]), rate, caution, price)
-    merits = np.full((len(features), 2), -np.inf)
-    cuts = np.zeros((len(features), 2), np.int64)
+    merits, cuts = np.empty((len(features), 2)), np.empty((len(features), 2), np.int64)
     for feature in range(len(features)):
         for above in range(2):
+            merits[feature, above], cuts[feature, above] = -np.inf, 0
             limit = arena.cut_limits[features[feature], above]
             best, kept = unchanged + 1e-9 * abs(unchanged), everything
             for step in range((limit + 1 if above else EDGES - limit) >> shift):
@@ -207,20 +207,29 @@ def rate_literals(
 @kernel
 def candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: int) -> Ints:
     """The features worth rating in full. A rule that may not miss at all can hang on any of them."""
-    features = np.arange(arena.codes.shape[1])
+    features = np.empty(arena.codes.shape[1], np.int64)
+    for feature in range(len(features)):
+        features[feature] = feature
     if len(features) <= MANY_FEATURES or not arena.miss_rate:
         return features
-    size = arena.sample_size // GLANCE_DIVISOR
-    merits, _ = rate_literals(arena, held, counts, features, price, size, np.int64(GLANCE_SHIFT))
-    best = np.maximum(merits[:, 0], merits[:, 1])
+    merits, _ = rate_literals(arena, held, counts, features, price, arena.sample_size // GLANCE_DIVISOR, GLANCE_SHIFT)
     if incumbent != EMPTY:
-        best[incumbent] = np.inf
-    shortlist = features[:SHORTLIST]
+        merits[incumbent, 0] = np.inf
     # Not a sort, which takes numba seconds to compile.
     for place in range(SHORTLIST):
-        shortlist[place] = best.argmax()
-        best[shortlist[place]] = -np.inf
-    return shortlist
+        features[place] = feature = _best(merits)[0]
+        merits[feature, 0] = merits[feature, 1] = -np.inf
+    return features[:SHORTLIST]
+
+
+@helper
+def _best(merits: Floats) -> tuple[int, int]:
+    """The row and the side of the first of the greatest."""
+    best, place = -np.inf, 0
+    for at in range(merits.size):
+        if merits.flat[at] > best:
+            best, place = merits.flat[at], at
+    return place // 2, place % 2
 
 
 @helper
@@ -236,11 +245,13 @@ def _improve(
         price = min(price, boldness * max(1, counts[WANTED]) / max(1, counts[MISS]))
     if feature == EMPTY:
         features = candidates(arena, others, counts, price, incumbent)
-        merits, _ = rate_literals(arena, others, counts, features, price, arena.sample_size, np.int64(0))
-        best, above = divmod(merits.argmax(), 2)
+        merits, _ = rate_literals(arena, others, counts, features, price, arena.sample_size, 0)
+        best, above = _best(merits)
         feature = features[best]
     # One feature is cheap, so its cut is set on a larger sample.
-    merits, cuts = rate_literals(arena, others, counts, np.full(1, feature), price, 4 * arena.sample_size, np.int64(0))
+    chosen = np.empty(1, np.int64)
+    chosen[0] = feature
+    merits, cuts = rate_literals(arena, others, counts, chosen, price, 4 * arena.sample_size, 0)
     if merits[0, above] == -np.inf:
         literal[0] = EMPTY
         return incumbent != EMPTY
