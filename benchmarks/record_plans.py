@@ -12,10 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import httpx
 import polars as pl
 
 import brokers
-from stlwatch.jit.plans import PLANS
+from stlwatch.jit.plans import MESSY, PLANS
 from stlwatch.jit.signatures import describe, signature_of
 
 RECORDER = """
@@ -33,16 +34,14 @@ if __name__ == "__main__":
     first_call, ahead.first_call = ahead.first_call, record
     main()
 """
-RUNS = (
-    "demo",
-    "learn transmission cars.jsonl --out learned.stlw",
-    "learn transmission messy.jsonl --out messy.stlw",
-    "replay transmission cars.jsonl",
-    "replay transmission messy.jsonl",
-    "check 'rpm > 4000 -> eventually[0,5](rpm < 4000)' cars.jsonl",
-    "check 'rpm > 4000 -> eventually[0,5](rpm < 4000)' messy.jsonl",
-)
-"""A command's later runs add to its plan what its first did not call."""
+RUNS = {
+    "demo": "demo",
+    "learn": "learn transmission cars.jsonl --out learned.stlw",
+    "replay": "replay transmission cars.jsonl",
+    "check": "check 'rpm > 4000 -> eventually[0,5](rpm < 4000)' cars.jsonl",
+    "serve": "serve",
+    MESSY: "replay transmission messy.jsonl --baseline learned.stlw --explain none",
+}
 
 
 def serve(command):
@@ -53,11 +52,9 @@ def serve(command):
         options = ["--kafka", address, "--topic", "cars", "--port", port, "--state", "state"]
         with (
             brokers.running(*command, "serve", "transmission", *options),
-            brokers.httpx.Client(base_url=f"http://127.0.0.1:{port}") as client,
+            httpx.Client(base_url=f"http://127.0.0.1:{port}") as client,
         ):
             brokers.until(lambda: brokers.metric(client, "samples_total") == len(frame))
-            asyncio.run(brokers.fill(address, "cars", frame.head(100)))
-            brokers.until(lambda: brokers.metric(client, "rejected_total"))
 
 
 def calls_of(run):
@@ -77,10 +74,11 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     subprocess.run([sys.executable, "-m", "stlwatch", *simulate.split()], check=True)
     # Readings go missing, and the last ones still wait for them at the end.
     pl.read_ndjson("cars.jsonl").sample(fraction=0.95, seed=0).sort("time").write_ndjson("messy.jsonl")
-    for run in (*RUNS, "serve"):
+    for command, run in RUNS.items():
         for name, described in calls_of(run):
             assert describe(signature_of(described)) == described, name
-            commands.setdefault(run.split()[0], {})[name] = None
+            if command != MESSY or name not in commands["replay"]:
+                commands.setdefault(command, {})[name] = None
             signatures.setdefault(name, {})[json.dumps(described)] = None
 
 plans = json.dumps({command: list(names) for command, names in commands.items()}, indent=1)

@@ -59,6 +59,12 @@ def test_a_plan_goes_on_from_the_kernel_that_the_command_has_reached(planned, mo
     assert sorted(order) == ["a", "b", "c"]
 
 
+def test_a_command_that_waits_for_a_kernel_compiles_those_that_follow(planned):
+    with compiling_alone("planned:b"):
+        plans.compile_while_waiting("job", "planned:b")
+    assert [bool(each.signatures) for each in (planned.a, planned.b, planned.c)] == [False, False, True]
+
+
 def test_the_compiler_starts_only_when_a_kernel_is_missing(planned, started):
     with ahead.compiling_ahead("job"):
         planned.a(1)

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
+import atexit
 import gc
 import io
 import os
@@ -81,6 +82,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and polls make objects by the ten thousand, hardly any of them garbage that needs the collector.
     gc.set_threshold(200_000)
+    # Python's last collection would take up to a second, to free memory that is about to go anyway.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and units may hold characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

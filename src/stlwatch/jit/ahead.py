@@ -44,17 +44,21 @@ def compiling_ahead(command: str, display: Display = nullcontext) -> Iterator[No
             running.compiler.wait()
 
 
-def first_call(kernel: Any, signature: tuple[Any, ...]) -> AbstractContextManager[object]:
-    from stlwatch.jit.plans import is_plan_compiled, plan_of
+@contextmanager
+def first_call(kernel: Any, signature: tuple[Any, ...]) -> Iterator[None]:
+    """Around loading or compiling a kernel."""
+    from stlwatch.jit import plans
 
-    if (command := _running) is None:
-        return nullcontext()
-    if not kernel.is_compiled(signature):
-        if plan_of(command.name):
+    command = _running
+    if command and not kernel.is_compiled(signature):
+        if plans.plan_of(command.name):
             command.start_compiler()
-        return command.display()
-    if command.name in LONG_RUNNING and not command.is_checked:
+        with command.display():
+            plans.compile_while_waiting(command.name, kernel.name)
+            yield
+        return
+    if command and command.name in LONG_RUNNING and not command.is_checked:
         command.is_checked = True
-        if not is_plan_compiled(command.name):
+        if not plans.is_plan_compiled(command.name):
             command.start_compiler()
-    return nullcontext()
+    yield

@@ -81,8 +81,8 @@ def is_being_compiled(name: str) -> bool:
     try:
         with _lock(name).acquire(blocking=False):
             return False
-    except TimeoutError:
-        return True
+    except (OSError, NotImplementedError) as error:
+        return isinstance(error, TimeoutError)
 
 
 def _lock(name: str) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import llvmlite.binding as llvm  # type: ignore[import-untyped]
 from numba.core.codegen import JITCodeLibrary
 
 
@@ -43,8 +44,12 @@ class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         """Without this first pass, some loops take 40 % longer. The code that unpacks arguments has none."""
         module.data_layout = self._codegen._data_layout
-        if module.name != "wrapper":
-            super()._optimize_functions(module)
+        for function in module.functions if module.name != "wrapper" else ():
+            if not function.is_declaration:
+                builder = llvm.create_pass_builder(
+                    self._codegen._tm, llvm.create_pipeline_tuning_options(speed_level=1)
+                )
+                builder.getFunctionPassManager().run(function, builder)
 
     def finalize(self) -> None:
         if self._is_called_by_python:

@@ -18,6 +18,10 @@ from stlwatch.jit.cache import is_being_compiled
 from stlwatch.jit.signatures import signature_of
 
 PLANS = Path(__file__).with_name("plans.json")
+MESSY = "messy readings"
+"""The plan of the kernels that only readings off the period need. It follows every other."""
+NEAR = 6
+"""A command that waits compiles only the next so many kernels. Later ones can be compiled while it works."""
 
 
 @cache
@@ -30,18 +34,33 @@ def plan_of(command: str) -> list[str]:
 
 
 def is_plan_compiled(command: str) -> bool:
-    return not any(True for name in plan_of(command) for _ in _missing(name))
+    return not any(True for name in plan_of(command) + plan_of(MESSY) for _ in _missing(name))
 
 
 def compile_plan(command: str) -> None:
-    left = list(plan_of(command))
+    left = plan_of(command) + plan_of(MESSY)
     while left:
         # The command itself is at the kernel that it is compiling. Any that it has passed over are left until last.
         reached = max((place + 1 for place, name in enumerate(left) if is_being_compiled(name)), default=0)
         name, *left = left[reached:] + left[:reached]
-        for kernel, signature in _missing(name):
-            with suppress(Exception):
-                kernel.compile(signature)
+        _compile(name)
+
+
+def compile_while_waiting(command: str, awaited: str) -> None:
+    """While another process compiles the awaited kernel, this one takes the few that follow it."""
+    plan = plan_of(command)
+    for name in plan[plan.index(awaited) + 1 :][:NEAR] if awaited in plan else ():
+        if not is_being_compiled(awaited):
+            return
+        if not is_being_compiled(name):
+            _compile(name)
+
+
+def _compile(name: str) -> None:
+    for kernel, signature in _missing(name):
+        # Only an outdated signature fails here alone. Any other fault shows when the kernel is called.
+        with suppress(Exception):
+            kernel.compile(signature)
 
 
 def _missing(name: str) -> Iterator[tuple[Any, tuple[Any, ...]]]:
