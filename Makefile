@@ -3,6 +3,7 @@ UV := .tools/bin/uv
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/installed
+RUNNABLE := $(VENV)/runnable
 PACKAGES ?= requirements.lock
 # A version or a path. With none at hand, uv downloads one. On an Intel Mac, onnxruntime stops at Python 3.13.
 PYTHON ?= $(if $(filter Darwin-x86_64,$(shell uname -s)-$(shell uname -m)),>=3.11$(comma)<3.14,>=3.11$(comma)<3.15)
@@ -10,7 +11,7 @@ comma := ,
 
 .PHONY: demo test test-cluster test-newest test-lowest bench lint install lock plans
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/stlwatch demo
 
 TESTS ?= --numprocesses 3 --dist loadgroup --no-loadscope-reorder
@@ -58,8 +59,14 @@ lock: $(UV)
 $(UV):
 	python3 deploy/fetch_uv.py .tools/bin
 
+# The demo needs none of the developers' tools, and bytecode only of what it imports.
+$(RUNNABLE): pyproject.toml $(PACKAGES) | $(UV)
+	$(UV) venv --quiet --allow-existing --python '$(PYTHON)' $(VENV)
+	$(UV) pip install --quiet --python $(VENV) --constraint $(PACKAGES) --editable .
+	touch $@
+
 $(READY): pyproject.toml $(PACKAGES) | $(UV)
 	$(UV) venv --quiet --allow-existing --python '$(PYTHON)' $(VENV)
 	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --requirement $(PACKAGES) --editable .
 	$(BIN)/python -m compileall -q src monitor explainer simulators networks
-	touch $@
+	touch $@ $(RUNNABLE)

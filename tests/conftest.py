@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import gc
 import os
 import re
 import shutil
@@ -33,6 +34,15 @@ def pytest_collection_modifyitems(items):
         half = item.path.stem in FIRST_BROKER
         item.add_marker(pytest.mark.xdist_group(f"kafka{half:d}" if uses_broker else item.path.stem))
     items.sort(key=lambda item: "broker" not in item.fixturenames)
+
+
+def pytest_configure():
+    """The command line does so too. By default, Python scans all the libraries' objects again and again."""
+    gc.set_threshold(200_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
