@@ -61,12 +61,13 @@ class _Neighbourhood:
 
     def recorded(self) -> Floats:
         traffic, pool = self.traffic, self.traffic.pool
-        # The bins rule out nearly all windows at little cost. A signal's first feature is its newest sample.
-        rows = np.arange(len(traffic.searched))
+        # The bins rule out nearly all windows at little cost. The narrowest range goes first.
         firsts, lasts = ((pool.edges[: len(end)] < end[:, None]).sum(axis=1) for end in (self.low, self.high))
+        rows = np.empty(0, np.int64)
         for rank, column in enumerate(np.argsort((self.high - self.low + 1e-300) / (self.search_data.spread + 1e-300))):
-            codes = pool.codes[rows, column] if rank else pool.codes[:, column].copy()
-            rows = rows[(codes >= int(firsts[column])) & (codes <= int(lasts[column]))]
+            codes = traffic.newest_bins[column].take(rows) if rank else traffic.newest_bins[column]
+            inside = np.flatnonzero((codes >= int(firsts[column])) & (codes <= int(lasts[column])))
+            rows = rows.take(inside) if rank else inside
         rows = rows[(traffic.searched.previous[rows] == self.previous) | (self.previous == ANY_PREVIOUS)]
         windows = traffic.searched.windows[rows[:RECORDED_NEIGHBOURS]].stacked()[:, -traffic.subject.depth :]
         newest = windows[:, -1, : len(self.low)]

@@ -9,7 +9,7 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor, Measured, scope_of
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.pool import Pool, every_lookback
+from stlwatch.explainer.anchors.pool import Codes, Pool, every_lookback
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.reading import Reading, what_is_read
 from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
@@ -90,6 +90,11 @@ class SearchData:
         """Each searched window's newest raw sample."""
         windows = self.searched.windows
         return windows.series[windows.ends, : len(self.subject.signals)]
+
+    @cached_property
+    def newest_bins(self) -> Codes:
+        """Its bins, of shape (signal, window). A signal's first feature in the pool is its newest sample."""
+        return np.ascontiguousarray(self.pool.codes[:, : len(self.subject.signals)].T)
 
     @cached_property
     def spread(self) -> Floats:
