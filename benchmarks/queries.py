@@ -7,11 +7,12 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from statistics import median
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from stlwatch.monitor.core.event_batch import EventBatch
 
@@ -20,21 +21,21 @@ STREAMS = 2000
 BATCH = 5000
 PACE = 100_000
 """Samples a second."""
-SECONDS = 4
+SECONDS = 2
 QUERIES = {
     "the newest": "/api/events",
-    "a type": "/api/events?type=uncovered",
-    "a rare type": "/api/events?type=drift",
     "a decision": "/api/events?type=decision&decision=SL",
     "a decision in 1 of 2,000 events": "/api/events?type=decision&decision=RARE",
     "a stream": "/api/events?stream=0-7",
-    "a stream that has none": "/api/events?stream=none",
     "a stream and a decision": "/api/events?stream=0-7&decision=SL",
     "a minute, long ago": "/api/events?since=3000&until=3060",
     "a deep cursor": "/api/events?type=decision&before=20000",
     "1,000 of a decision": "/api/events?decision=WR&limit=1000",
     "the overview page": "/",
     "the events page": "/events?type=decision&decision=SL",
+    "a stream's page": "/streams?name=0-7",
+    "the library page": "/library",
+    "the drift page": "/drift",
 }
 
 
@@ -59,7 +60,9 @@ def fill(event_store, events):
         event_store.write(
             EventBatch(
                 [
-                    replace(event, id=f"{lap}:{event.id}", time=event.time + lap * STREAMS, **renamed(event, lap, at))
+                    structs.replace(
+                        event, id=f"{lap}:{event.id}", time=event.time + lap * STREAMS, **renamed(event, lap, at)
+                    )
                     for at, event in enumerate(events)
                 ]
             )
@@ -110,7 +113,7 @@ async def main():
             idle, cpu = {}, {}
             for name in QUERIES:
                 began = time.process_time()
-                idle |= await asking(0.5, 0, [name])
+                idle |= await asking(0.25, 0, [name])
                 cpu[name] = 1000 * (time.process_time() - began) / len(idle[name])
             paced, kept_up = await asyncio.gather(
                 asking(3 * SECONDS, 0.02), consume(live, fleet, laps, PACE, 3 * SECONDS)

@@ -51,7 +51,10 @@ def python():
     for shape in SHAPES:
         system, cells = api.load_system(shape.system), []
         baseline = api.Monitor(system, learned(shape)).baseline
-        api.Monitor(system, baseline).feed(shape.recording(3000, 3, seed=1))
+        for event in (
+            (first := api.Monitor(system, baseline)).feed(shape.recording(3000, 3, seed=1)).of_type("decision")[-2:]
+        ):
+            first.explain(event)
         for streams in (20_000, 100, 1):
             monitor = api.Monitor(system, baseline)
             seconds, events = cpu_timed(monitor.feed, shape.recording(SAMPLES, streams, seed=2))
@@ -79,7 +82,8 @@ def commands():
     files = {"system": Shape().system, "baseline": learned(Shape())}
     shutil.copy(replace(Shape(), model="new version").system, new := "new.toml")
     cells = {label: [] for label in COMMANDS}
-    for samples in SIZES:
+    # The first round compiles what the commands use, and is not shown.
+    for samples in (SIZES[0], *SIZES):
         shutil.rmtree("out", ignore_errors=True)
         Path("out").mkdir()
         for label, (command, layout) in COMMANDS.items():
@@ -87,7 +91,7 @@ def commands():
             cells[label].append("{:.1f} s, {:,.0f} MB".format(*stlwatch_cpu(*arguments)))
     header("Command", *(f"{samples:,} samples" for samples in SIZES))
     for label, own in cells.items():
-        row(label, *own)
+        row(label, *own[1:])
 
 
 if __name__ == "__main__":
