@@ -29,6 +29,8 @@ def check_traffic(system: System, traffic: Traffic) -> None:
     for name in ("streams", "ages"):
         _check(traffic, name, np.int64, (size,), -LARGEST_COUNT, LARGEST_COUNT)
     _check(traffic, "held", np.bool_, (size,))
+    if (ends := traffic.is_full(system.window)).any() and traffic.held[ends].all():
+        raise ValueError("it holds no window that ends in a real sample")
 
 
 def check_drift(system: System, model: DriftModel) -> None:

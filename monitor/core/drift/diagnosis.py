@@ -175,9 +175,9 @@ class Diagnostician:
         if isinstance(value, str):
             return replace(drifted, rows=self._swapped(drifted.rows, signal, self._names.index(value)))
         size = 1 / value - 1 if diagnosis.kind == "gain" else -value / self._scales.spread[signal]
-        return replace(
-            drifted, rows=(drifted.rows + size * self._move(drifted.rows, signal, diagnosis.kind)).astype("f4")
-        )
+        rows = drifted.rows.copy()
+        rows[:, signal :: self._width] += size * self._move(rows, signal, diagnosis.kind)
+        return replace(drifted, rows=rows)
 
     def blame(self, drifted: Drifted) -> Floats:
         """Per signal: how much more like the baseline the samples are with it left out, as a logarithm of odds."""
@@ -196,7 +196,7 @@ class Diagnostician:
 
         That goes for each row's level and steps, unless they are 0, which no gain changes.
         """
-        values = self._move(rows, signal, "gain")[:, signal :: self._width]
+        values = self._move(rows, signal, "gain")
         moving = (np.abs(values[:, -1]) > 1e-4) + np.count_nonzero(np.diff(values), axis=1)
         return PACKING * np.log(np.abs(gains)) * moving
 
@@ -249,24 +249,28 @@ class Diagnostician:
 
     def _repairs(self, rows: Singles, suspects: list[int]) -> Iterator[tuple[float, Diagnosis]]:
         """The best of each kind for each suspect, with how well the repaired samples fit."""
-        coarse = _thinned(rows, COARSE_ROWS)
+        white, coarse = self._mixture.whiten(rows), _thinned(np.arange(len(rows)), COARSE_ROWS)
+        squares = np.einsum("rck,rck->kr", white, white) - 2 * self._mixture.log_weights[:, None]
         for signal in suspects:
             name = self._names[signal]
             # Any signal fits well enough once it is shrunk to next to nothing.
             now, usual = (np.abs(self._move(each, signal, "gain")).mean() for each in (rows, self._model.healthy_rows))
             gains = GAINS[max(2, 4 * now / max(usual, 1e-9)) >= GAINS]
-            gain = gains[self._fits(coarse, signal, "gain", gains).argmax()]
+            terms = self._parabolas(rows, white, squares, signal, "gain")
+            gain = gains[self._fits(rows[coarse], terms[..., coarse], signal, "gain", gains).argmax()]
             gains = gain * np.exp(FINE_STEPS * (0.05 if 0.36 < abs(gain) < 2.7 else 0.12))
-            fits = self._fits(rows, signal, "gain", gains)
+            fits = self._fits(rows, terms, signal, "gain", gains)
             gain = _rounded(gains[fits.argmax()])
             # A mix-up of units is likelier than a gain just beside it, unless the samples say otherwise.
             known = known_gain(self._signals[signal], gain)
-            if known and self._fits(rows, signal, "gain", np.array([known]))[0] > fits.max() - KNOWN_GAIN_BONUS:
+            if known and self._fits(rows, terms, signal, "gain", np.array([known]))[0] > fits.max() - KNOWN_GAIN_BONUS:
                 gain = known
             yield fits.max(), Diagnosis("gain", name, gain)
             offsets = np.append(np.arange(-2, 2.01, 0.08), np.median(rows[:, signal]) + np.arange(-2, 2.01, 0.16))
-            offsets = offsets[self._fits(coarse, signal, "offset", offsets).argmax()] + 0.12 * FINE_STEPS
-            fits = self._fits(rows, signal, "offset", offsets)
+            terms = self._parabolas(rows, white, squares, signal, "offset")
+            fits = self._fits(rows[coarse], terms[..., coarse], signal, "offset", offsets)
+            offsets = offsets[fits.argmax()] + 0.12 * FINE_STEPS
+            fits = self._fits(rows, terms, signal, "offset", offsets)
             yield (
                 fits.max() - OFFSET_COST,
                 Diagnosis("offset", name, _rounded(offsets[fits.argmax()] * self._scales.spread[signal])),
@@ -275,16 +279,18 @@ class Diagnostician:
             yield self._fit(self._swapped(rows, one, other)), Diagnosis("swap", self._names[one], self._names[other])
 
     def _move(self, rows: Singles, signal: int, kind: str) -> Floats:
-        """The direction in which an offset or a gain moves each row."""
-        move, own = np.zeros(rows.shape), slice(signal, None, self._width)
-        move[:, own] = rows[:, own] + self._scales.mean[signal] / self._scales.spread[signal] if kind == "gain" else 1
-        return move
+        """The direction in which an offset or a gain moves a signal's columns of each row."""
+        own = rows[:, signal :: self._width].astype(float)
+        return own + self._scales.mean[signal] / self._scales.spread[signal] if kind == "gain" else np.ones_like(own)
 
-    def _fits(self, rows: Singles, signal: int, kind: str, values: Floats) -> Floats:
-        """For each of some gains, or offsets in standard deviations. A log density is a parabola in a repair's size."""
-        white, move = self._mixture.whiten(rows), self._mixture.whiten(self._move(rows, signal, kind), centred=False)
-        terms = np.stack([np.einsum("rck,rck->kr", *pair) for pair in ((white, white), (white, move), (move, move))])
-        terms[0] -= 2 * self._mixture.log_weights[:, None]
+    def _parabolas(self, rows: Singles, white: Floats, squares: Floats, signal: int, kind: str) -> Floats:
+        """A log density is a parabola in a repair's size. These are its terms, of shape (3, component, row)."""
+        move, own = self._move(rows, signal, kind), self._mixture.whitening[1 + signal :: self._width].astype(float)
+        move = (move @ own).reshape(white.shape)
+        return np.stack([squares, np.einsum("rck,rck->kr", white, move), np.einsum("rck,rck->kr", move, move)])
+
+    def _fits(self, rows: Singles, terms: Floats, signal: int, kind: str, values: Floats) -> Floats:
+        """For each of some gains, or offsets in standard deviations."""
         sizes = 1 / values - 1 if kind == "gain" else -values
         powers = np.column_stack([np.full(len(sizes), -0.5), -sizes, -0.5 * sizes**2])
         densities = (powers @ terms.reshape(3, -1)).reshape(len(sizes), -1, len(rows)).max(axis=1)

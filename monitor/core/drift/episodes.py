@@ -37,8 +37,8 @@ class Group:
     """The first few."""
     rate: DriftKind | None = None
     """The rate that keeps it open, if it is not kept open by its streams."""
-    is_relapse: bool = False
-    """It began soon after another had ended. Its fault may come and go, so it waits longer before it ends."""
+    relapses: int = 0
+    """How often its fault has come back soon after an end. A fault that comes and goes is given longer to return."""
     doubts: int = 0
     """How many alarms in a row have not fitted its diagnosis."""
     candidate: Diagnosis | None = None

@@ -53,9 +53,9 @@ LONGEST_GAP = 4096
 # The columns of a stream's marks: its last round, the most rounds between two of its samples, its group's key, for
 # how many more calm samples it stays in alarm, and how many it has had since a gap.
 LAST_ROUND, GAP, GROUP, PATIENCE, IN_A_ROW = range(5)
-# The entries of the counters: rounds, samples judged, those of streams older than the baseline's, streams seen,
-# and the round in which a group last ended.
-ROUND, JUDGED, TOO_OLD, STREAMS, LAST_END = range(5)
+# The entries of the counters: rounds, samples judged, those of streams older than the baseline's, and streams seen.
+# Then, of the group that ended last: the round, its culprit's column plus 1, and its relapses.
+ROUND, JUDGED, TOO_OLD, STREAMS, LAST_END, LAST_CULPRIT, LAST_RELAPSES = range(COUNTERS := 7)
 # The columns of a group's row: its key, or 0 if the row is free; the rounds at which it may end, at which it is
 # reviewed, and of its last alarm; the samples judged when the fleet last gave it a stream; its streams; its samples.
 KEY, DUE, REVIEW, LAST_ALARM, LAST_POOLED, JOINED, WRITTEN = range(7)
@@ -85,7 +85,7 @@ class Evidence:
         channels, rows = model.limits.shape[2], RECENT_ROWS + MOST_GROUPS * GROUP_ROWS
         tests, width = model.fleet_tests.terms.shape, len(model.scales.mean)
         return cls(
-            counters=np.zeros(LAST_END + 1, np.int64),
+            counters=np.zeros(COUNTERS, np.int64),
             sums=aligned(np.zeros((*tests[:3], tests[4]))),
             groups=np.zeros((MOST_GROUPS, WRITTEN + 1), np.int64),
             hits=np.zeros((MOST_GROUPS, channels), np.float32),
@@ -120,7 +120,7 @@ class Alarms:
             counted[:, :LASTING_SPAN], counted[:, LASTING_SPAN:] = UNLIMITED, self.limits[:, LASTING_SPAN:]
             frozen = channels_of(FROZEN, len(model.scales.mean))
             counted[:, 0, frozen] = self.limits[:, 0, frozen]
-        self._limits, self._tests = Limits(self.limits, counted), (aligned(tests.bounds), aligned(tests.terms))
+        self._limits, self._tests = Limits(self.limits, counted), (aligned(tests.bounds), aligned(tests.terms.reshape(-1, tests.terms.shape[4])))
         self._shares, self._scores = aligned_zeros(most_rows + 1, counted.shape[2]), np.empty(most_rows, np.float32)
         # On healthy streams one CUSUM reaches h at most once in e^h entries, and there are many CUSUMs.
         _, per_side, sides, _, tested = tests.terms.shape
@@ -156,12 +156,13 @@ class Alarms:
 
         Returns that sample's position, or `stop`; the channel that leads the alarm; and whether the fleet raised it.
         """
-        e = evidence
+        e, (ages, tests, sides, tested) = evidence, evidence.sums.shape
+        sums = e.sums.reshape(ages, tests * sides, tested)
         return _advance(
             start, stop, samples.places, samples.slots, *measured, self._shares, self._scores,
             traffic.streams, traffic.ages, traffic.decisions, traffic.previous, memory["drift_pooled"],
             memory["drift_marks"], memory["drift_steps"].shape[2], self.patience, *self._tests, self.pooled_alarm,
-            e.counters, e.sums, e.groups, e.hits, e.accepts, e.kept, e.labels, self.peak,
+            e.counters, sums, e.groups, e.hits, e.accepts, e.kept, e.labels, self.peak,
         )  # fmt: skip
 
 
@@ -221,33 +222,30 @@ def _advance(
             # The tests across the fleet.
             is_tested = age % POOLED_EVERY == POOLED_EVERY - 1 and marks[slot, IN_A_ROW] >= min(AFTER_GAP, age - 1)
             highest = repeated(0)
-            for at in range(0, pooled.shape[1] if stage < unsigned(len(terms)) else 0, SIZE):
+            for at in range(0, pooled.shape[1] if stage < unsigned(len(sums)) else 0, SIZE):
                 value = min(max(load(channels, (row, at)), load(bounds, (stage, 0, at))), load(bounds, (stage, 1, at)))
                 mean = load(pooled, (slot, at))
                 mean = mean + (1 / POOLED_EVERY) * (value - mean)
                 store(pooled, (slot, at), mean)
-                for test in range(terms.shape[1] * is_tested):
-                    for side in range(2):
-                        beyond, within = (
-                            load(terms, (stage, test, side, 1, at)),
-                            load(terms, (stage, test, side, 2, at)),
-                        )
-                        ratio = if_above(mean * (1 - 2 * side), load(terms, (stage, test, side, 0, at)), beyond, within)
-                        total = max(load(sums, (stage, test, side, at)) + ratio, 0)
-                        store(sums, (stage, test, side, at), total)
-                        highest = max(highest, total)
+                for test in range(sums.shape[1] if is_tested else 0):
+                    # The tests for a rise and for a fall take turns.
+                    term = (stage * unsigned(sums.shape[1]) + unsigned(test)) * unsigned(3)
+                    beyond, within = load(terms, (term + unsigned(1), at)), load(terms, (term + unsigned(2), at))
+                    total = load(sums, (stage, test, at)) + if_above(mean, load(terms, (term, at)), beyond, within)
+                    store(sums, (stage, test, at), max(total, 0))
+                    mean, highest = 0 - mean, max(highest, total)
             most = largest(highest) if is_tested else np.float32(0)
             peak[0] = max(peak[0], most / alarm)
-            for test in range(2 * terms.shape[1] if most >= alarm else 0):
+            for test in range(sums.shape[1] if most >= alarm else 0):
                 for at in range(0, pooled.shape[1], SIZE):
-                    own = load(sums, (stage, test // 2, test % 2, at))
+                    own = load(sums, (stage, test, at))
                     if largest(own) == most and lead == NO_ALARM:
                         lead, is_pooled = at + position_of(own, most), True
-                    store(sums, (stage, test // 2, test % 2, at), max(own - POOLED_STEP_BACK, 0))
+                    store(sums, (stage, test, at), max(own - POOLED_STEP_BACK, 0))
 
             ring = unsigned(counters[JUDGED] % RECENT_ROWS)
             counters[JUDGED] += 1
-            counters[TOO_OLD] += 0 < len(terms) <= age // POOLED_EVERY
+            counters[TOO_OLD] += 0 < len(sums) <= age // POOLED_EVERY
             for at in range(0, count, SIZE):
                 store(kept, (ring, at), load(channels, (row, at)))
             for at in range(0, columns, SIZE):

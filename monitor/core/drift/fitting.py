@@ -360,25 +360,25 @@ def _rounding_errors(scales: Scales, floor: Floats) -> Floats:
 def _fleet_tests(
     channels: Singles, slots: Ints, ages: Ints, measures: np.ndarray, rounding: Floats, is_fleet: bool
 ) -> FleetTests:
-    """Streams differ with their age, and one stream's samples depend on each other. So each age has its own bets.
+    """Streams differ with their age, and one stream's samples depend on each other. So each age has its own tests.
 
-    A bet rests on an upper confidence bound of a chance, so a smaller fleet gives weaker bets, not more false alarms.
+    A test rests on an upper confidence bound of a chance, so a smaller fleet weakens it and raises no more alarms.
     """
-    turns, room = (
+    stages, room = (
         ages // POOLED_EVERY,
         np.outer([-1, 1], np.where(measures == "level", UNLIMITED, POOLED_ROOM + rounding)),
     )
-    reached = np.bincount(turns[(ages < OLDEST_POOLED_AGE) & (ages % POOLED_EVERY == POOLED_EVERY - 1)], minlength=1)
+    reached = np.bincount(stages[(ages < OLDEST_POOLED_AGE) & (ages % POOLED_EVERY == POOLED_EVERY - 1)], minlength=1)
     bounds = np.empty((np.cumprod(reached >= LEAST_POOLED_STREAMS).sum() * is_fleet, *room.shape), np.float32)
-    bounded, by_age = channels[young := turns < len(bounds)], []
-    for turn in range(len(bounds)):
-        values = bounded[own := turns[young] == turn]
-        bounds[turn] = np.quantile(values[:: 1 + len(values) // 2000], [POOLED_TAIL, 1 - POOLED_TAIL], axis=0) + room
-        bounded[own] = values.clip(*bounds[turn])
+    bounded, by_age = channels[young := stages < len(bounds)], []
+    for stage in range(len(bounds)):
+        values = bounded[own := stages[young] == stage]
+        bounds[stage] = np.quantile(values[:: 1 + len(values) // 2000], [POOLED_TAIL, 1 - POOLED_TAIL], axis=0) + room
+        bounded[own] = values.clip(*bounds[stage])
     means = moving_means(bounded, slots[young], 1 / POOLED_EVERY)
     healthy, faulty = TAIL_SHARES.T[:, :, None, None]
-    for turn in range(len(bounds)):
-        count = len(peers := means[ages[young] == (turn + 1) * POOLED_EVERY - 1])
+    for stage in range(len(bounds)):
+        count = len(peers := means[ages[young] == (stage + 1) * POOLED_EVERY - 1])
         sides = np.stack([peers, -peers], axis=1)
         edges = np.quantile(sides, 1 - healthy.ravel(), axis=0, method="higher") + rounding
         beyond = (sides[:, None] > edges).sum(axis=0)

@@ -55,7 +55,7 @@ class DriftState:
 
 def snapshot(groups: Groups | None, rates: dict[DriftKind, RateState]) -> DriftState:
     if groups is None:
-        return DriftState(np.zeros(ev.LAST_END + 1, np.int64), rates=rates)
+        return DriftState(np.zeros(ev.COUNTERS, np.int64), rates=rates)
     e, stored = groups.evidence, []
     for at, group in sorted(groups.items()):
         ring = e.ring(at)
@@ -165,8 +165,8 @@ def from_format_1(old: dict[str, Any], linked: Collection[str], window: int) -> 
         for _, each in sorted(old["episodes"].items())
     ]
     episodes += [episodes[0] | {"id": name} for name in linked if episodes]
-    tiles, young, too_old = old["counts"].tolist()
+    windows, young, too_old = old["counts"].tolist()
     return {
-        "counters": np.array([0, tiles * window, (young + too_old) * window, 0, 0]),
+        "counters": np.array([0, windows * window, (young + too_old) * window, 0, 0, 0, 0]),
         "groups": [{"at": 0, "group": {"episodes": episodes, "streams_before": 0}}] if episodes else [],
     }

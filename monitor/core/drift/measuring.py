@@ -129,7 +129,10 @@ def _measure(
             place, covered, contradicted = unsigned(places[row]), False, False
             for word in range(holding.shape[1]):
                 covered |= holding[place, word] != 0
-                contradicted |= holding[place, word] != right[place, word]
+                contradicted = holding[place, word] != right[place, word]
+                # The early exit also keeps the compiler from vectorising this very short loop, which slows it.
+                if contradicted:
+                    break
             channels[row, ch.UNCOVERED] = known[place] * (np.float32(not covered) - centre[ch.UNCOVERED])
             channels[row, ch.CONTRADICTED] = known[place] * (np.float32(contradicted) - centre[ch.CONTRADICTED])
             chosen[row] = previous[place]

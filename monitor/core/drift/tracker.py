@@ -23,7 +23,10 @@ SILENT_ROUNDS = 30
 FLEET_PATIENCE = 45
 POOLED_SAMPLES = 6000
 """The fleet's evidence picks out only some of the faulty streams, so a group waits this long for the next."""
-RELAPSE_ROUNDS = 256
+RELAPSE_ROUNDS, SAME_CULPRIT_ROUNDS = 256, 2048
+"""An episode that begins so soon after the last one ended is a relapse."""
+MOST_RELAPSES = 4
+"""Each one triples the calm that it takes to end the episode."""
 MOST_DOUBTS = 6
 
 
@@ -40,8 +43,7 @@ class Tracker:
         own, newest_first = own[onset:], sorted(groups, key=lambda at: (groups.age(at), at))
         at = next((at for at in newest_first if self._takes(at, groups.samples(own), lead, is_pooled)), None)
         if at is None and (at := groups.free_row()) is not None:
-            is_relapse = bool(0 < evidence.counters[ev.LAST_END] > groups.round - RELAPSE_ROUNDS)
-            groups.add(at, now.id("drift"), Group([], groups.streams_ended_before(rounds), is_relapse=is_relapse))
+            groups.add(at, now.id("drift"), Group([], groups.streams_ended_before(rounds)))
         at = newest_first[0] if at is None else at
         group, row = groups[at], evidence.groups[at]
         groups.marks[slot, [ev.GROUP, ev.PATIENCE]] = row[ev.KEY], self._alarms.patience
@@ -57,6 +59,7 @@ class Tracker:
         if not group.episodes:
             drifted, examiner = groups.samples(evidence.ring(at)), self._examiner
             finding = examiner.find(drifted, groups.hits(at, drifted), examiner.diagnostician.diagnose(drifted))
+            group.relapses = self._relapses(finding)
             yield groups.begin(
                 at, finding, now, None if now.time is None else now.time - rounds * examiner.system.period
             )
@@ -109,9 +112,23 @@ class Tracker:
         had_streams = [at for at in groups if groups.evidence.groups[at, ev.JOINED] or not len(groups.marks)]
         return [event for at in had_streams if not groups.members(at).any() for event in self._end(at, None)]
 
+    def _relapses(self, finding: Finding) -> int:
+        """For a group that is beginning."""
+        ended, culprit, before = self.groups.evidence.counters[[ev.LAST_END, ev.LAST_CULPRIT, ev.LAST_RELAPSES]].tolist()
+        since = self.groups.round - ended
+        if ended and self._culprit(finding) == culprit and since < SAME_CULPRIT_ROUNDS:
+            return min(MOST_RELAPSES, before + 1)
+        return int(ended > 0 and since < RELAPSE_ROUNDS)
+
+    def _culprit(self, finding: Finding) -> int:
+        names = [signal.name for signal in self._examiner.system.signals]
+        return 1 + names.index(finding.signals[0]) if finding.signals else 0
+
     def _end(self, at: int, time: float | None) -> list[DriftCleared]:
         evidence = self.groups.evidence
-        evidence.counters[ev.LAST_END] = self.groups.round
+        group = self.groups[at]
+        culprit = self._culprit(group.episodes[-1].finding)
+        evidence.counters[[ev.LAST_END, ev.LAST_CULPRIT, ev.LAST_RELAPSES]] = self.groups.round, culprit, group.relapses
         if evidence.groups[at, ev.LAST_POOLED]:
             evidence.sums[:] = 0
         return [DriftCleared.of(episode.id, time) for episode in self.groups.drop(at).episodes if not episode.is_guest]
@@ -156,9 +173,14 @@ class Tracker:
             # A stream that has long been alone in its group must not hide a fault that then comes to others.
             is_spreading = row[ev.JOINED] != 1 or groups.age(at) <= 4 * YOUNG_ROUNDS
             is_alike = names_it or bool(is_pooled and row[ev.LAST_POOLED])
-            fits = is_widespread or is_young or bool(is_spreading and is_alike)
+            # Where streams come one after another, as a simulator's runs do, the next one carries the fault on.
+            fits = is_widespread or is_young or bool(is_spreading and is_alike) or self._streams_have_ended(at)
         groups.evidence.accepts[at, lead] = fits and is_widespread
         return fits
+
+    def _streams_have_ended(self, at: int) -> bool:
+        marks = self.groups.marks[self.groups.members(at)]
+        return bool((marks[:, ev.LAST_ROUND] <= self.groups.round - 2 * marks[:, ev.GAP]).all())
 
     def _goes_on(self, at: int) -> bool:
         groups, evidence, marks, patience = self.groups, self.groups.evidence, self.groups.marks, self._alarms.patience
@@ -172,7 +194,7 @@ class Tracker:
         # The next faulty stream of a fleet may be about to show.
         if quiet < FLEET_PATIENCE and (is_active.sum() > 1 or not row[ev.JOINED]):
             return True
-        if quiet < patience * (3 if group.is_relapse else 2 * bool(diagnosis and diagnosis.kind == "dropouts")):
+        if quiet < patience * (3**group.relapses if group.relapses else 2 * bool(diagnosis and diagnosis.kind == "dropouts")):
             return True
         # A repair is a sharper test than the limits are, so it bridges the stretches in which a fault hardly shows.
         recent, ring = evidence.ring()[-LEAST_ROWS:], evidence.ring(at)

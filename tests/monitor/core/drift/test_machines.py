@@ -168,3 +168,20 @@ def test_a_heading_that_wraps_is_judged_as_sharply_as_it_turns(turn):
     monitor = stlwatch.Monitor(baseline.system, baseline)
     stepped = [event for a, b in wrapped(rows) for event in monitor.step({"rudder": a, "heading": b})]
     assert [each.to_dict() for each in stepped if each.type.startswith("drift")] == [each.to_dict() for each in events]
+
+
+def test_one_fault_in_runs_that_follow_each_other_is_one_episode(baseline):
+    monitor, events = stlwatch.Monitor(baseline.system, baseline), []
+    for run in range(4):
+        rows = pump(300, seed=10 + run)
+        rows[:, 0] = np.roll(rows[:, 0], 5)
+        events += monitor.feed({"stream": [f"run-{run}"] * 300, "time": np.arange(300), **dict(zip(SIGNALS, rows.T, strict=True))})
+    assert [event.type for event in events if event.type in ("drift", "drift_cleared")] == ["drift"]
+    assert monitor.status().drift.episodes[0].stream_count == 4
+
+
+def test_a_fault_that_comes_and_goes_soon_stays_one_episode(baseline):
+    rows = pump(6000, seed=7)
+    rows[np.arange(6000) % 400 >= 300, 0] -= 4
+    events, _ = watch(baseline, rows)
+    assert 1 < sum(event.type == "drift" for event in events) <= 4
