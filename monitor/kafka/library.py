@@ -11,6 +11,7 @@ from typing import Any
 
 import aiokafka.admin.client
 import aiokafka.client
+import google_crc32c
 from aiokafka import codec
 from aiokafka.conn import OAuthAuthenticator
 from aiokafka.consumer import fetcher
@@ -30,7 +31,7 @@ CHUNK_BYTES = 1 << 20
 """One of those ends with the batch that takes it past this size, so that compression cannot inflate a poll."""
 BATCH_HEADER = struct.Struct(">qi4xb4xh4xqq14xi")
 """First offset, length, format, attributes, first and last timestamp, and count."""
-LENGTH_END, FORMAT_AT = 12, 16
+LENGTH_END, FORMAT_AT, CHECKSUM_END = 12, 16, 21
 CODEC_BITS, BROKERS_TIME_BIT = 7, 8
 DECOMPRESSORS: dict[int, Any] = dict(
     enumerate([memoryview, codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode])
@@ -110,7 +111,8 @@ class _PartitionRecords(fetcher.PartitionRecords):
         while fetched.has_next():
             batch, start = fetched.next_batch(), at
             at += LENGTH_END + int.from_bytes(data[at + 8 : at + LENGTH_END])
-            if not batch.validate_crc():
+            # aiokafka's own checksum takes longer than all the rest of this.
+            if google_crc32c.value(fetched.data[start + CHECKSUM_END : at]) != batch.crc:
                 raise CorruptRecordException(f"a batch of {self._tp} has a wrong checksum")
             if not self._is_skipped(batch):
                 offset, _, _, attributes, first, last, count = BATCH_HEADER.unpack_from(data, start)
