@@ -7,7 +7,7 @@ lost the partition, so a stale owner cannot mislead the next one.
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -73,12 +73,12 @@ class CheckpointTopic:
         """Compaction may replace any checkpoint of this instance but the one that the commits point to."""
         self._names.sort(key=lambda name: name == place.name)
 
-    async def publish(self, packed: bytes) -> Place:
-        name = self._names[0]
-        offsets = [
-            (await self._producer.send_and_wait(self._topic, chunk, f"{name}/{at}".encode(), partition=0)).offset
-            for at, chunk in enumerate(chunks_of(packed, self._room))
-        ]
+    async def publish(self, pieces: AsyncIterator[bytes]) -> Place:
+        name, offsets = self._names[0], list[int]()
+        async for piece in pieces:
+            for chunk in chunks_of(piece, self._room):
+                key = f"{name}/{len(offsets)}".encode()
+                offsets.append((await self._producer.send_and_wait(self._topic, chunk, key, partition=0)).offset)
         return Place(name, offsets[0], offsets[-1], len(offsets))
 
     async def fetch(self, place: Place) -> bytes | None:

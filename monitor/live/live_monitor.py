@@ -231,12 +231,12 @@ class LiveMonitor:
         self._checkpoint_seconds.append(time.monotonic() - began)
         return save
 
-    async def save(self, save: Save) -> bytes:
-        """Returns its checkpoint as stored. One at a time."""
+    async def save(self, save: Save) -> int:
+        """Returns its checkpoint's size in bytes. One at a time."""
         await self._delivered()
         began = time.monotonic()
         with self.stalls.waiting_for(DISK):
-            packed = await self.store.change(EventStore.save, save, self.settings.retention)
+            size = await self.store.change(EventStore.save, save, self.settings.retention)
         self._checkpoint_seconds[-1] = max(self._checkpoint_seconds[-1], time.monotonic() - began)
         self.metrics.checkpointed.set_to_current_time()
         self.metrics.write(save.events)
@@ -248,7 +248,7 @@ class LiveMonitor:
                 self.publisher.publish((stream, body.encode()) for stream, body in self._unsent)
                 await self._delivered()
             self._unsent, self.unsaved = [], True
-        return packed
+        return size
 
     async def switch_baseline(self, name: str, replaces: list[str]) -> None:
         if name == self.state.run.baseline:

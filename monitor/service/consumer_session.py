@@ -201,17 +201,17 @@ class ConsumerSession:
     async def _save(self, save: Save, offsets: dict[int, tuple[int, int]], must_hand_off: bool) -> None:
         """`offsets` has, per partition, where the checkpoint stands and how far events have been stored."""
         # 1. Events are published and stored; then the checkpoint is.
-        packed, now = await self._live.save(save), time.monotonic()
+        size, now = await self._live.save(save), time.monotonic()
         if not (offsets and self._source.positioned) or self._live.problem:
             self._live.unsaved |= bool(offsets)
             return
         # 2. Now and then, a copy goes to the topic that the next owner reads.
         if must_hand_off or save.events.events or not self._pointers or now >= self._handed_at + self._handoff_gap:
             with self._live.stalls.waiting_for("Kafka to take a checkpoint"):
-                place = await self._connections.checkpoint_topic.publish(packed)
+                place = await self._connections.checkpoint_topic.publish(self._live.store.checkpoint_pieces())
             self._pointers = {n: Pointer(place, at, topic_id=self._owned.topic_id) for n, (at, _) in offsets.items()}
             self._handed_at = now
-        self._handoff_gap = min(MOST_SECONDS_BETWEEN_HANDOFFS, len(packed) / HANDOFF_BYTES_A_SECOND)
+        self._handoff_gap = min(MOST_SECONDS_BETWEEN_HANDOFFS, size / HANDOFF_BYTES_A_SECOND)
         # 3. The commit is last, so that a crash repeats work and never loses it.
         self._live.stalls.begin(COMMIT)
         if await self._source.commit({n: (done, self._pointers[n]) for n, (_, done) in offsets.items()}):

@@ -31,8 +31,13 @@ UNREADABLE = (
 
 def to_bytes(data: dict[str, Any]) -> bytes:
     """Equal data gives equal bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    write(data, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def write(data: dict[str, Any], file: Any) -> None:
+    """The file need not be able to seek."""
+    with zipfile.ZipFile(file, "w") as archive:
 
         def plain(value: Any) -> dict[str, Any]:
             if isinstance(value, BaseModel):
@@ -45,7 +50,6 @@ def to_bytes(data: dict[str, Any]) -> bytes:
             return {ARRAY: name}
 
         archive.writestr(zipfile.ZipInfo(TREE), json.dumps(data, default=plain))
-    return buffer.getvalue()
 
 
 def from_bytes(packed: bytes) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -58,6 +58,13 @@ class AsyncEventStore:
     async def read(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Calls a method of the EventStore. It neither waits for queued writes nor delays them."""
         return await asyncio.wrap_future(self._reading.submit(work, self._reader, *arguments))
+
+    async def checkpoint_pieces(self) -> AsyncIterator[bytes]:
+        """Store no other checkpoint meanwhile."""
+        number = 0
+        while piece := await self.change(EventStore.checkpoint_piece, number):
+            yield piece
+            number += 1
 
     async def written(self) -> None:
         """Until every write queued so far has ended."""

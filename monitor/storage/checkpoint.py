@@ -58,8 +58,8 @@ class Checkpoint:
     pending: PendingWork = field(default_factory=PendingWork)
     group: GroupState | None = None
 
-    def to_bytes(self) -> bytes:
-        return archive.to_bytes({"format": FORMAT, "checkpoint": self})
+    def write(self, file: Any) -> None:
+        archive.write({"format": FORMAT, "checkpoint": self}, file)
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> "Checkpoint":

@@ -21,6 +21,7 @@ from stlwatch.monitor.core.settings import EngineSettings
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.storage import archive, schema
 from stlwatch.monitor.storage.checkpoint import Checkpoint
+from stlwatch.monitor.storage.checkpoint_rows import read_piece, write_pieces
 from stlwatch.monitor.storage.event_query import EventFilter, Page, read_page
 from stlwatch.monitor.storage.schema import BLOCK, SUMMARISE
 
@@ -57,8 +58,7 @@ class Save:
     """What one transaction stores."""
 
     run: Run
-    checkpoint: Checkpoint | None
-    """Let go of once it is packed, since it may be large."""
+    checkpoint: Checkpoint
     events: EventBatch
     drifted: Sequence[Traffic]
     """New since the last checkpoint. The earlier is kept only if `drift_goes_on`."""
@@ -80,28 +80,29 @@ class EventStore:
         with self._db:
             self._insert(batches)
 
-    def save(self, save: Save, retention: Retention) -> bytes:
-        """Returns the checkpoint as it was stored."""
-        assert save.checkpoint
-        db, packed, save.checkpoint = self._db, save.checkpoint.to_bytes(), None
+    def save(self, save: Save, retention: Retention) -> int:
+        """Returns the checkpoint's size in bytes."""
+        db = self._db
         # Offsets are committed to Kafka next, so this and all events before it must survive a power cut.
         db.execute("PRAGMA synchronous = FULL")
         with db:
-            run = save.run.model_dump_json()
-            db.execute("REPLACE INTO checkpoint VALUES (1, ?, zeroblob(?))", (run, len(packed)))
-            # As a parameter, it would be copied twice.
-            with db.blobopen("checkpoint", "snapshot", 1) as blob:
-                blob.write(packed)
+            db.execute("REPLACE INTO checkpoint VALUES (1, ?)", (save.run.model_dump_json(),))
+            size = write_pieces(db, save.checkpoint)
             self._insert([save.events])
             self._keep_drifted(save)
             self._expire(retention)
         db.execute("PRAGMA synchronous = NORMAL")
-        return packed
+        return size
+
+    def checkpoint_piece(self, number: int) -> bytes | None:
+        return read_piece(self._db, number)
 
     def checkpoint(self) -> tuple[Run, Checkpoint] | None:
-        row = self._db.execute("SELECT run, snapshot FROM checkpoint").fetchone()
+        rows = self._db.execute("SELECT run, piece FROM checkpoint, checkpoint_pieces ORDER BY number").fetchall()
         try:
-            return row and (Run.model_validate_json(row[0]), Checkpoint.from_bytes(row[1]))
+            if not rows:
+                return None
+            return Run.model_validate_json(rows[0][0]), Checkpoint.from_bytes(b"".join(piece for _, piece in rows))
         except ValueError as error:
             problem = error if isinstance(error, InputError) else "is damaged"
             raise InputError(f"the checkpoint in {self.folder} {problem}; start with a new state folder") from error

@@ -10,8 +10,6 @@ from pathlib import Path
 from stlwatch.errors import InputError
 
 FORMAT = 3
-SAME_TABLES_SINCE = 2
-"""Format 3 differs from 2 only in its checkpoint, which has a format of its own."""
 FILE = "stlwatch.db"
 UNFINISHED = "unfinished"
 """A file that a replay keeps in its folder until it has reached its end."""
@@ -44,11 +42,23 @@ _EVENT_TABLES = """
         PRIMARY KEY (type, block, decision)
     ) WITHOUT ROWID;
 """
+_CHECKPOINT_TABLES = """
+    CREATE TABLE checkpoint (one INTEGER PRIMARY KEY CHECK (one = 1), run TEXT NOT NULL);
+    CREATE TABLE checkpoint_pieces (number INTEGER PRIMARY KEY, piece BLOB NOT NULL);
+"""
+_SPLIT_CHECKPOINT = f"""
+    ALTER TABLE checkpoint RENAME TO whole;
+    {_CHECKPOINT_TABLES}
+    INSERT INTO checkpoint SELECT one, run FROM whole;
+    INSERT INTO checkpoint_pieces SELECT 0, snapshot FROM whole;
+    DROP TABLE whole;
+"""
+_VIEW_OF_FORMAT_2 = "CREATE TEMP VIEW checkpoint_pieces AS SELECT 0 AS number, snapshot AS piece FROM checkpoint"
 _TO_CURRENT = {
     0: f"""
         {_EVENT_TABLES}
         CREATE TABLE drifted (seq INTEGER PRIMARY KEY, samples INTEGER NOT NULL, traffic BLOB NOT NULL);
-        CREATE TABLE checkpoint (one INTEGER PRIMARY KEY CHECK (one = 1), run TEXT NOT NULL, snapshot BLOB NOT NULL);
+        {_CHECKPOINT_TABLES}
     """,
     1: f"""
         ALTER TABLE events RENAME TO earlier;
@@ -57,8 +67,9 @@ _TO_CURRENT = {
             json_extract(body, '$.decision'), strftime('%s'), body, window FROM earlier;
         DROP TABLE earlier;
         {SUMMARISE.format("true")};
+        {_SPLIT_CHECKPOINT}
     """,
-    2: "",
+    2: _SPLIT_CHECKPOINT,
 }
 
 
@@ -71,7 +82,7 @@ def refuse_unfinished(folder: Path) -> None:
 
 
 def connect(folder: Path, writing: bool) -> sqlite3.Connection:
-    """Only a writer upgrades the file. A reader of older tables gets an upgraded copy."""
+    """Only a writer upgrades the file. A reader gets a view of format 2, and an upgraded copy of format 1."""
     path = folder / FILE
     if not writing:
         refuse_unfinished(folder)
@@ -87,7 +98,9 @@ def connect(folder: Path, writing: bool) -> sqlite3.Connection:
         if writing and (found or not any(folder.glob("baseline-*.stlw"))) and found <= FORMAT:
             # A write-ahead log needs shared memory, which two machines do not have.
             db.execute(f"PRAGMA journal_mode = {'TRUNCATE' if _is_on_network(folder) else 'WAL'}")
-        if found == FORMAT or (SAME_TABLES_SINCE <= found < FORMAT and not writing):
+        if found == 2 and not writing:
+            return db.execute(_VIEW_OF_FORMAT_2).connection
+        if found == FORMAT:
             return db
         # A new folder gets its tables before its baseline, so only a writer may rightly find none.
         if found == 0 and (not writing or any(folder.glob("baseline-*.stlw"))):

@@ -1,5 +1,6 @@
 """Helpers that tests share. `holds` is written apart from the product, to check it."""
 
+import io
 import json
 import os
 import re
@@ -81,7 +82,8 @@ def rows_of(batch, rows):
 
 def stored_snapshot(engine):
     """As it comes back from a checkpoint's bytes."""
-    return Checkpoint.from_bytes(Checkpoint(engine.snapshot(), None, None).to_bytes()).engine
+    Checkpoint(engine.snapshot(), None, None).write(file := io.BytesIO())
+    return Checkpoint.from_bytes(file.getvalue()).engine
 
 
 def batch_of(*rows):

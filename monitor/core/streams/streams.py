@@ -177,15 +177,18 @@ class Streams:
             self.totals[name] += count
 
     def begin_snapshot(self) -> Callable[[], None]:
-        """Returns most of the next snapshot's work, which another thread may do while batches are fed."""
-        early = self._early_copy = self.table.early_copy(SELDOM_USED)
+        """Returns most of the next snapshot's work, which another thread may do while batches are fed.
+
+        It overwrites the last snapshot that was begun in this way.
+        """
+        early = self._early_copy = self.table.early_copy(SELDOM_USED, reuses_memory=True)
         return early.fill
 
     def snapshot(self) -> StreamsSnapshot:
-        if not (self._early_copy and self._early_copy.is_filled):
-            self.begin_snapshot()()
-        assert self._early_copy
-        columns, self._early_copy = self.table.rows(self._early_copy), None
+        early, self._early_copy = self._early_copy, None
+        if not (early and early.is_filled):
+            (early := self.table.early_copy(SELDOM_USED, reuses_memory=False)).fill()
+        columns = self.table.rows(early)
         return StreamsSnapshot(list(self.table.slots), self.records, columns, self.sampler.forgotten)
 
     def restore(self, snapshot: StreamsSnapshot, same_baseline: bool = True) -> None:

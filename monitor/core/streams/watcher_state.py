@@ -28,6 +28,7 @@ class StreamTable:
         self._own, self._of_watchers = dict(own), dict[str, np.ndarray]()
         self._columns, self._reserved = self.blank_rows(0), self.blank_rows(0)
         """The columns are the first rows of these."""
+        self._copy_targets: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name]
@@ -59,8 +60,13 @@ class StreamTable:
         self.slots = {name: slot for slot, name in enumerate(names)}
         self._move(np.flatnonzero(chosen), len(names))
 
-    def early_copy(self, optional: Collection[str]) -> EarlyCopy:
-        return EarlyCopy(self._columns, len(self.slots), optional)
+    def early_copy(self, optional: Collection[str], reuses_memory: bool) -> EarlyCopy:
+        """If it `reuses_memory`, it overwrites the last copy that did. The first write to new memory is slow."""
+        targets = self._copy_targets if reuses_memory else {}
+        for name, column in self._reserved.items():
+            if name not in targets:
+                targets[name] = np.empty_like(column if reuses_memory else column[: len(self.slots)])
+        return EarlyCopy(self._columns, len(self.slots), optional, targets)
 
     def rows(self, early: EarlyCopy) -> dict[str, np.ndarray]:
         """A copy, without the spare ones."""
@@ -79,7 +85,7 @@ class StreamTable:
 
     def _move(self, rows: Ints, size: int) -> None:
         """Keeps these rows, in new arrays that have room for at least `size`."""
-        blanks = self._own | self._of_watchers
+        blanks, self._copy_targets = self._own | self._of_watchers, {}
         ahead = RESERVED_BYTES // sum(blank.nbytes for blank in blanks.values()) if size > FLEET_STREAMS else 0
         for name, blank in blanks.items():
             old, self._reserved[name] = self._columns[name], np.zeros((max(2 * size, ahead), *blank.shape), blank.dtype)

@@ -1,5 +1,6 @@
 """What release 0.3.0 stored opens whole. Expected values are what that release reported, and went on to do."""
 
+import io
 import json
 import shutil
 import sqlite3
@@ -68,7 +69,8 @@ def test_the_commands_read_its_state_folder_and_leave_it_as_it_is(old, cli):
 def test_its_checkpoint_is_the_same_after_being_written_again(old):
     with closing(EventStore(old.folder / "state")) as event_store:
         run, checkpoint = event_store.checkpoint()
-    again = Checkpoint.from_bytes(checkpoint.to_bytes())
+    checkpoint.write(file := io.BytesIO())
+    again = Checkpoint.from_bytes(file.getvalue())
     (engine := Engine(load_baseline(old.system, old.folder / "state" / run.baseline))).restore(again.engine)
     assert like(old.status, engine.status().model_dump(mode="json")) == old.status
     assert {event["id"] for event in json.loads(again.pending.searches.events)} == waiting(old)
