@@ -1,6 +1,7 @@
 """The service on a real broker: its rate against peers on the same topic, and its latency at half that rate."""
 
 import asyncio
+import gc
 import json
 import time
 from statistics import median
@@ -47,6 +48,8 @@ async def latencies(address, system, rate, topic):
 
                 listening = asyncio.create_task(listen())
                 await asyncio.sleep(1)
+                # The collector's pauses in this process would count as the service's latency.
+                gc.disable()
                 began = time.perf_counter()
                 for number, built in enumerate(ticks):
                     await asyncio.sleep(began + number * TICK - time.perf_counter())
@@ -55,6 +58,7 @@ async def latencies(address, system, rate, topic):
                     await send(sender, topic, built)
                 await asyncio.sleep(2)
                 listening.cancel()
+                gc.enable()
             assert metric(client, "samples_total") == len(frame) and metric(client, "explanations_total")
     events = [(json.loads(value), at) for at, values in arrivals for value in values]
     decided = pl.DataFrame(

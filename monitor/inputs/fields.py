@@ -20,6 +20,8 @@ from stlwatch.system import System
 
 ONLY_STREAM = "main"
 LONGEST_STREAM_NAME = 256
+FEW_ROWS = 8192
+"""For so few, Python numbers the streams before polars has woken its threads."""
 # A frame's own columns. No signal can have these names, since a name is stripped of spaces.
 POSITION, PROBLEM = " position", " problem"
 TIME_NAMES = (
@@ -229,6 +231,11 @@ def _numbers(column: pl.Series | Floats) -> Floats:
 def _streams(streams: pl.Series | None, count: int, problems: dict[int, str]) -> tuple[list[str], Ints]:
     if streams is None:
         return [ONLY_STREAM], np.zeros(count, np.int64)
+    if count <= FEW_ROWS and not streams.has_nulls():
+        said = streams.to_list()
+        places = {name: at for at, name in enumerate(dict.fromkeys(said))}
+        if max(map(len, places), default=0) <= LONGEST_STREAM_NAME:
+            return list(places), np.fromiter(map(places.__getitem__, said), np.int64, count)
     names = (streams.drop_nulls() if streams.has_nulls() else streams).unique(maintain_order=True)
     if max(map(len, names.to_list()), default=0) > LONGEST_STREAM_NAME:
         names = names.filter(names.str.len_chars() <= LONGEST_STREAM_NAME)

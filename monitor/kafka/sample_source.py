@@ -22,8 +22,8 @@ from stlwatch.monitor.kafka.partition_merge import PartitionMerger
 from stlwatch.monitor.kafka.poll import Poll
 from stlwatch.monitor.kafka.records import Records
 
-FETCH_BYTES = 4 << 20
-"""Four times as much works off a backlog a quarter faster, but takes 150 MB more."""
+FETCH_BYTES = 12 << 20
+"""Each poll has a fixed cost, so a backlog is read in large ones. Several copies of one are in memory at once."""
 MOST_CHUNKS = 16
 """Of about a megabyte each. A poll may take so many more than it has partitions."""
 POLL_MS = 100

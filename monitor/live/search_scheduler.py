@@ -16,7 +16,7 @@ from stlwatch.monitor.search.workers import Workers
 from stlwatch.monitor.storage.checkpoint import WaitingSearches
 
 BUSY_SHARE, BUSY_OVER_SECONDS = 0.3, 0.5
-SEARCHES_A_SECOND_WHEN_BUSY = 11
+SEARCHES_A_SECOND_WHEN_BUSY = 10.5
 """The limit while samples take more than that share of the time. Even at low priority, a worker slows them."""
 Answer = Callable[[Firing, Explanation], Awaitable[None]]
 

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from stlwatch.jit import helper, kernel
+from stlwatch.monitor.inputs.fields import FEW_ROWS
 from stlwatch.monitor.inputs.formats.json_numbers import read_number
 from stlwatch.monitor.inputs.formats.json_paths import Path
 from stlwatch.signals import Floats, Ints
@@ -26,8 +27,6 @@ TEXT_END, KIND, COLUMN = range(3)
 QUOTE, BACKSLASH, NEWLINE, SPACE = b'"\\\n '
 ASCII_END = 128
 MOST_WHOLE = 2.0**53
-MANY_LINES = 4096
-"""From here on, polars splits lines faster than Python does."""
 
 
 class Template:
@@ -68,9 +67,7 @@ class Template:
         except UnicodeDecodeError:
             return None
         for path, lines in zip(self._strings, texts, strict=True):
-            columns[path] = (
-                pl.Series(lines.split("\n")) if count < MANY_LINES else pl.Series([lines]).str.split("\n")[0]
-            )
+            columns[path] = pl.Series(lines.split("\n")) if count <= FEW_ROWS else pl.Series([lines]).str.split("\n")[0]
         return columns
 
 

@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from stlwatch.monitor.inputs.formats.json_template import MANY_LINES, Template
+from stlwatch.monitor.inputs.fields import FEW_ROWS
+from stlwatch.monitor.inputs.formats.json_template import Template
 
 
 def numbers_read(texts):
@@ -55,7 +56,7 @@ def test_exactly_the_numbers_of_json_are_taken():
     assert [text for text in texts if numbers_read([text]) is not None] == list(filter(is_json, texts))
 
 
-@pytest.mark.parametrize("count", [1, MANY_LINES])
+@pytest.mark.parametrize("count", [1, FEW_ROWS + 1])
 def test_values_are_found_by_their_paths(count):
     def record(at):
         return {'a":1': "2", "in": {"list": [0.5, at / 7], "name": f"é{at}" * (at % 3)}, "null": None, "n": -at}
