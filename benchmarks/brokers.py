@@ -14,7 +14,7 @@ import httpx
 import polars as pl
 from aiokafka import AIOKafkaConsumer
 
-from common import ROOT, timed
+from common import ROOT
 from stlwatch.monitor.kafka.cluster import Cluster, create_topic
 from stlwatch.monitor.kafka.settings import KafkaSettings
 
@@ -70,9 +70,14 @@ def service(address, topic, explain, system="acas-xu", *more):
         yield process, client
 
 
+def metrics(client, *names):
+    """From one scrape, each summed over its labels."""
+    lines = [line.split() for line in client.get("/metrics").text.splitlines()]
+    return [sum(float(line[-1]) for line in lines if line[0].partition("{")[0] == f"stlwatch_{name}") for name in names]
+
+
 def metric(client, name):
-    lines = client.get("/metrics").text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.split()[0].partition("{")[0] == f"stlwatch_{name}")
+    return metrics(client, name)[0]
 
 
 @contextlib.asynccontextmanager
@@ -118,9 +123,3 @@ async def bare_rate(address, topic, samples):
                 for record in records:
                     json.loads(record.value)
         return samples / (time.perf_counter() - began)
-
-
-def consumption_rate(client, samples):
-    """Of a service that has just been started on a full topic, from its first batch on."""
-    first = until(lambda: metric(client, "samples_total"))
-    return (samples - first) / timed(until, lambda: metric(client, "samples_total") == samples)[0]

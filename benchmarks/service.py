@@ -4,30 +4,38 @@ import asyncio
 import gc
 import json
 import time
-from statistics import median
 
 import numpy as np
 import polars as pl
 from aiokafka import AIOKafkaConsumer
 
-from brokers import bare_rate, batches, broker, consumption_rate, fill, metric, producer, send, service, until
+from brokers import bare_rate, batches, broker, fill, metric, metrics, producer, send, service, until
 from common import default_baseline, header, headline, row, run_peer
 from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-SAMPLES = 1_500_000
+SAMPLES, PEER_SAMPLES = 6_000_000, 1_500_000
 RUNS = 3
 TICK = 0.005
-WARM_UP_SECONDS, LATENCY_SECONDS = 5, 15
+WARM_UP_SECONDS, LATENCY_SECONDS = 10, 15
 
 
 def fleet(system, samples, seed):
     return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=samples // 60, seed=seed)), False)
 
 
-def service_rate(address, topic, explain):
+def service_rates(address, topic, explain):
+    """Samples and searches a second, from its first batch on, or with searches on from its first explanation."""
     with service(address, topic, explain) as (_, client):
-        return consumption_rate(client, SAMPLES)
+
+        def reading():
+            return np.array([*metrics(client, "samples_total", "search_seconds_count"), time.perf_counter()])
+
+        until(lambda: reading()[1 if explain == "all" else 0])
+        first = reading()
+        until(lambda: reading()[0] == SAMPLES)
+        *counts, seconds = reading() - first
+        return np.array(counts) / seconds
 
 
 async def latencies(address, system, rate, topic):
@@ -76,26 +84,28 @@ if __name__ == "__main__":
     with broker() as address:
         asyncio.run(fill(address, "single", frame))
         asyncio.run(fill(address, "columnar", frame.group_by("stream", maintain_order=True).all()))
+        given = {"address": address, "topic": "single", "records": PEER_SAMPLES, "numbers": frame.columns[1:]}
         contenders = {
-            "Quix Streams, decoding and counting": lambda: run_peer(
-                "quix", address=address, topic="single", records=SAMPLES
-            ),
-            "aiokafka with `json.loads`": lambda: asyncio.run(bare_rate(address, "single", SAMPLES)),
-            "stlwatch, searches off": lambda: service_rate(address, "single", "none"),
-            "stlwatch, searches on": lambda: service_rate(address, "single", "all"),
-            "stlwatch, searches on, 60 samples a record": lambda: service_rate(address, "columnar", "all"),
+            "Quix Streams, decoding and counting": lambda: (run_peer("quix", **given), 0),
+            "Pathway on two threads, decoding and counting": lambda: (run_peer("pathway", **given), 0),
+            "aiokafka with `json.loads`": lambda: (asyncio.run(bare_rate(address, "single", PEER_SAMPLES)), 0),
+            "stlwatch": lambda: service_rates(address, "single", "all"),
+            "stlwatch, searches off": lambda: service_rates(address, "single", "none"),
+            "stlwatch, 60 samples a record": lambda: service_rates(address, "columnar", "all"),
         }
         runs = [[measure() for measure in contenders.values()] for _ in range(RUNS)]
-        rates = [median(each) for each in zip(*runs, strict=True)]
-        header("", "Samples a second", "Against Quix Streams", "Against aiokafka")
-        for name, rate in zip(contenders, rates, strict=True):
-            row(name, f"{rate:,.0f}", f"{rate / rates[0]:.2f}", f"{rate / rates[1]:.2f}")
-        job = "The whole ACAS Xu job on Kafka"
-        headline(job, rates[3], "Quix Streams, only decoding and counting", rates[0], "samples/s")
-        headline(job, rates[3], "limit: aiokafka with `json.loads`", rates[1], "samples/s")
+        rates, searches = np.median(runs, axis=0).T
+        header("", "Samples a second", "Searches a second", "Against Quix Streams", "Against Pathway")
+        for name, rate, searched in zip(contenders, rates, searches, strict=True):
+            ratios = (f"{rate / peer:.2f}" for peer in rates[:2])
+            row(name, f"{rate:,.0f}", f"{searched:.1f}" if searched else "", *ratios)
+        for peer, rate in list(zip(contenders, rates, strict=True))[:3]:
+            headline("The whole ACAS Xu job on Kafka", rates[3], peer, rate, "samples/s")
 
-        header("Share of the rate", "Samples a second", "Decisions", "Median", "99th percentile", "Most")
-        for part in (2, 4, 10):
-            waits = asyncio.run(latencies(address, system, rates[3] / part, f"paced-{part}"))
-            figures = (f"{1000 * wait:.0f} ms" for wait in np.percentile(waits, [50, 99, 100]))
-            row(f"1/{part}", f"{rates[3] / part:,.0f}", f"{len(waits):,}", *figures)
+    header("Load", "Samples a second", "Decisions", "Median", "99th percentile", "Most")
+    loads = {"half of stlwatch's rate": rates[3] / 2, "Quix Streams' rate": rates[0], "a quarter": rates[3] / 4}
+    for load, rate in loads.items():
+        with broker() as address:
+            waits = asyncio.run(latencies(address, system, rate, "paced"))
+        figures = (f"{1000 * wait:.0f} ms" for wait in np.percentile(waits, [50, 99, 100]))
+        row(load, f"{rate:,.0f}", f"{len(waits):,}", *figures)

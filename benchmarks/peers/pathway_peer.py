@@ -3,8 +3,8 @@
 import json
 import os
 import sys
-import time
 import uuid
+from time import perf_counter
 
 os.environ["PATHWAY_THREADS"] = "2"
 
@@ -18,16 +18,15 @@ schema = pw.schema_from_types(stream=str, **dict.fromkeys(given["numbers"].tolis
 table = pw.io.kafka.read(settings, str(given["topic"]), schema=schema, format="json", autocommit_duration_ms=100)
 
 
-def tally(key, row, time_, is_addition):
+def tally(key, row, time, is_addition):
     global first
     if is_addition:
-        first = first or (row["count"], time.perf_counter())
-        if row["count"] == records:
-            print(json.dumps((records - first[0]) / (time.perf_counter() - first[1])), flush=True)
+        first = first or (row["count"], perf_counter())
+        if row["count"] >= records:
+            print(json.dumps((row["count"] - first[0]) / (perf_counter() - first[1])), flush=True)
+            # It has no other way to stop reading.
             os._exit(0)
 
 
-pw.io.subscribe(
-    table.reduce(count=pw.reducers.count()), lambda key, row, time, is_addition: tally(key, row, time, is_addition)
-)
-pw.run(monitoring_level=pw.MonitoringLevel.NONE)
+pw.io.subscribe(table.reduce(count=pw.reducers.count()), tally)
+pw.run(monitoring_level=pw.MonitoringLevel.NONE, default_logging=False)

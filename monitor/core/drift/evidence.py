@@ -120,7 +120,10 @@ class Alarms:
             counted[:, :LASTING_SPAN], counted[:, LASTING_SPAN:] = UNLIMITED, self.limits[:, LASTING_SPAN:]
             frozen = channels_of(FROZEN, len(model.scales.mean))
             counted[:, 0, frozen] = self.limits[:, 0, frozen]
-        self._limits, self._tests = Limits(self.limits, counted), (aligned(tests.bounds), aligned(tests.terms.reshape(-1, tests.terms.shape[4])))
+        self._limits, self._tests = (
+            Limits(self.limits, counted),
+            (aligned(tests.bounds), aligned(tests.terms.reshape(-1, tests.terms.shape[4]))),
+        )
         self._shares, self._scores = aligned_zeros(most_rows + 1, counted.shape[2]), np.empty(most_rows, np.float32)
         # On healthy streams one CUSUM reaches h at most once in e^h entries, and there are many CUSUMs.
         _, per_side, sides, _, tested = tests.terms.shape

@@ -114,7 +114,9 @@ class Tracker:
 
     def _relapses(self, finding: Finding) -> int:
         """For a group that is beginning."""
-        ended, culprit, before = self.groups.evidence.counters[[ev.LAST_END, ev.LAST_CULPRIT, ev.LAST_RELAPSES]].tolist()
+        ended, culprit, before = self.groups.evidence.counters[
+            [ev.LAST_END, ev.LAST_CULPRIT, ev.LAST_RELAPSES]
+        ].tolist()
         since = self.groups.round - ended
         if ended and self._culprit(finding) == culprit and since < SAME_CULPRIT_ROUNDS:
             return min(MOST_RELAPSES, before + 1)
@@ -194,7 +196,9 @@ class Tracker:
         # The next faulty stream of a fleet may be about to show.
         if quiet < FLEET_PATIENCE and (is_active.sum() > 1 or not row[ev.JOINED]):
             return True
-        if quiet < patience * (3**group.relapses if group.relapses else 2 * bool(diagnosis and diagnosis.kind == "dropouts")):
+        if quiet < patience * (
+            3**group.relapses if group.relapses else 2 * bool(diagnosis and diagnosis.kind == "dropouts")
+        ):
             return True
         # A repair is a sharper test than the limits are, so it bridges the stretches in which a fault hardly shows.
         recent, ring = evidence.ring()[-LEAST_ROWS:], evidence.ring(at)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from stlwatch.cli.common import gates, options
 from stlwatch.cli.common.printing import say, say_json
+from stlwatch.cli.common.tuning import tune_process
 
 
 def diff(
@@ -51,7 +52,7 @@ def diff(
     systems, recordings = (load_system(old), load_system(new)), Recordings(traces) if traces else None
     inputs = (baseline, *(system.file for system in systems), *(recordings.paths if recordings else ()))
     gates.check_junit(junit, fail_on, *inputs)
-    options.settle_memory()
+    tune_process()
     found = api.diff(
         systems[0],
         systems[1],

@@ -9,6 +9,7 @@ from typer import Option
 
 from stlwatch.cli.common import gates, options
 from stlwatch.cli.common.printing import event_lines, progress_bar, say, say_json
+from stlwatch.cli.common.tuning import tune_process
 from stlwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def replay(
         approved = Baseline(core, file=file)
     monitor, summary = Monitor(loaded, approved, **watching, **search), Summary()
     monitor.engine.watchers.append(mismatches := MismatchGatherer(loaded))
-    options.settle_memory()
+    tune_process()
     with outputs.sinks(monitor, ", ".join(path.name for path in traces[:3]) + ", ..." * (len(traces) > 3)) as sinks:
         for batch in monitor.replay(outputs.watch(pieces), most_searches, workers):
             for sink in (summary, *sinks):

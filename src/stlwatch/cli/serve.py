@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from stlwatch.cli.common import connection, options
+from stlwatch.cli.common.tuning import tune_process
 
 
 def serve(
@@ -77,7 +78,6 @@ def serve(
     from stlwatch.monitor.service.logs import start_logging
     from stlwatch.monitor.service.service import Service
     from stlwatch.monitor.service.settings import ServiceSettings
-    from stlwatch.monitor.service.tuning import tune_process
     from stlwatch.monitor.web import server
     from stlwatch.monitor.web.access import Readers
     from stlwatch.simulators.catalog import load_system
@@ -85,7 +85,6 @@ def serve(
     settings = ServiceSettings.gather(config, context.params)
     # Now, so that a bad certificate is refused before a baseline is learned.
     settings.client_options()
-    tune_process()
     loaded = options.with_input(load_system(system), settings.column, settings.time_format)
     token, read_token = settings.tokens()
     readers = Readers(read_token, settings.anyone_can_read)
@@ -99,7 +98,7 @@ def serve(
             LiveSettings(baseline_file, settings.explain == "all", settings.workers, searching, settings),
         )
         service = Service(live, settings)
-        options.settle_memory()
+        tune_process()
         start_logging(settings.log_format)
         logging.getLogger("stlwatch").info("answering on http://%s:%d", settings.host, listener.getsockname()[1])
 

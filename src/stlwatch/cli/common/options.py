@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import gc
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -86,11 +85,6 @@ def check_output(path: Path, *inputs: Path | None) -> None:
         raise InputError(f"cannot write {path}: permission denied")
     if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input, and would be overwritten; choose another name")
-
-
-def settle_memory() -> None:
-    """Start-up leaves many lasting objects, which the collector would otherwise scan again and again."""
-    gc.freeze()
 
 
 def obtain_baseline(system: "System", path: Path | None) -> tuple["Baseline", Path]:

@@ -175,7 +175,9 @@ def test_one_fault_in_runs_that_follow_each_other_is_one_episode(baseline):
     for run in range(4):
         rows = pump(300, seed=10 + run)
         rows[:, 0] = np.roll(rows[:, 0], 5)
-        events += monitor.feed({"stream": [f"run-{run}"] * 300, "time": np.arange(300), **dict(zip(SIGNALS, rows.T, strict=True))})
+        events += monitor.feed(
+            {"stream": [f"run-{run}"] * 300, "time": np.arange(300), **dict(zip(SIGNALS, rows.T, strict=True))}
+        )
     assert [event.type for event in events if event.type in ("drift", "drift_cleared")] == ["drift"]
     assert monitor.status().drift.episodes[0].stream_count == 4
 

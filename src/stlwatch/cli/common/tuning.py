@@ -1,4 +1,4 @@
-"""The interpreter's settings for a process that runs for months."""
+"""The interpreter's settings for a command that streams samples. A program that uses the Python API keeps its own."""
 
 import ctypes
 import gc
@@ -10,11 +10,13 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
+    """Call it when start-up is over."""
     # The engine lets go of Python's lock a hundred times a batch, and may wait this long to get it back.
     sys.setswitchinterval(0.001)
-    # A batch's events die young and hold no cycles. By default, the collector would scan them many times over.
+    # What start-up made is there to stay, and a batch's events hold no cycles. The collector would scan both often.
+    gc.freeze()
     gc.set_threshold(10_000)
     if platform.libc_ver()[0] == "glibc":
-        # One pool for all threads, which keeps a poll's buffers for the next. New pages are slow to write.
+        # One pool for all threads, which keeps a batch's large arrays for the next. New pages are slow to write.
         for setting, value in {TRIM_THRESHOLD: 96 << 20, MMAP_THRESHOLD: 32 << 20, ARENA_MAX: 1}.items():
             ctypes.CDLL(None).mallopt(setting, value)
