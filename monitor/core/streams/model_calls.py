@@ -1,5 +1,6 @@
 """The model's decisions on many streams at once, though each may depend on the one before."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,9 +14,10 @@ from stlwatch.signals import Bools, Floats, Ints, Windows
 from stlwatch.system import System
 
 FEW_STREAMS = 16
-LEAST_AHEAD, SHARED_AHEAD = 4, 512
+AHEAD_FOR_ONE = 80
 """A call of the model costs as much as hundreds of rows, so it is also asked about rows ahead, as if each stream's
-decision held. Each stream goes the first number ahead, and its share of the second. Few streams go to their ends."""
+decision held. Calls and wasted rows balance at this many, over the root of the number of streams.
+Few streams go to their ends."""
 UNASKED = -2
 MODEL_INPUT_CELLS = 1 << 18
 """Windows are copied twice on their way to the model, which is quick while they fit the processor's cache."""
@@ -125,7 +127,7 @@ def _follow_answers(
                 break
             decisions[row], row = decision, row + 1
         fronts[stream] = row
-    ahead = len(ages) if unfinished < FEW_STREAMS else LEAST_AHEAD + SHARED_AHEAD // unfinished
+    ahead = len(ages) if unfinished < FEW_STREAMS else 1 + int(AHEAD_FOR_ONE / math.sqrt(unfinished))
     for stream in range(len(fronts)):
         before = decisions[fronts[stream] - 1]
         for row in range(fronts[stream], min(ends[stream], fronts[stream] + ahead)):
