@@ -65,7 +65,7 @@ def _compare(arena: Arena, literal: Ints, held: Bits) -> None:
     feature, above, cut = literal[0], literal[1], literal[2]
     for word in range(len(held)):
         held[word] = 0
-    for bit in range(0 if feature == EMPTY else 8):
+    for bit in range(0 if feature == EMPTY else arena.planes.shape[1]):
         plane = arena.planes[feature, bit][arena.first_word :]
         if (cut >> bit) & 1:
             for word in range(len(held)):
@@ -168,8 +168,8 @@ def _histograms(arena: Arena, held: Bits, counts: Ints, features: Ints, size: in
     return cells, taken
 
 
-@kernel
-def rate_literals(
+@helper
+def _rate_literals(
     arena: Arena, held: Bits, counts: Ints, features: Ints, price: float, size: int, shift: int
 ) -> tuple[Floats, Ints]:
     """For some features, below and above: the best merit of adding one to `held`, whose tally is `counts`, and its cut.
@@ -204,15 +204,15 @@ def rate_literals(
     return merits, cuts
 
 
-@kernel
-def candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: int) -> Ints:
+@helper
+def _candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: int) -> Ints:
     """The features worth rating in full. A rule that may not miss at all can hang on any of them."""
     features = np.empty(arena.codes.shape[1], np.int64)
     for feature in range(len(features)):
         features[feature] = feature
     if len(features) <= MANY_FEATURES or not arena.miss_rate:
         return features
-    merits, _ = rate_literals(arena, held, counts, features, price, arena.sample_size // GLANCE_DIVISOR, GLANCE_SHIFT)
+    merits, _ = _rate_literals(arena, held, counts, features, price, arena.sample_size // GLANCE_DIVISOR, GLANCE_SHIFT)
     if incumbent != EMPTY:
         merits[incumbent, 0] = np.inf
     # Not a sort, which takes numba seconds to compile.
@@ -220,6 +220,14 @@ def candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: 
         features[place] = feature = _best(merits)[0]
         merits[feature, 0] = merits[feature, 1] = -np.inf
     return features[:SHORTLIST]
+
+
+@kernel
+def rate_candidates(arena: Arena, held: Bits, counts: Ints, price: float, incumbent: int) -> tuple[Ints, Floats, Ints]:
+    """The features worth rating in full, with their merits and cuts."""
+    features = _candidates(arena, held, counts, price, incumbent)
+    merits, cuts = _rate_literals(arena, held, counts, features, price, arena.sample_size, 0)
+    return features, merits, cuts
 
 
 @helper
@@ -244,14 +252,13 @@ def _improve(
     if boldness:
         price = min(price, boldness * max(1, counts[WANTED]) / max(1, counts[MISS]))
     if feature == EMPTY:
-        features = candidates(arena, others, counts, price, incumbent)
-        merits, _ = rate_literals(arena, others, counts, features, price, arena.sample_size, 0)
+        features, merits, _ = rate_candidates(arena, others, counts, price, incumbent)
         best, above = _best(merits)
         feature = features[best]
     # One feature is cheap, so its cut is set on a larger sample.
     chosen = np.empty(1, np.int64)
     chosen[0] = feature
-    merits, cuts = rate_literals(arena, others, counts, chosen, price, 4 * arena.sample_size, 0)
+    merits, cuts = _rate_literals(arena, others, counts, chosen, price, 4 * arena.sample_size, 0)
     if merits[0, above] == -np.inf:
         literal[0] = EMPTY
         return incumbent != EMPTY

@@ -72,8 +72,10 @@ def holds(formula: Formula, signals: Sequence[Signal], windows: Windows, among: 
 def _keep_holding(held: Bools, series: Floats, ends: Ints, terms: np.ndarray) -> None:
     left = np.empty(BLOCK_WINDOWS, np.uint64)
     for start in range(0, len(ends), BLOCK_WINDOWS):
-        count = 0
-        for window in range(start, min(len(ends), start + BLOCK_WINDOWS)):
+        block, count, is_any = held[start : start + BLOCK_WINDOWS], 0, False
+        for at in range(len(block)):
+            is_any |= block[at]
+        for window in range(start, start + len(block) * is_any):
             left[np.uint64(count)] = window
             count, held[window] = count + held[window], False
         for term in terms:

@@ -16,8 +16,7 @@ from stlwatch.explainer.anchors.rollout import (
     MISS,
     WANTED,
     WITHIN_RATE,
-    candidates,
-    rate_literals,
+    rate_candidates,
     roll_out,
     tally,
     truth,
@@ -169,8 +168,7 @@ class _Dag:
         if node.untried is None:
             arena, columns = self.problem.arena, self.problem.pool.columns
             held, price = truth(arena, node.literals), _even_price(node)
-            features = candidates(arena, held, node.counts, price, EMPTY)
-            merits, cuts = rate_literals(arena, held, node.counts, features, price, arena.sample_size, 0)
+            features, merits, cuts = rate_candidates(arena, held, node.counts, price, EMPTY)
             order = np.argsort(-merits, axis=None, kind="stable")[: np.isfinite(merits).sum()]
             _, firsts = np.unique(columns[features[order // 2]] * 2 + order % 2, return_index=True)
             best = order[np.sort(firsts)]

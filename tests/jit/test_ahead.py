@@ -53,15 +53,15 @@ def test_a_signature_comes_back_from_json():
 def test_a_plan_goes_on_from_the_kernel_that_the_command_has_reached(planned, monkeypatch):
     order = []
     monkeypatch.setattr(type(planned.a), "compile", lambda kernel, _: order.append(kernel.__name__))
-    with compiling_alone("planned:b"):
+    with plans.awaiting("job", "planned:b"):
         plans.compile_plan("job")
     assert order[0] == "c"
     assert sorted(order) == ["a", "b", "c"]
 
 
 def test_a_command_that_waits_for_a_kernel_compiles_those_that_follow(planned):
-    with compiling_alone("planned:b"):
-        plans.compile_while_waiting("job", "planned:b")
+    with compiling_alone("planned:b"), plans.awaiting("job", "planned:b"):
+        pass
     assert [bool(each.signatures) for each in (planned.a, planned.b, planned.c)] == [False, False, True]
 
 

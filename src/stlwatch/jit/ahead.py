@@ -1,5 +1,6 @@
 """While a command waits for one kernel, a second process compiles those that the command will need next."""
 
+import gc
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -53,8 +54,8 @@ def first_call(kernel: Any, signature: tuple[Any, ...]) -> Iterator[None]:
     if command and not kernel.is_compiled(signature):
         if plans.plan_of(command.name):
             command.start_compiler()
-        with command.display():
-            plans.compile_while_waiting(command.name, kernel.name)
+        uncollected = nullcontext() if command.name in LONG_RUNNING else _uncollected()
+        with uncollected, command.display(), plans.awaiting(command.name, kernel.name):
             yield
         return
     if command and command.name in LONG_RUNNING and not command.is_checked:
@@ -62,3 +63,14 @@ def first_call(kernel: Any, signature: tuple[Any, ...]) -> Iterator[None]:
         if not plans.is_plan_compiled(command.name):
             command.start_compiler()
     yield
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A command that ends soon need not spend half a second on the compiler's garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -11,6 +11,9 @@ from typing import Any
 
 import llvmlite.binding as llvm  # type: ignore[import-untyped]
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Flags
+
+DEFAULT_FLAGS = Flags().values()
 
 
 @contextmanager
@@ -23,12 +26,14 @@ def in_one_piece(codegen: Any) -> Iterator[None]:
     codegen._library_class = _Library
     # A function with no machine code of its own has nowhere to keep its Python objects, and a kernel's have none.
     codegen.set_env = lambda name, env: codegen._engine.is_symbol_defined(name) and set_env(name, env)
+    # numba compares its options 150,000 times, and would read each through a property every time.
+    Flags.values = lambda flags: DEFAULT_FLAGS | flags._values
     # The compiler makes objects by the million, and nearly all live until it is done.
     gc.disable()
     try:
         yield
     finally:
-        del codegen._library_class, codegen.set_env
+        del codegen._library_class, codegen.set_env, Flags.values
         if collects:
             gc.enable()
 
@@ -37,12 +42,17 @@ class _Library(JITCodeLibrary):
     _is_called_by_python = False
 
     def add_ir_module(self, module: Any) -> None:
-        self._is_called_by_python |= module.name == "wrapper"
+        if module.name == "wrapper":
+            self._is_called_by_python = True
+            # It only unpacks the arguments, which optimising does not speed up.
+            for function in module.functions:
+                for attribute in () if function.is_declaration else ("noinline", "optnone"):
+                    function.attributes.add(attribute)
         if module.name != "cfunc_wrapper":
             super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
-        """Without this first pass, some loops take 40 % longer. The code that unpacks arguments has none."""
+        """Without this first pass, some loops take 40 % longer."""
         module.data_layout = self._codegen._data_layout
         for function in module.functions if module.name != "wrapper" else ():
             if not function.is_declaration:

@@ -9,19 +9,18 @@ import json
 import pkgutil
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stlwatch.jit.cache import is_being_compiled
+from stlwatch.jit.cache import compiling_alone, is_being_compiled
 from stlwatch.jit.signatures import signature_of
 
 PLANS = Path(__file__).with_name("plans.json")
 MESSY = "messy readings"
 """The plan of the kernels that only readings off the period need. It follows every other."""
-NEAR = 6
-"""A command that waits compiles only the next so many kernels. Later ones can be compiled while it works."""
+AWAITED = ".awaited"
 
 
 @cache
@@ -40,20 +39,27 @@ def is_plan_compiled(command: str) -> bool:
 def compile_plan(command: str) -> None:
     left = plan_of(command) + plan_of(MESSY)
     while left:
-        # The command itself is at the kernel that it is compiling. Any that it has passed over are left until last.
-        reached = max((place + 1 for place, name in enumerate(left) if is_being_compiled(name)), default=0)
+        # The kernels that the command has passed over are left until last.
+        reached = max((place + 1 for place, name in enumerate(left) if is_being_compiled(name + AWAITED)), default=0)
         name, *left = left[reached:] + left[:reached]
-        _compile(name)
-
-
-def compile_while_waiting(command: str, awaited: str) -> None:
-    """While another process compiles the awaited kernel, this one takes the few that follow it."""
-    plan = plan_of(command)
-    for name in plan[plan.index(awaited) + 1 :][:NEAR] if awaited in plan else ():
-        if not is_being_compiled(awaited):
-            return
         if not is_being_compiled(name):
             _compile(name)
+
+
+@contextmanager
+def awaiting(command: str, name: str) -> Iterator[None]:
+    """Tells the second process where the command is. While that process compiles this kernel, this one takes others.
+
+    It takes them from the plan's end, where they are small, so that it is soon free again.
+    """
+    with compiling_alone(name + AWAITED):
+        plan = plan_of(command)
+        for other in reversed(plan[plan.index(name) + 1 :] if name in plan else []):
+            if not is_being_compiled(name):
+                break
+            if not is_being_compiled(other):
+                _compile(other)
+        yield
 
 
 def _compile(name: str) -> None:
