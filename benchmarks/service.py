@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import time
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,11 @@ from aiokafka import AIOKafkaConsumer
 
 from brokers import bare_rate, batches, broker, fill, metric, metrics, producer, send, service, until
 from common import default_baseline, header, headline, row, run_peer
+from soak import LIVE, rounds
 from stlwatch.monitor.inputs.formats.writers import fleet_frame
 from stlwatch.simulators.fleet import FleetPlan, simulate_fleet
 
-SAMPLES, PEER_SAMPLES = 6_000_000, 1_500_000
+SAMPLES, WIDE_SAMPLES, PEER_SAMPLES = 6_000_000, 3_000_000, 1_500_000
 RUNS = 3
 TICK = 0.005
 WARM_UP_SECONDS, LATENCY_SECONDS = 10, 15
@@ -24,7 +26,7 @@ def fleet(system, samples, seed):
     return fleet_frame(system, simulate_fleet(system, FleetPlan(streams=samples // 60, seed=seed)), False)
 
 
-def service_rates(address, topic, explain):
+def service_rates(address, topic, explain, samples=SAMPLES):
     """Samples and searches a second, from its first batch on, or with searches on from its first explanation."""
     with service(address, topic, explain) as (_, client):
 
@@ -33,7 +35,7 @@ def service_rates(address, topic, explain):
 
         until(lambda: reading()[1 if explain == "all" else 0])
         first = reading()
-        until(lambda: reading()[0] == SAMPLES)
+        until(lambda: reading()[0] == samples)
         *counts, seconds = reading() - first
         return np.array(counts) / seconds
 
@@ -84,6 +86,7 @@ if __name__ == "__main__":
     with broker() as address:
         asyncio.run(fill(address, "single", frame))
         asyncio.run(fill(address, "columnar", frame.group_by("stream", maintain_order=True).all()))
+        asyncio.run(fill(address, "wide", pl.concat(islice(rounds(system), WIDE_SAMPLES // LIVE))))
         given = {"address": address, "topic": "single", "records": PEER_SAMPLES, "numbers": frame.columns[1:]}
         contenders = {
             "Quix Streams, decoding and counting": lambda: (run_peer("quix", **given), 0),
@@ -92,6 +95,7 @@ if __name__ == "__main__":
             "stlwatch": lambda: service_rates(address, "single", "all"),
             "stlwatch, searches off": lambda: service_rates(address, "single", "none"),
             "stlwatch, 60 samples a record": lambda: service_rates(address, "columnar", "all"),
+            "stlwatch, 100,000 streams at once": lambda: service_rates(address, "wide", "all", WIDE_SAMPLES),
         }
         runs = [[measure() for measure in contenders.values()] for _ in range(RUNS)]
         rates, searches = np.median(runs, axis=0).T
