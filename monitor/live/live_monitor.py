@@ -222,7 +222,8 @@ class LiveMonitor:
 
     async def capture(self, group: GroupOf | None = None) -> Save:
         """Call it between two batches. Feeding may go on while the result is saved."""
-        self._copying = None
+        if self._copying and self._copying.done():
+            self._copying = None
         began, held, self._held, self.unsaved = time.monotonic(), EventBatch(self._held), [], False
         self._unsent += zip((each.stream for each in held.events), held.json_lines.decode().split("\n"), strict=False)
         pending = PendingWork(self.searches.queue.snapshot(), list(self._unsent))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stlwatch.monitor.inputs.formats.json_paths import Path
-from stlwatch.monitor.inputs.formats.json_template import Template
+from stlwatch.monitor.inputs.formats.json_template import template_of
 from stlwatch.signals import Ints
 
 
@@ -21,7 +21,7 @@ class BulkReader:
         Where items are read by their index, it `is_rigid`: the others' lists must be as long as the first record's.
         """
         self._kinds = kinds
-        self.template = Template(first, kinds) if {*kinds.values()} <= {float, int, str} else None
+        self.template = template_of(first, kinds)
         # Users' names need not be identifiers, so the structs' fields stand in for them.
         names = {key: f"field{at}" for at, key in enumerate(dict.fromkeys(chain(*kinds)))}
         self._decoder = None if is_rigid else msgspec.json.Decoder(_struct(kinds, names))

@@ -20,13 +20,20 @@ from stlwatch.monitor.inputs.formats.json_numbers import read_number
 from stlwatch.monitor.inputs.formats.json_paths import Path
 from stlwatch.signals import Floats, Ints
 
-TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"(?P<is_name>\s*:)?|-?\d[\d.eE+-]*')
+TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"(?P<is_name>\s*:)?|-?\d[\d.eE+-]*')
 NUMBER, WHOLE_NUMBER, STRING, END = range(4)
 TEXT_END, KIND, COLUMN = range(3)
 """For each value, and for the line's end: where the fixed text before it ends, its kind, and its column or -1."""
 QUOTE, BACKSLASH, NEWLINE, SPACE = b'"\\\n '
 ASCII_END = 128
 MOST_WHOLE = 2.0**53
+LONGEST_RECORD, MOST_STRINGS = 1 << 16, 8
+
+
+def template_of(first: bytes, kinds: Mapping[Path, Any]) -> "Template | None":
+    """None where lists are wanted, or where a template would take much more memory than the text."""
+    is_small = len(first) <= LONGEST_RECORD and [*kinds.values()].count(str) <= MOST_STRINGS
+    return Template(first, kinds) if is_small and {*kinds.values()} <= {float, int, str} else None
 
 
 class Template:
