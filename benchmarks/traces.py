@@ -97,11 +97,11 @@ with tempfile.TemporaryDirectory() as folder:
     path = Path(folder, "trace")
     fleet.head(600).write_ndjson(path)
     loading = min(replay(path, False) for _ in range(3))
-    header("Trace", "Samples a CPU second", "Time, against the first row")
+    header("Format", "Time, against JSON Lines")
     first = None
     for label, write in FORMATS.items():
         write(path)
         seconds = min(replay(path, "standard input" in label) for _ in range(ROUNDS)) - loading
         first = first or seconds
-        row(label, f"{SAMPLES / seconds:,.0f}", f"{seconds / first:.1f}")
+        row(label, f"{seconds / first:.1f}")
     print(f"\nLoading the system and its baseline, {loading:.2f} s, is left out.")
