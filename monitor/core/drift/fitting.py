@@ -240,7 +240,7 @@ def _fleet_folds(
     fitting[np.bincount(samples.slots, whole).argmax()] = True
     chosen = whole & fitting[samples.slots]
     own, decisions = rows[chosen], samples.previous[samples.places[chosen]]
-    mixture = fit_mixture(own, decisions, floor, with_background=True)
+    mixture = fit_mixture(own, decisions, floor)
     local_models = fit_local_models(own, decisions, decision_count, floor) if with_local_models else None
     parts = np.array_split(np.flatnonzero(~fitting[samples.slots]), FOLDS)
     return mixture, [Fold.of(mixture, local_models, samples, part) for part in parts]

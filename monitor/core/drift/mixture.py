@@ -96,16 +96,13 @@ class Mixture:
         return white.reshape(len(rows), -1, len(self.log_weights))
 
 
-def fit_mixture(rows: Singles, decisions: Ints, floor: Floats, seed: int = 0, with_background: bool = False) -> Mixture:
-    """`decisions` has the one in force during each row's last step, and `floor` each signal's least variance.
-
-    A background is one wide component over all the rows. It takes the rare healthy states that no other one is near.
-    """
+def fit_mixture(rows: Singles, decisions: Ints, floor: Floats, seed: int = 0) -> Mixture:
+    """`decisions` has the one in force during each row's last step, and `floor` each signal's least variance."""
     rng = np.random.default_rng(seed)
     chosen = np.sort(rng.permutation(len(rows))[:MOST_ROWS])
     rows, decisions = rows[chosen], decisions[chosen]
     count = int(np.clip(len(rows) // (ROWS_PER_COLUMN * rows.shape[1]), 1, MOST_COMPONENTS))
-    shares, allowed = _first_shares(rows, decisions, count, MOST_COMPONENTS - with_background, rng)
+    shares, allowed = _first_shares(rows, decisions, count, rng)
     for _ in range(EM_STEPS * (len(shares) > 1)):
         alive = (shares > LEAST_WEIGHT).any(axis=1)
         mixture, allowed = _maximise(rows, shares[alive], floor), allowed[alive]
@@ -114,8 +111,7 @@ def fit_mixture(rows: Singles, decisions: Ints, floor: Floats, seed: int = 0, wi
         joint[~allowed] = IMPOSSIBLE
         shares = np.exp(np.maximum(joint - joint.max(axis=0), -30))
         shares *= outlier_weights(distances) / shares.sum(axis=0)
-    background = np.full((int(with_background), len(rows)), 1.5 * LEAST_WEIGHT, np.float32)
-    return _maximise(rows, np.concatenate([shares[(shares > LEAST_WEIGHT).any(axis=1)], background]), floor)
+    return _maximise(rows, shares[(shares > LEAST_WEIGHT).any(axis=1)], floor)
 
 
 def outlier_weights(distances: np.ndarray) -> np.ndarray:
@@ -124,7 +120,7 @@ def outlier_weights(distances: np.ndarray) -> np.ndarray:
 
 
 def _first_shares(
-    rows: Singles, decisions: Ints, count: int, most: int, rng: np.random.Generator
+    rows: Singles, decisions: Ints, count: int, rng: np.random.Generator
 ) -> tuple[Singles, Bools]:
     """By k-means. A decision changes how the signals move, so each common one has components of its own.
 
@@ -135,7 +131,7 @@ def _first_shares(
     groups = np.where(np.isin(decisions, common[sizes[common] >= 5 * rows.shape[1]]), decisions, common[0])
     weights = np.sqrt(np.bincount(groups))
     counts = np.maximum(weights > 0, (count * weights / weights.sum() + 0.3).astype(int))
-    while counts.sum() > most:
+    while counts.sum() > MOST_COMPONENTS:
         counts[counts.argmax()] -= 1
     shares, allowed = [], []
     for group in np.flatnonzero(weights):
