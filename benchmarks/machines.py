@@ -5,7 +5,6 @@ With --tuning, the drives are those that stlwatch's margins were tuned on.
 """
 
 import sys
-import time
 from collections import Counter
 
 import numpy as np
@@ -194,20 +193,6 @@ def cart_pole():
         row(label, f"{len(steps)} of {count}", f"{np.median(steps):.0f}" if steps else "")
 
 
-def costs():
-    """An hour of 52 signals: the plant's healthy runs, over again with a little noise."""
-    rows = np.resize(np.vstack([machines.tep("train"), machines.tep("healthy")]), (3600, 52))
-    rows += np.random.default_rng(0).normal(0, 0.1, rows.shape) * rows.std(axis=0)
-    header("An hour of 52 signals", "CPU seconds")
-    began = time.process_time()
-    baseline = learn([rows])
-    row("learn", f"{time.process_time() - began:.2f}")
-    for label in ("a first Monitor", "a second Monitor"):
-        began = time.process_time()
-        stlwatch.Monitor(baseline.system, baseline)
-        row(label, f"{time.process_time() - began:.4f}")
-
-
 if __name__ == "__main__":
-    for part in (drives, skab, tennessee_eastman, cart_pole, costs):
+    for part in (drives, skab, tennessee_eastman, cart_pole):
         part()
