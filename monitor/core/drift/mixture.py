@@ -119,9 +119,7 @@ def outlier_weights(distances: np.ndarray) -> np.ndarray:
     return np.minimum(1, OUTLYING / np.maximum(distances, 1)) ** 2
 
 
-def _first_shares(
-    rows: Singles, decisions: Ints, count: int, rng: np.random.Generator
-) -> tuple[Singles, Bools]:
+def _first_shares(rows: Singles, decisions: Ints, count: int, rng: np.random.Generator) -> tuple[Singles, Bools]:
     """By k-means. A decision changes how the signals move, so each common one has components of its own.
 
     Returns the rows that each component begins with, and those that it may ever have.
