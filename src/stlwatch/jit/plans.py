@@ -19,8 +19,9 @@ from stlwatch.jit.signatures import signature_of
 
 PLANS = Path(__file__).with_name("plans.json")
 MESSY = "messy readings"
-"""The plan of the kernels that only readings off the period need. It follows every other."""
+"""The plan of the kernels that only readings off the period need. It follows that of a command that reads any."""
 AWAITED = ".awaited"
+NEXT_FEW = 4
 
 
 @cache
@@ -32,12 +33,16 @@ def plan_of(command: str) -> list[str]:
     return _recorded()["commands"].get(command, [])
 
 
+def _whole_plan(command: str) -> list[str]:
+    return plan_of(command) + (plan_of(MESSY) if command != "demo" else [])
+
+
 def is_plan_compiled(command: str) -> bool:
-    return not any(True for name in plan_of(command) + plan_of(MESSY) for _ in _missing(name))
+    return not any(True for name in _whole_plan(command) for _ in _missing(name))
 
 
 def compile_plan(command: str) -> None:
-    left = plan_of(command) + plan_of(MESSY)
+    left = _whole_plan(command)
     while left:
         # The kernels that the command has passed over are left until last.
         reached = max((place + 1 for place, name in enumerate(left) if is_being_compiled(name + AWAITED)), default=0)
@@ -50,11 +55,12 @@ def compile_plan(command: str) -> None:
 def awaiting(command: str, name: str) -> Iterator[None]:
     """Tells the second process where the command is. While that process compiles this kernel, this one takes others.
 
-    It takes them from the plan's end, where they are small, so that it is soon free again.
+    It takes the next few, and then those at the plan's end, which are small, so that it is soon free again.
     """
     with compiling_alone(name + AWAITED):
         plan = plan_of(command)
-        for other in reversed(plan[plan.index(name) + 1 :] if name in plan else []):
+        later = plan[plan.index(name) + 1 :] if name in plan else []
+        for other in later[:NEXT_FEW] + later[NEXT_FEW:][::-1]:
             if not is_being_compiled(name):
                 break
             if not is_being_compiled(other):
