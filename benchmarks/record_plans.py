@@ -6,6 +6,7 @@
 import asyncio
 import contextlib
 import json
+import pkgutil
 import shlex
 import subprocess
 import sys
@@ -67,6 +68,12 @@ def calls_of(run):
     return [(name, described) for name, described in calls if not name.startswith("stlwatch.simulators.")]
 
 
+def code_size(name):
+    kernel, signature = pkgutil.resolve_name(name), signature_of(json.loads(next(iter(signatures[name]))))
+    kernel.compile(signature)
+    return str(kernel.overloads[signature].library._get_module_for_linking()).count("\n")
+
+
 commands, signatures = {}, {}
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     Path("recorder.py").write_text(RECORDER)
@@ -81,6 +88,8 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 commands.setdefault(command, {})[name] = None
             signatures.setdefault(name, {})[json.dumps(described)] = None
 
+early = {command: list(names)[: len(names) // 2] for command, names in commands.items() if command != MESSY}
+largest = json.dumps({command: max(names, key=code_size) for command, names in early.items()}, indent=1)
 plans = json.dumps({command: list(names) for command, names in commands.items()}, indent=1)
 lines = ",\n".join(f' "{name}": [{", ".join(each)}]' for name, each in sorted(signatures.items()))
-PLANS.write_text(f'{{"commands": {plans},\n"signatures": {{\n{lines}\n}}}}\n')
+PLANS.write_text(f'{{"commands": {plans},\n"largest": {largest},\n"signatures": {{\n{lines}\n}}}}\n')

@@ -27,6 +27,7 @@ def planned(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     names = [f"planned:{name}" for name in ("a", "gone", "b", "c")]
     recorded = {"commands": {"job": names, "serve": names}, "signatures": {name: [["int64"]] for name in names}}
+    recorded["largest"] = {}
     monkeypatch.setattr(plans, "_recorded", lambda: recorded)
     yield __import__("planned")
     del sys.modules["planned"]
@@ -57,6 +58,13 @@ def test_a_plan_goes_on_from_the_kernel_that_the_command_has_reached(planned, mo
         plans.compile_plan("job")
     assert order[0] == "c"
     assert sorted(order) == ["a", "b", "c"]
+
+
+def test_a_plan_begins_with_its_largest_early_kernel(planned, monkeypatch):
+    order, plans._recorded()["largest"] = [], {"job": "planned:b"}
+    monkeypatch.setattr(type(planned.a), "compile", lambda kernel, _: order.append(kernel.__name__))
+    plans.compile_plan("job")
+    assert order[:2] == ["b", "a"]
 
 
 def test_a_command_that_waits_for_a_kernel_compiles_those_that_follow(planned):

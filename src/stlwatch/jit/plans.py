@@ -42,6 +42,9 @@ def is_plan_compiled(command: str) -> bool:
 
 
 def compile_plan(command: str) -> None:
+    # The largest of the early kernels would otherwise hold the command up when it is nearly ready to work.
+    if largest := _recorded()["largest"].get(command):
+        _compile(largest)
     left = _whole_plan(command)
     while left:
         # The kernels that the command has passed over are left until last.
