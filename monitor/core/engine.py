@@ -48,7 +48,7 @@ class Engine:
     def __init__(self, baseline: Baseline, settings: EngineSettings | None = None) -> None:
         self.settings = settings = settings or EngineSettings()
         self.baseline, self.system = baseline, (system := baseline.system)
-        self.streams = streams = Streams(system, baseline.witness)
+        self.streams = streams = Streams(system, baseline.good_window)
         self.anchors = AnchorWatcher(baseline, streams, settings.engine)
         self.library, self.provisional = self.anchors.approved, self.anchors.provisional
         self.drift = DriftWatcher(baseline, streams.table, self.library, self.provisional, settings.false_alarm_every)

@@ -7,8 +7,8 @@ from stlwatch.signals import Ints
 
 
 @dataclass(frozen=True, slots=True)
-class Tiles:
-    """The tiles that a batch completed, in order of arrival."""
+class TumblingWindows:
+    """Those that a batch completed, in order of arrival."""
 
     traffic: Traffic
     ends: Ints

@@ -11,7 +11,7 @@ from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import NO_STREAM
 from stlwatch.monitor.core.events import DataQuality, Decision, GuardViolation, Placed, Rejected
 from stlwatch.monitor.core.firings import Firings
-from stlwatch.monitor.core.observations import Moment, Tiles
+from stlwatch.monitor.core.observations import Moment, TumblingWindows
 from stlwatch.monitor.core.streams.streams import Arrivals
 from stlwatch.monitor.core.watchers.anchor_library import Library
 from stlwatch.signals import Bits, Bools, Ints, Windows
@@ -26,7 +26,7 @@ class Step:
         self.system, self.batch, self.arrivals = approved.system, arrivals.batch, arrivals
         self.first_record = arrivals.first_record
         self.traffic = traffic = arrivals.traffic
-        self.row_of, self.known, self.ends, self._tile_ends, self.fired = _mark_places(
+        self.row_of, self.known, self.ends, self._tumbling_ends, self.fired = _mark_places(
             arrivals.rows, arrivals.places, traffic.ages, traffic.held, traffic.decisions, self.system.window
         )
         """`known` marks the new, real samples that end a full window; `ends` lists them. Only they get a verdict."""
@@ -61,8 +61,8 @@ class Step:
         return self.arrivals.places[chosen[self.arrivals.places]]
 
     @property
-    def tiles(self) -> Tiles:
-        return Tiles(self.traffic, self._tile_ends, self.row_of[self._tile_ends])
+    def tumbling(self) -> TumblingWindows:
+        return TumblingWindows(self.traffic, self._tumbling_ends, self.row_of[self._tumbling_ends])
 
     def moment(self, row: int) -> Moment:
         batch, record = self.batch, self.first_record + row
@@ -166,15 +166,15 @@ class Step:
 def _mark_places(
     rows: Ints, places: Ints, ages: Ints, held: Bools, decisions: Ints, window: int
 ) -> tuple[Ints, Bools, Ints, Ints, Ints]:
-    """Each place's row; the known places, as a mask and a list; and in order of arrival, tiles' ends and firings."""
+    """Each place's row; the known places, as a mask and a list; and, as they came, tumbling windows and firings."""
     row_of, known, back = np.full(len(ages), -1), np.zeros(len(ages), np.bool_), window - 1
-    tile_ends, fired, tiles, firings = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64), 0, 0
+    tumbling_ends, fired, tumbling, firings = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64), 0, 0
     for at, place in enumerate(places):
         row_of[place] = rows[at]
         # A stream carries at least `back` places, so this never reads another stream's.
         known[place] = ages[place] - ages[place - back] == back and not held[place]
         if known[place] and ages[place] % window == back:
-            tile_ends[tiles], tiles = place, tiles + 1
+            tumbling_ends[tumbling], tumbling = place, tumbling + 1
         if decisions[place] != decisions[place - 1]:
             fired[firings], firings = place, firings + 1
-    return row_of, known, np.nonzero(known)[0], tile_ends[:tiles], fired[:firings]
+    return row_of, known, np.nonzero(known)[0], tumbling_ends[:tumbling], fired[:firings]

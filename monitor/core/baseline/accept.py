@@ -13,7 +13,7 @@ from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS
 from stlwatch.explainer.anchors.verdicts import unpack
 from stlwatch.monitor.core.baseline.baseline import Baseline
-from stlwatch.monitor.core.baseline.learn import Progress, Recording, learn_baseline, library_record, tile_windows
+from stlwatch.monitor.core.baseline.learn import Progress, Recording, learn_baseline, library_record, tumbling_windows
 from stlwatch.monitor.core.drift.fitting import fit_drift
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.core.streams.traffic import Traffic
@@ -48,7 +48,7 @@ def accept(engine: Engine, drifted: Sequence[Traffic], progress: Progress = lamb
             "record": record,
             **{f"{kind}_rate": rate for kind, rate in rates.items()},
         }
-        regions = engine.novelty.mined().calibrated(tile_windows(system, old.traffic)[1])
+        regions = engine.novelty.mined().calibrated(tumbling_windows(system, old.traffic)[1])
         drift = fit_drift(old.traffic, Library(system, anchors))
         return replace(
             old, manifest=old.manifest.model_copy(update=changes | {"format": 2}), drift=drift, regions=regions

@@ -104,7 +104,7 @@ class Baseline:
         return self.manifest.responses
 
     @cached_property
-    def witness(self) -> Floats | None:
+    def good_window(self) -> Floats | None:
         """A window that the model has decided, if there is one."""
         # The first full window is among those that a baseline is checked on when it is loaded.
         length = self.system.window if self.manifest.samples else self.system.depth

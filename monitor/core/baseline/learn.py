@@ -95,11 +95,11 @@ def learn_baseline(
 ) -> Baseline:
     """`keep` names anchors to start from, and `regions` are recalibrated instead of learned anew."""
     traffic, length = recording.traffic, system.window
-    fit_tiles, held_out_tiles = tile_windows(system, traffic)
-    if min(len(fit_tiles), len(held_out_tiles)) < LEAST_WINDOWS:
+    to_fit, held_out_windows = tumbling_windows(system, traffic)
+    if min(len(to_fit), len(held_out_windows)) < LEAST_WINDOWS:
         cause = f"; the first rejected record is {recording.first_problem}" if recording.first_problem else ""
         raise TooShortError(
-            f"{len(traffic):,} usable samples hold only {len(fit_tiles) + len(held_out_tiles)} separate windows of "
+            f"{len(traffic):,} usable samples hold only {len(to_fit) + len(held_out_windows)} separate windows of "
             f"{length} samples {system.period:g} s apart; record at least {max(128, 32 * length)} in a row{cause}"
         )
     anchors, responses = [], []
@@ -110,9 +110,9 @@ def learn_baseline(
     drift = fit_drift(traffic, Library(system, anchors))
     progress(0.95)
     if regions is None:
-        regions = Regions.learn(fit_tiles, held_out_tiles, np.random.default_rng(settings.seed))
+        regions = Regions.learn(to_fit, held_out_windows, np.random.default_rng(settings.seed))
     else:
-        regions = regions.calibrated(held_out_tiles)
+        regions = regions.calibrated(held_out_windows)
     fleet = recording.simulated.model_dump(include={"streams", "steps", "noise"}) if recording.simulated else {}
     manifest = Manifest(
         system=Outline.of(system),
@@ -155,9 +155,9 @@ def blank_baseline(
     return Baseline(system, manifest, first, None, regions)
 
 
-def tile_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:
-    """The raw signals of the tiles to fit on, and of those held out."""
-    ends = traffic.tiles(system.window)
+def tumbling_windows(system: System, traffic: Traffic) -> tuple[Floats, Floats]:
+    """The raw signals of the tumbling windows to fit on, and of those held out."""
+    ends = traffic.tumbling_ends(system.window)
     windows = Windows(traffic.values, ends, system.window).stacked()[:, :, : len(system.signals)]
     held_out = traffic.held_out(system.window)[ends]
     return windows[~held_out], windows[held_out]

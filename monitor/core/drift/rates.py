@@ -110,11 +110,11 @@ def _of_one_subject(rows: Ints, happened: Bools) -> Entries:
 
 def anchor_misses(library: Library, step: Step) -> Entries:
     """The baseline has no limits for an anchor that was learned live, so each is held to its own certificate."""
-    if not (len(library) and len(ends := step.tiles.ends)):
+    if not (len(library) and len(ends := step.tumbling.ends)):
         return None
     held = step.provisional_verdicts[ends]
     wrong, some = held ^ library.right(held, step.traffic.decisions[ends]), held[:, 0] > 0
-    return (step.tiles.rows[some], held[some, 0], wrong[some, 0]) if some.any() else None
+    return (step.tumbling.rows[some], held[some, 0], wrong[some, 0]) if some.any() else None
 
 
 @kernel(_nrt=False)

@@ -27,9 +27,9 @@ LEAST_MODEL_INPUT_WINDOWS = 64
 class StreamModel:
     """A system's model on its streams. Any state is a column of their table, so it is stored and moved with them."""
 
-    def __init__(self, system: System, table: StreamTable, witness: Floats | None = None) -> None:
-        """`witness` is a window that the model is known to decide."""
-        self._system, self._table, self._caller = system, table, ModelCaller(system, witness)
+    def __init__(self, system: System, table: StreamTable, good_window: Floats | None = None) -> None:
+        """`good_window` is a window that the model is known to decide."""
+        self._system, self._table, self._caller = system, table, ModelCaller(system, good_window)
         self._column = ""
         if system.model and system.model.has_state:
             self._column = f"model-state-{system.model.state_key}"

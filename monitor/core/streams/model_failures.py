@@ -23,12 +23,12 @@ class ModelTimeout(ModelError):
 class ModelCaller:
     """Calls a model that ignores its previous decision."""
 
-    def __init__(self, system: System, witness: Floats | None = None) -> None:
-        """`witness` is a window that the model is known to decide. With none, the first that it decides is one."""
+    def __init__(self, system: System, good_window: Floats | None = None) -> None:
+        """`good_window` is a window that the model is known to decide. With none, the first that it decides is one."""
         self._system = system
-        self._witness: tuple[Floats, Floats] | None = None
-        if system.model and witness is not None:
-            self._witness = witness[None, -system.model.depth :], np.zeros((1, system.model.state_size))
+        self._good_window: tuple[Floats, Floats] | None = None
+        if system.model and good_window is not None:
+            self._good_window = good_window[None, -system.model.depth :], np.zeros((1, system.model.state_size))
         self._first_failure: ModelError | None = None
         self._failures = 0
 
@@ -49,7 +49,7 @@ class ModelCaller:
 
     def finish(self) -> None:
         """At a recording's end."""
-        if self._first_failure and self._witness is None:
+        if self._first_failure and self._good_window is None:
             raise self._first_failure
 
     def _answers(self, windows: Floats, state: Floats, start: int, reasons: dict[int, str]) -> Answers:
@@ -71,13 +71,13 @@ class ModelCaller:
 
     def _answered(self, windows: Floats, state: Floats) -> Answers:
         answers = self._call(windows, state)
-        if self._witness is None:
-            self._witness = windows[:1].copy(), state[:1].copy()
+        if self._good_window is None:
+            self._good_window = windows[:1].copy(), state[:1].copy()
         return answers
 
     def _check_still_works(self) -> None:
-        if self._witness is not None:
-            self._call(*self._witness)
+        if self._good_window is not None:
+            self._call(*self._good_window)
 
     def _count(self, error: ModelError) -> None:
         self._first_failure, self._failures = self._first_failure or error, self._failures + 1

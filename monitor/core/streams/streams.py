@@ -81,8 +81,8 @@ class StreamsSnapshot:
 class Streams:
     """Its iterators change it as they go, so use each `Arrivals` before asking for the next."""
 
-    def __init__(self, system: System, witness: Floats | None = None) -> None:
-        """`witness` is a window that the model is known to decide."""
+    def __init__(self, system: System, good_window: Floats | None = None) -> None:
+        """`good_window` is a window that the model is known to decide."""
         self.system, self.records = system, 0
         self._carried = max(2, system.window - 1, system.model.depth if system.model else 0)
         self.table = StreamTable(
@@ -95,7 +95,7 @@ class Streams:
             }
             | sampler.blank_columns(system)
         )
-        self.sampler, self.model_caller = Sampler(system, self.table), StreamModel(system, self.table, witness)
+        self.sampler, self.model_caller = Sampler(system, self.table), StreamModel(system, self.table, good_window)
         self.totals: Counter[str] = Counter()
         """Of every `Arrivals.counts` since it was made."""
         self.first_problem: str | None = None

@@ -67,12 +67,12 @@ class Traffic:
         rows = np.arange(len(self))
         return self.is_full(length) & (rows - np.maximum.accumulate(np.where(self.held, rows, -length)) >= length)
 
-    def ends_tile(self, length: int) -> Bools:
-        """Tiles are the windows that cut a stream up without overlap."""
+    def ends_tumbling(self, length: int) -> Bools:
+        """Tumbling windows cut a stream up without overlap."""
         return self.ages - self.ages // length * length == length - 1
 
-    def tiles(self, length: int) -> Ints:
-        return np.flatnonzero(self.is_full(length) & self.ends_tile(length))
+    def tumbling_ends(self, length: int) -> Ints:
+        return np.flatnonzero(self.is_full(length) & self.ends_tumbling(length))
 
     def stream_count(self) -> int:
         return int(np.count_nonzero(np.diff(self.streams))) + (len(self) > 0)

@@ -77,14 +77,14 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         self._limits, self._first_age = baseline.region_limits.most_novel, baseline.region_limits.first_age
 
     def observe(self, step: Step) -> list[Placed]:
-        tiles, traffic, length = step.tiles, step.traffic, self._length
-        if not (len(tiles.ends) and self._is_calibrated):
+        tumbling, traffic, length = step.tumbling, step.traffic, self._length
+        if not (len(tumbling.ends) and self._is_calibrated):
             return []
-        chosen = np.empty(len(tiles.ends), int)
-        count = _choose(tiles.ends, traffic.ages, traffic.streams, length, self._stride, self._first_age, chosen)
+        chosen = np.empty(len(tumbling.ends), int)
+        count = _choose(tumbling.ends, traffic.ages, traffic.streams, length, self._stride, self._first_age, chosen)
         if not count:
             return []
-        samples = tiles.ends[chosen[:count], None] + self._lookback
+        samples = tumbling.ends[chosen[:count], None] + self._lookback
         windows = np.ascontiguousarray(traffic.values.take(samples, axis=0)[:, :, : self._novel.shape[2]])
         (leaves, novel), turned_suspect = self._regions.screen(windows), np.zeros(count, bool)
         _arrive(leaves, novel, self._recent, self._counts, self._limits, turned_suspect)
@@ -92,7 +92,7 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
             self._novel[np.arange(self._novel_count, self._novel_count + len(new)) % len(self._novel)] = new
             self._novel_count, self._mined = self._novel_count + len(new), None
         return [
-            (row := int(tiles.rows[chosen[at]]), self._suspect(int(leaves[at]), windows[at], step.moment(row)))
+            (row := int(tumbling.rows[chosen[at]]), self._suspect(int(leaves[at]), windows[at], step.moment(row)))
             for at in turned_suspect.nonzero()[0]
         ]
 
@@ -109,7 +109,7 @@ class NoveltyWatcher(FleetWatcher[NoveltyState]):
         regions, suspect = self._regions, self._counts[:, SUSPECT] > 0
         lacking = None
         if not regions.is_calibrated:
-            more = 2 * (LEAST_HELD_OUT - self._baseline.region_limits.held_out_tiles) * self._length
+            more = 2 * (LEAST_HELD_OUT - self._baseline.region_limits.held_out_windows) * self._length
             lacking = f"to tell novel windows, the baseline needs about {more:,} more samples"
 
         def trust(is_suspect: np.bool) -> Trust:
