@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
@@ -16,12 +17,26 @@ ToJson = Callable[[bytes], bytes]
 """It may raise anything on bytes that do not fit its schema."""
 Sources = Sequence[tuple[str, str]]
 """The name and text of a schema's references, each after those that it needs, and last of the schema itself."""
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+NOT_FINITE = msgspec.Raw(b"1e999")
 
 
 def converter(kind: str, sources: Sources) -> ToJson:
     """`kind` is the registry's: AVRO, PROTOBUF or JSON."""
     return bytes if kind == "JSON" else _protobuf(sources) if kind == "PROTOBUF" else _avro(sources)
+
+
+def _encode(record: Any) -> bytes:
+    """msgspec writes NaN and infinity as null, which would give a signal its default. They must be rejected."""
+    return _ENCODER.encode(_without_nan(record)) if b"null" in (text := _ENCODER.encode(record)) else text
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nan(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return NOT_FINITE if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _avro(sources: Sources) -> ToJson:

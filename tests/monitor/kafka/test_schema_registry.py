@@ -16,6 +16,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from helpers.registry import Registry
 from helpers.serving import running, stored
 from stlwatch.errors import InputError, UnavailableError
+from stlwatch.monitor.core.streams.data_quality import unusable
 from stlwatch.monitor.inputs.fields import Fields, reading
 from stlwatch.monitor.inputs.formats.json_columns import Messages
 from stlwatch.monitor.inputs.formats.json_records import RecordDecoder
@@ -112,6 +113,16 @@ async def test_an_unknown_schema_or_a_damaged_payload_costs_only_that_record(tra
     assert "does not know the schema id 99" in batch.problems[1]
     assert batch.problems.keys() & {0, 2, 3} == {2}
     assert len(batch) == 304
+
+
+@pytest.mark.parametrize("form", [avro, protobuf])
+async def test_a_signal_that_is_not_finite_is_rejected_and_not_taken_for_absent(transmission, registry, form):
+    write = form(registry, False)
+    batch = await decoded(
+        transmission, registry.url, [write(car(*each)) for each in enumerate([1, np.nan, -np.inf, 2])]
+    )
+    assert [cause for _, (cause, _) in sorted(unusable(transmission, batch).items())] == ["value", "value"]
+    assert batch.values[[0, 3], 1].tolist() == [1, 2]
 
 
 async def test_a_registry_that_cannot_say_costs_no_record(transmission, registry):
