@@ -4,9 +4,9 @@ import numpy as np
 
 from common import cpu_timed, header, row
 from stlwatch.explainer.anchors.draws import explain_by_drawing, warm_up
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.signals import Windows
 from stlwatch.simulators.cases import CASES, load_case
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from common import data, header, row, stlwatch, stlwatch_cpu
 from stlwatch import System, diff
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.signals import Windows
 
 DESCRIPTION = """period = 1

@@ -6,8 +6,8 @@ import numpy as np
 
 import stlwatch
 from common import header, headline, row, run_peer
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx
 from stlwatch.networks.weights import acas_xu_files

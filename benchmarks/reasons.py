@@ -10,9 +10,9 @@ import numpy as np
 
 import stlwatch
 from common import default_baseline, header, row
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record, record_simulation
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine

@@ -13,10 +13,10 @@ from typing import Literal
 import numpy as np
 
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.formula import Formula, Term
 from stlwatch.explainer.anchors.population import Population
-from stlwatch.explainer.anchors.robustness import column_of
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.formula import Formula, Term
+from stlwatch.explainer.formulas.robustness import column_of
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.networks.policy import Branch
 from stlwatch.networks.verifier import DEFAULT_BUDGET, Polytopes, Verdict, Verifier
 from stlwatch.signals import LARGEST_VALUE, Floats, Ints, Windows

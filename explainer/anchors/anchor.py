@@ -10,9 +10,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, Screen
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS, Screen
 from stlwatch.signals import Signal
 
 Ranges = dict[str, tuple[float, float]]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from stlwatch.explainer.anchors.anchor import Measured
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools, Ints
 
 

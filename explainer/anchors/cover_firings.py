@@ -10,7 +10,7 @@ from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified, r
 from stlwatch.explainer.anchors.response import MOST_RESPONSES, Response
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))

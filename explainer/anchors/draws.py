@@ -10,11 +10,11 @@ from stlwatch.explainer.anchors.certify import measure, precision_floor
 from stlwatch.explainer.anchors.explanation import Explanation, certified, missed, not_needed
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
-from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem, tightest_thresholds
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.signals import Bools, Floats, Signal, Windows
 
 CAUTIONS = (2.3, 3.3, 4.8)

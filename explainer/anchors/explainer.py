@@ -22,12 +22,8 @@ from stlwatch.explainer.anchors.explanation import (
     unproven,
 )
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, Rungs, is_certified, response_claim
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.local import find_local
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.response import Response, ResponseListing
-from stlwatch.explainer.anchors.robustness import column_of, term_robustness
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
@@ -35,6 +31,10 @@ from stlwatch.explainer.anchors.summary import summarised
 from stlwatch.explainer.causes.cause import Cause, find_cause
 from stlwatch.explainer.causes.flips import Flip, find_flips
 from stlwatch.explainer.causes.question import Question
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.robustness import column_of, term_robustness
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS
 from stlwatch.signals import Floats, Windows
 from stlwatch.system import System
 

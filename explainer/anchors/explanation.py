@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from stlwatch.explainer.anchors.anchor import Anchor, Kind, Ranges
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.response import ResponseListing
-from stlwatch.explainer.anchors.robustness import column_of, term_robustness
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.wording import describe_anchor, floor_percent, percent
 from stlwatch.explainer.causes.cause import Cause
 from stlwatch.explainer.causes.flips import Flip
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.robustness import column_of, term_robustness
 from stlwatch.signals import Floats, Signal, Windows
 
 Status = Literal["certified", "not-needed", "missed", "too-short"]

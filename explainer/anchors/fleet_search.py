@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, Measured
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.propose import propose
 from stlwatch.explainer.anchors.response import LONGEST_DEADLINE, Response
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools, Floats
 from stlwatch.system import System
 

@@ -10,11 +10,11 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.cover_firings import change_anchors
 from stlwatch.explainer.anchors.fleet_search import FleetSearch, is_certified
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools, Ints
 
 GOALS = ((0.7, 1.5), (0.4, 1.5), (0.15, 1.0))

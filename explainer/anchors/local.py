@@ -10,12 +10,12 @@ from stlwatch.explainer.anchors.anchor import Anchor, Ranges
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.pool import Pool, every_lookback
 from stlwatch.explainer.anchors.propose import propose
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search import Search
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import inset
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS, holds
 from stlwatch.signals import Bools, Floats, Windows
 
 RADII = (0.25, 0.125, 0.06, 0.03, 0.5, 1.0, 3.0)

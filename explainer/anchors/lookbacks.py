@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.robustness import column_of, term_robustness
 from stlwatch.explainer.anchors.rollout import MISS, WANTED, tally
 from stlwatch.explainer.anchors.search_problem import SearchProblem
-from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.robustness import column_of, term_robustness
+from stlwatch.explainer.formulas.verdicts import pack
 from stlwatch.signals import Bits
 
 

@@ -15,10 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.formula import Term
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.search import Node, Search
 from stlwatch.explainer.causes.cause import SignalChange
+from stlwatch.explainer.formulas.formula import Term
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.signals import Floats, Signal
 
 STILL_FORMATS = (".png", ".svg", ".pdf")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stlwatch.explainer.anchors.formula import Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
-from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.explainer.formulas.formula import Lookback, Term
+from stlwatch.explainer.formulas.verdicts import pack
 from stlwatch.jit import kernel
 from stlwatch.signals import Bools, Floats, Ints, Signal, Windows
 

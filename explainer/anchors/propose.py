@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.lookbacks import refit_lookbacks
 from stlwatch.explainer.anchors.rollout import EMPTY, WITHIN_RATE, roll_out
 from stlwatch.explainer.anchors.search import Search, padded, search
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.thresholds import retune, settle, simplify
+from stlwatch.explainer.formulas.formula import Formula
 
 FINAL_SAMPLE_SIZE = 4096
 

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, replace
 
 from stlwatch.errors import InputError
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import column_of
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
 from stlwatch.explainer.anchors.wording import describe_anchor, floor_percent, percent
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.robustness import column_of
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS
 
 
 @dataclass(frozen=True, kw_only=True)

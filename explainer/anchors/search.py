@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.rollout import (
     EMPTY,
     MISS,
@@ -22,6 +21,7 @@ from stlwatch.explainer.anchors.rollout import (
     truth,
 )
 from stlwatch.explainer.anchors.search_problem import SearchProblem
+from stlwatch.explainer.formulas.formula import Formula
 from stlwatch.signals import Floats, Ints
 
 EXPLORATION = 0.3

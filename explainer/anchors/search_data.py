@@ -8,12 +8,12 @@ import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, Measured, scope_of
 from stlwatch.explainer.anchors.certify import measure
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import Codes, Pool, every_lookback
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.reading import Reading, what_is_read
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS, holds
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools, Floats
 from stlwatch.system import System
 

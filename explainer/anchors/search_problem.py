@@ -6,7 +6,7 @@ import numpy as np
 
 from stlwatch.explainer.anchors.pool import Pool
 from stlwatch.explainer.anchors.rollout import WITHIN_RATE, Arena, merit
-from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.explainer.formulas.verdicts import pack
 from stlwatch.signals import Bools, Floats
 
 SAMPLE_SIZE = 768

@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.robustness import column_of
 from stlwatch.explainer.anchors.wording import describe_box, describe_response, floor_percent, listed, percent
 from stlwatch.explainer.causes.cause import Cause, SignalChange
 from stlwatch.explainer.causes.flips import Flip
+from stlwatch.explainer.formulas.robustness import column_of
 from stlwatch.signals import Floats, Signal
 from stlwatch.system import System
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.anchors.pool import EDGES
-from stlwatch.explainer.anchors.robustness import term_robustness
 from stlwatch.explainer.anchors.rollout import EMPTY, MISS, WITHIN_RATE, excess_misses, roll_out, tally, truth
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.search import TERM_COST
 from stlwatch.explainer.anchors.search_problem import SearchProblem
-from stlwatch.explainer.anchors.verdicts import unpack
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.robustness import term_robustness
+from stlwatch.explainer.formulas.verdicts import unpack
 from stlwatch.signals import Floats, Ints
 
 BAND_BINS = 3

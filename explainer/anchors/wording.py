@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from stlwatch.explainer.anchors.anchor import Anchor, Ranges
-from stlwatch.explainer.anchors.formula import Formula, Term
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.response import Response, ResponseListing
-from stlwatch.explainer.anchors.robustness import column_of
+from stlwatch.explainer.formulas.formula import Formula, Term
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.robustness import column_of
 from stlwatch.signals import Signal, number_text
 
 KIND_WORDS = {"holds": "why it holds", "changes": "why it changed", "either": "where it is taken"}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula
 from stlwatch.explainer.attribution.cells import Cells, Score, finite, score_mixtures
+from stlwatch.explainer.formulas.formula import Formula
 from stlwatch.signals import Bools, Floats, Ints
 
 CURVE_STEPS = 50

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
 from stlwatch.explainer.anchors.rounding import round_neighbours
 from stlwatch.explainer.anchors.wording import describe_formula
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
 from stlwatch.explainer.regions.features import STATISTICS, window_features
 from stlwatch.explainer.regions.ranges import Column, Range, ranked_ranges
 from stlwatch.signals import Floats, Signal

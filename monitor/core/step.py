@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stlwatch.explainer.anchors.verdicts import words_for
+from stlwatch.explainer.formulas.verdicts import words_for
 from stlwatch.jit import kernel
 from stlwatch.monitor.core.batch import NO_STREAM
 from stlwatch.monitor.core.events import DataQuality, Decision, GuardViolation, Placed, Rejected

@@ -8,7 +8,7 @@ import numpy as np
 
 from stlwatch.errors import NoNetworkError
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.explainer.proofs import CounterExample, Proof, Prover
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.batch import Batch

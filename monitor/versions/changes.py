@@ -10,12 +10,12 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor
 from stlwatch.explainer.anchors.certify import measure
 from stlwatch.explainer.anchors.fleet_search import FleetSearch
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS, holds
 from stlwatch.explainer.anchors.search_data import Claim, SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS, holds
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.monitor.versions.comparison import Comparison
 from stlwatch.monitor.versions.extent import Extent, extent_of
 from stlwatch.signals import Bools

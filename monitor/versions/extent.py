@@ -8,9 +8,9 @@ from itertools import product
 import numpy as np
 from scipy.special import bdtr
 
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.screen import holds
-from stlwatch.explainer.anchors.verdicts import count
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.screen import holds
+from stlwatch.explainer.formulas.verdicts import count
 from stlwatch.signals import Bools, Signal, Windows
 
 MOST_TERMS = 5

@@ -9,7 +9,7 @@ import numpy as np
 from stlwatch.errors import InputError, NoNetworkError
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.response import Response
-from stlwatch.explainer.anchors.verdicts import count, unpack
+from stlwatch.explainer.formulas.verdicts import count, unpack
 from stlwatch.explainer.proofs import CounterExample, Proof
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.versions.baseline_rules import RuleProver

@@ -12,11 +12,11 @@ import jinja2
 import msgspec
 from markupsafe import Markup, escape
 
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.response import ResponseListing
 from stlwatch.explainer.anchors.summary import cause_clause, describe_cause
 from stlwatch.explainer.anchors.wording import KIND_WORDS, describe_premise, describe_response, floor_percent
 from stlwatch.explainer.causes.cause import Cause
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.monitor.core.event_kinds import ALERT_TYPES, EVENT_KINDS, event_words
 from stlwatch.monitor.core.events import EVENT_TYPES
 from stlwatch.monitor.query.attribution import methods_for

@@ -6,9 +6,9 @@ import pytest
 import stlwatch
 from helpers.support import ROOT
 from stlwatch.errors import InputError, ModelError
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.attribution.faithfulness import anchor_cells, curves, infidelity, max_sensitivity
 from stlwatch.explainer.attribution.layout import Layout
+from stlwatch.explainer.formulas.parse import parse_formula
 
 EXAMPLES = ROOT / "examples" / "attribution"
 rng = np.random.default_rng

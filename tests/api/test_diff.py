@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stlwatch import StlwatchError, System, diff, learn
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.monitor.versions import beyond, comparison
 from stlwatch.signals import Windows
 

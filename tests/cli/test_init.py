@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from helpers.toml_systems import decided, described, write_graph
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.simulators.catalog import load_system
 
 ROOT = Path(__file__).parents[2]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from helpers.relu_networks import network_of, nnet_text
 from helpers.support import holds
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.population import Population
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.explainer.proofs import Prover
 from stlwatch.signals import Windows
 from stlwatch.simulators.catalog import load_system

@@ -24,9 +24,9 @@ from helpers.relu_networks import network_of, nnet_text
 from helpers.support import advance
 from helpers.toml_systems import decided, loaded
 from stlwatch.errors import StlwatchError
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.screen import holds
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.monitor.core.baseline.learn import learn_baseline, record_simulation
 from stlwatch.monitor.core.batch import Batch
 from stlwatch.monitor.core.engine import Engine

@@ -11,7 +11,7 @@ from stlwatch.explainer.anchors.anchor import Anchor, scope_of
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import MAX_ANCHORS
-from stlwatch.explainer.anchors.verdicts import unpack
+from stlwatch.explainer.formulas.verdicts import unpack
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.baseline.learn import Progress, Recording, learn_baseline, library_record, tumbling_windows
 from stlwatch.monitor.core.drift.fitting import fit_drift

@@ -12,7 +12,7 @@ from stlwatch.explainer.anchors.grow_library import grow_library
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import LIBRARY_SIZE, SearchSettings
-from stlwatch.explainer.anchors.verdicts import any_rule
+from stlwatch.explainer.formulas.verdicts import any_rule
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.baseline.baseline import Baseline, LibraryRecord, Manifest, Outline
 from stlwatch.monitor.core.baseline.provenance import Provenance

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtrc
 
-from stlwatch.explainer.anchors.verdicts import count_rules
+from stlwatch.explainer.formulas.verdicts import count_rules
 from stlwatch.explainer.regions.novelty import NOVELTY_RATE, Regions
 from stlwatch.monitor.core.streams.traffic import Traffic
 from stlwatch.monitor.core.watchers.anchor_library import Library

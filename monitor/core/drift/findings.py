@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stlwatch.explainer.anchors.verdicts import any_rule, count_rules
+from stlwatch.explainer.formulas.verdicts import any_rule, count_rules
 from stlwatch.explainer.regions.contrast import LEAST_WINDOWS, Contrast, contrast_windows
 from stlwatch.explainer.regions.novelty import Regions
 from stlwatch.monitor.core.drift.channels import FROZEN, channel_meanings

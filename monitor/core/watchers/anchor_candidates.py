@@ -9,7 +9,7 @@ import numpy as np
 from stlwatch.explainer.anchors.anchor import Anchor, screen_of
 from stlwatch.explainer.anchors.certify import clustered_floor
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import any_rule, unpack
+from stlwatch.explainer.formulas.verdicts import any_rule, unpack
 from stlwatch.monitor.core.events import Placed, Promoted
 from stlwatch.monitor.core.step import Step
 from stlwatch.monitor.core.streams.traffic import LEAST_BLOCK_SAMPLES, Traffic

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor, scope_of, screen_of
-from stlwatch.explainer.anchors.verdicts import WORD, first_rule, pack, tally_rules, words_for
+from stlwatch.explainer.formulas.verdicts import WORD, first_rule, pack, tally_rules, words_for
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Bits, Ints, Windows

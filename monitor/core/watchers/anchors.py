@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from stlwatch.explainer.anchors.anchor import Anchor
-from stlwatch.explainer.anchors.verdicts import first_rule
+from stlwatch.explainer.formulas.verdicts import first_rule
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.events import Placed, Uncovered
 from stlwatch.monitor.core.settings import Evaluator

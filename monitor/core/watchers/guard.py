@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stlwatch.explainer.anchors.robustness import column_of
+from stlwatch.explainer.formulas.robustness import column_of
 from stlwatch.jit import kernel
 from stlwatch.monitor.core.events import GuardViolation, Placed
 from stlwatch.monitor.core.step import Step

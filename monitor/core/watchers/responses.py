@@ -7,7 +7,7 @@ import numpy as np
 
 from stlwatch.explainer.anchors.anchor import scope_of, screen_of
 from stlwatch.explainer.anchors.response import LONGEST_DEADLINE, Response, ResponseListing
-from stlwatch.explainer.anchors.verdicts import WORD, count, pack
+from stlwatch.explainer.formulas.verdicts import WORD, count, pack
 from stlwatch.jit import kernel
 from stlwatch.monitor.core.settings import Evaluator
 from stlwatch.monitor.core.streams.traffic import Traffic

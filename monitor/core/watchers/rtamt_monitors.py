@@ -10,10 +10,10 @@ import rtamt
 from rtamt.syntax.node.ltl.constant import Constant
 from rtamt.syntax.node.ltl.predicate import Predicate
 
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.robustness import table_robustness, term_table
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
-from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.robustness import table_robustness, term_table
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS
+from stlwatch.explainer.formulas.verdicts import pack
 from stlwatch.signals import Bits, Floats, Ints, Signal, Windows
 
 DEEPEST_FOR_RTAMT = 8

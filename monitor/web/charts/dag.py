@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from stlwatch.explainer.anchors.explainer import Explainer
 from stlwatch.explainer.anchors.explanation import Explanation
-from stlwatch.explainer.anchors.formula import Formula, Term
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.search import Node, Search
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.formulas.formula import Formula, Term
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.monitor.core.baseline.baseline import Baseline
 from stlwatch.monitor.core.firings import Firing
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Term
-from stlwatch.explainer.anchors.parse import parse_formula
 from stlwatch.explainer.anchors.wording import describe_term
+from stlwatch.explainer.formulas.formula import Term
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.monitor.web.charts.scale import Scale, Ticks, line
 from stlwatch.signals import Floats, Signal
 from stlwatch.system import System

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel
 
 from stlwatch.explainer.anchors.anchor import Kind
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.monitor.core.events import Explained
 from stlwatch.monitor.query.attribution import FiringAttribution
 from stlwatch.monitor.web.backend import WebBackend

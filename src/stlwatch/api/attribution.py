@@ -258,7 +258,7 @@ def _standing_of_anchors(
 ) -> tuple[Standing, str]:
     """Each anchor's own cells go first, and the rest in the control's order."""
     from stlwatch.api.explain import Explainer
-    from stlwatch.explainer.anchors.parse import parse_formula
+    from stlwatch.explainer.formulas.parse import parse_formula
 
     layout = setting.layout
     if setting.outputs == 1 or (setting.scores(batch).argmax(axis=1) != targets).any():

@@ -14,9 +14,9 @@ from stlwatch.explainer.anchors import explainer
 from stlwatch.explainer.anchors.explanation import Explanation
 from stlwatch.explainer.anchors.population import Population
 from stlwatch.explainer.anchors.scoring import Score, score_rule
-from stlwatch.explainer.anchors.screen import ANY_PREVIOUS
 from stlwatch.explainer.anchors.search_data import SearchData
 from stlwatch.explainer.anchors.settings import SearchSettings
+from stlwatch.explainer.formulas.screen import ANY_PREVIOUS
 from stlwatch.names import decision_name
 from stlwatch.signals import MAX_SIGNALS, MAX_WINDOW, Floats, Ints, Signal, Windows
 from stlwatch.system import Model, System

@@ -131,8 +131,8 @@ def score(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure the precision and coverage of your own rule."""
-    from stlwatch.explainer.anchors.parse import parse_formula
     from stlwatch.explainer.anchors.scoring import score_rule
+    from stlwatch.explainer.formulas.parse import parse_formula
     from stlwatch.simulators.catalog import load_system
 
     parse_formula(rule)

@@ -8,8 +8,8 @@ from typing import Any
 from stlwatch.cli.common import options
 from stlwatch.cli.common.printing import counted, progress_bar, say, say_json
 from stlwatch.errors import InputError, NoNetworkError
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.system import System
 
 STATUSES = ("proved", "refuted", "unknown", "not-applicable")

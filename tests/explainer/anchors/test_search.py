@@ -10,7 +10,7 @@ from stlwatch.explainer.anchors.rollout import truth
 from stlwatch.explainer.anchors.search import search
 from stlwatch.explainer.anchors.search_problem import Goal, SearchProblem
 from stlwatch.explainer.anchors.settings import SearchSettings
-from stlwatch.explainer.anchors.verdicts import unpack
+from stlwatch.explainer.formulas.verdicts import unpack
 from stlwatch.signals import Signal, Windows
 from stlwatch.simulators.cases import load_case
 

@@ -8,7 +8,7 @@ import time
 from helpers.browsing import browsing, feed, live_monitor
 from helpers.serving import records, serving
 from helpers.support import fleet_batch
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.monitor.core.engine import Engine
 from stlwatch.monitor.web import backend
 from stlwatch.monitor.web.charts.dag import search_afresh

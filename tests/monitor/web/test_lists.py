@@ -5,7 +5,7 @@ import pytest
 from helpers.browsing import browsing, feed, live_monitor
 from helpers.support import fleet_batch
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.parse import parse_formula
 
 
 async def test_filters_take_what_the_page_prints_and_keep_each_other(cars, tmp_path):

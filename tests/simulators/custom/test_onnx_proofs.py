@@ -11,7 +11,7 @@ from helpers.relu_networks import scores_of
 from helpers.toml_systems import write_graph
 from stlwatch.api.system import System
 from stlwatch.errors import NoNetworkError
-from stlwatch.explainer.anchors.parse import parse_formula
+from stlwatch.explainer.formulas.parse import parse_formula
 from stlwatch.explainer.proofs import Prover
 from stlwatch.networks.nnet import read_nnet
 from stlwatch.networks.nnet_to_onnx import to_onnx

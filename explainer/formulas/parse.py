@@ -7,7 +7,7 @@ from typing import Any
 from lark import Lark, UnexpectedInput
 
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
 from stlwatch.names import TERMINALS, unquoted
 
 MAX_CHARACTERS = 4096

@@ -6,11 +6,11 @@ from hypothesis.extra.numpy import arrays
 
 from helpers.support import holds as holds_by_hand
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.parse import parse_formula
-from stlwatch.explainer.anchors.robustness import term_robustness
-from stlwatch.explainer.anchors.screen import Screen, holds
-from stlwatch.explainer.anchors.verdicts import any_rule, count_rules, first_rule, pack, tally_rules
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.parse import parse_formula
+from stlwatch.explainer.formulas.robustness import term_robustness
+from stlwatch.explainer.formulas.screen import Screen, holds
+from stlwatch.explainer.formulas.verdicts import any_rule, count_rules, first_rule, pack, tally_rules
 from stlwatch.monitor.core.watchers.rtamt_monitors import RtamtMonitor, screen_with_rtamt
 from stlwatch.signals import Signal, Windows
 

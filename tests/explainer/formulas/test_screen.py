@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from helpers import support
-from stlwatch.explainer.anchors.formula import Formula, Lookback, Term
-from stlwatch.explainer.anchors.screen import holds
+from stlwatch.explainer.formulas.formula import Formula, Lookback, Term
+from stlwatch.explainer.formulas.screen import holds
 from stlwatch.signals import Signal, Windows
 
 SIGNALS = [Signal("x"), Signal("y")]

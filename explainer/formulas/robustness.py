@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stlwatch.errors import InputError
-from stlwatch.explainer.anchors.formula import Term
+from stlwatch.explainer.formulas.formula import Term
 from stlwatch.jit import kernel
 from stlwatch.signals import Floats, Ints, Signal, Windows
 

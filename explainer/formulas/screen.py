@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stlwatch.explainer.anchors.formula import Formula
-from stlwatch.explainer.anchors.robustness import term_table
-from stlwatch.explainer.anchors.verdicts import pack
+from stlwatch.explainer.formulas.formula import Formula
+from stlwatch.explainer.formulas.robustness import term_table
+from stlwatch.explainer.formulas.verdicts import pack
 from stlwatch.jit import kernel
 from stlwatch.signals import Bits, Bools, Floats, Ints, Signal, Windows
 
