@@ -88,7 +88,7 @@ def test_the_example_runs(capsys):
 
 
 @pytest.mark.parametrize(
-    "name", ["signals", "names", *(f"explainer.anchors.{name}" for name in ("certify", "parse", "rounding"))]
+    "name", ["signals", "names", "explainer.anchors.certify", "explainer.anchors.rounding", "explainer.formulas.parse"]
 )
 def test_docstring_examples_run(name):
     result = doctest.testmod(importlib.import_module(f"stlwatch.{name}"))

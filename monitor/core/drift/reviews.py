@@ -45,7 +45,9 @@ def review(groups: Groups, at: int, now: Moment, patience: int) -> Iterator[Drif
         elif episode.is_guest and row[ev.LAST_ALARM] - episode.began_at_round >= SETTLED_ROUNDS:
             # The other instance will clear the episode when its own streams are well, so these need their own.
             group.episodes.remove(episode)
-            yield groups.begin(at, new, now, episode.since)
+            # After several rebalances, a group may hold two instances' episodes about one fault.
+            if all(other.finding.signals[:1] != new.signals[:1] for other in group.episodes):
+                yield groups.begin(at, new, now, episode.since)
 
 
 def _diagnose_again(groups: Groups, at: int, drifted: Drifted, now: Moment) -> Iterator[DriftEvent]:

@@ -203,3 +203,13 @@ def test_a_given_episode_ends_in_the_engine_that_takes_its_streams(cars, own_fau
     cleared = of_type(resumed.feed(fleet_batch(cars.system, streams=1000, seed=9)).events, "drift_cleared")
     assert len(drifts) == 1 + bool(own_fault)
     assert sorted(event.drift_id for event in cleared) == sorted(event.id for event in drifts)
+
+
+def test_two_other_instances_episodes_about_one_fault_become_one_here(cars):
+    engine, batch = Engine(cars), fleet_batch(cars.system, streams=400, fault="trailer")
+    engine.feed(batch.part(0, 12_000))
+    snapshot = stored_snapshot(engine)
+    (episodes,) = (each.group.episodes for each in snapshot.drift.groups)
+    episodes[:] = [replace(episodes[0], id=name, is_guest=True) for name in ("first", "second")]
+    engine.restore(snapshot)
+    assert len(of_type(engine.feed(batch.part(12_000, len(batch))).events, "drift")) == 1
