@@ -64,13 +64,15 @@ async def test_the_overview_leads_to_a_decision_an_episode_and_a_stream(drones, 
             await assert_it_is_usable()
             await page.get_by_role("link", name="See before and after").first.click()
             assert "Drift in rho" in await page.inner_text("h1")
-            assert await page.locator("[data-live=culprit] path.repaired").is_visible()
+            await page.locator("[data-live=culprit] path.repaired").wait_for(state="visible")
             await assert_it_is_usable()
             await page.locator(".title a.name").first.click()
-            assert await page.get_by_label("The advisory over time").is_visible()
+            await page.get_by_label("The advisory over time").wait_for(state="visible")
             await assert_it_is_usable()
 
             await page.get_by_role("link", name="Library").click()
+            # A click returns before the next page has its styles.
+            await page.wait_for_url("**/library")
             assert await page.evaluate("document.documentElement.scrollHeight") < 4000
             await page.get_by_label("Show the rules for").select_option("WL")
             listed = await page.locator("table.library tbody tr:visible").evaluate_all("all => all.map(row => row.id)")
